@@ -1,0 +1,33 @@
+# Needs only Go and make. Tests that need a server skip without one; .ci/run starts them all.
+
+MODULES       := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod)))
+TESTFLAGS     ?=
+FUZZTIME      ?= 10s
+GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
+
+# Runs a command in every module, and fails at the end if it failed in any.
+each = failed=; for m in $(MODULES); do (cd $$m && $(1)) || failed="$$failed $$m"; done; \
+	[ -z "$$failed" ] || { echo "failed in:$$failed"; exit 1; }
+
+.PHONY: demo test build lint tidy fuzz
+
+demo:
+	@go run ./examples/payments
+
+test:
+	@$(call each,go test $(TESTFLAGS) ./...)
+
+build:
+	@$(call each,go build -o /dev/null ./...)
+
+lint:
+	@$(call each,$(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yml ./...)
+
+tidy:
+	@$(call each,go mod tidy)
+
+fuzz:
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | while IFS=: read -r file decl; do \
+		echo "$$file: $${decl#func }"; \
+		(cd "$$(dirname "$$file")" && go test -run '^$$' -fuzz "^$${decl#func }\$$" -fuzztime $(FUZZTIME) .) || exit 1; \
+	done

@@ -1,0 +1,38 @@
+package idempotencykey
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+
+	"github.com/google/uuid"
+)
+
+// derivePrefix keeps derived keys apart from other hashes of the same ids.
+// Users store these keys, so it can never change.
+const derivePrefix = "saferetry/idempotencykey/v1"
+
+// New returns a random key: a version 4 UUID.
+func New() string {
+	return uuid.NewString()
+}
+
+// Derive returns the key for the given parts, such as an order's id and the
+// name of a step. The same parts give the same key in every release, and
+// ("ab", "c") differs from ("a", "bc").
+//
+// The key is a version 8 UUID, a shape that vendors accept. It holds the first
+// 16 bytes of the SHA-256 of "saferetry/idempotencykey/v1" followed by each
+// part's length in bytes (64 bits, big-endian) and its bytes. Whoever knows the
+// parts can compute it, so it is no secret.
+func Derive(parts ...string) string {
+	input := append(make([]byte, 0, 128), derivePrefix...)
+	for _, part := range parts {
+		input = binary.BigEndian.AppendUint64(input, uint64(len(part)))
+		input = append(input, part...)
+	}
+	sum := sha256.Sum256(input)
+	id := uuid.UUID(sum[:16])
+	id[6] = id[6]&0x0f | 0x80 // version 8
+	id[8] = id[8]&0x3f | 0x80 // RFC 9562 variant
+	return id.String()
+}

@@ -1,0 +1,98 @@
+package pace
+
+import (
+	"container/list"
+	"time"
+)
+
+// A waiter has a place in the queue but no fixed time, because a new hold or a
+// caller that leaves moves everyone behind it.
+type waiter struct {
+	place    *list.Element
+	joined   time.Time
+	patience time.Duration
+	expected time.Duration
+
+	done   chan struct{} // closed once ticket or err is set
+	ticket Ticket
+	err    error
+}
+
+// join returns a waiter only if the caller has to wait.
+func (p *Pacer) join(patience time.Duration) (*waiter, Ticket, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	p.release(now)
+	if p.queue.Len() == 0 && !p.next.After(now) {
+		return nil, p.admit(now), nil
+	}
+	wait := p.waitBehind(p.queue.Len(), now)
+	if wait > patience {
+		return nil, Ticket{}, &HeldError{Wait: wait}
+	}
+	w := &waiter{joined: now, patience: patience, expected: wait, done: make(chan struct{})}
+	w.place = p.queue.PushBack(w)
+	p.setTimer(now)
+	return w, Ticket{}, nil
+}
+
+func (p *Pacer) leave(w *waiter) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queue.Remove(w.place)
+	p.setTimer(time.Now())
+}
+
+func (p *Pacer) waitBehind(ahead int, now time.Time) time.Duration {
+	return p.next.Sub(now) + time.Duration(ahead)*p.speed.gap(p.next)
+}
+
+func (p *Pacer) admit(now time.Time) Ticket {
+	p.next = now.Add(p.speed.gap(now))
+	return Ticket{p.round.Load()}
+}
+
+// release lets through the waiters whose time has come.
+func (p *Pacer) release(now time.Time) {
+	for p.queue.Len() > 0 && !p.next.After(now) {
+		w := p.queue.Remove(p.queue.Front()).(*waiter)
+		w.ticket = p.admit(now)
+		close(w.done)
+	}
+	p.setTimer(now)
+}
+
+// dismissImpatient turns away the waiters that a new hold would keep too long.
+func (p *Pacer) dismissImpatient(now time.Time) {
+	ahead := 0
+	for place := p.queue.Front(); place != nil; {
+		w := place.Value.(*waiter)
+		place = place.Next()
+		if wait := p.waitBehind(ahead, now); wait > w.patience-now.Sub(w.joined) {
+			p.queue.Remove(w.place)
+			w.err = &HeldError{Wait: wait}
+			close(w.done)
+		} else {
+			ahead++
+		}
+	}
+}
+
+func (p *Pacer) setTimer(now time.Time) {
+	switch {
+	case p.queue.Len() == 0 && p.timer != nil:
+		p.timer.Stop()
+		p.timer = nil
+	case p.timer != nil:
+		p.timer.Reset(p.next.Sub(now))
+	case p.queue.Len() > 0:
+		p.timer = time.AfterFunc(p.next.Sub(now), p.tick)
+	}
+}
+
+func (p *Pacer) tick() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.release(time.Now())
+}

@@ -1,0 +1,87 @@
+package route
+
+import (
+	"cmp"
+	"net/url"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/saferetry/saferetry/internal/field"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// pattern is a route's match in the form in which requests are looked up.
+type pattern struct {
+	site           site
+	method, prefix string
+}
+
+// site is a host in lower case, and a port or "" for any.
+type site struct{ name, port string }
+
+func patternOf(r policy.Route) (pattern, error) {
+	p := pattern{method: strings.ToUpper(r.Method), prefix: cleanPath(r.PathPrefix)}
+	if r.Host != "" {
+		u, err := url.Parse("//" + r.Host)
+		if err != nil || u.Host != r.Host || u.Hostname() == "" || strings.Contains(r.Host, "*") {
+			return p, &field.Error{Name: "host", Value: quoteSafe(r.Host), Want: "a host such as api.example.com or localhost:8080, with no scheme, path or wildcard"}
+		}
+		p.site = site{name: hostName(u), port: u.Port()}
+	}
+	if r.Method != "" && (!field.IsToken(r.Method) || r.Method == "*") {
+		return p, &field.Error{Name: "method", Value: strconv.Quote(r.Method), Want: "one method such as POST, or none for any"}
+	}
+	if r.PathPrefix != "" && (r.PathPrefix[0] != '/' || strings.ContainsAny(r.PathPrefix, "?*{")) {
+		return p, &field.Error{Name: "pathPrefix", Value: quoteSafe(r.PathPrefix), Want: "a path that begins with /, with no query or wildcard"}
+	}
+	return p, nil
+}
+
+// quoteSafe quotes a value that may be a pasted URL, without its password or query.
+func quoteSafe(value string) string {
+	if before, _, found := strings.Cut(value, "?"); found {
+		value = before + "?…"
+	}
+	if at := strings.LastIndexByte(value, '@'); at >= 0 {
+		value = "…" + value[at:]
+	}
+	return strconv.Quote(value)
+}
+
+func hostName(u *url.URL) string {
+	return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
+}
+
+func defaultPort(scheme string) string {
+	switch scheme {
+	case "http":
+		return "80"
+	case "https":
+		return "443"
+	}
+	return ""
+}
+
+func siteOf(u *url.URL) site {
+	return site{name: hostName(u), port: cmp.Or(u.Port(), defaultPort(u.Scheme))}
+}
+
+// Host returns the one spelling of a URL's host: in lower case, and without the
+// scheme's default port.
+func Host(u *url.URL) string {
+	host := strings.ToLower(u.Host)
+	if colon := strings.LastIndexByte(host, ':'); colon >= 0 && host[colon+1:] == defaultPort(u.Scheme) {
+		return host[:colon]
+	}
+	return host
+}
+
+// cleanPath resolves dot segments as a server would, so that "/keyed/../other"
+// does not take the policy of "/keyed". The root is "".
+func cleanPath(p string) string {
+	if p == "" {
+		return ""
+	}
+	return strings.TrimSuffix(path.Clean(p), "/")
+}

@@ -1,0 +1,167 @@
+package policy
+
+import (
+	"math"
+	"time"
+)
+
+// Forever turns off the timeout or the cap that it is assigned to.
+const Forever time.Duration = math.MaxInt64
+
+// Policy says how one downstream is called. It is comparable, a zero field
+// means its default, and the zero Policy is [Unkeyed].
+type Policy struct {
+	// Keyed is a promise that the downstream commits a write and its key
+	// together, and applies each key once. A write that carries a key is then
+	// retried even though it may have been applied.
+	Keyed bool
+
+	Key      Key
+	Answers  Answers
+	Retry    Retries
+	Timeout  Timeouts
+	Rate     Rate
+	Breaker  Breaker
+	Bulkhead Bulkhead
+	Hedge    Hedge
+}
+
+// Keyed returns the policy for a downstream that deduplicates writes by their
+// Idempotency-Key, so that an unanswered POST is retried.
+func Keyed() Policy { return Policy{Keyed: true} }
+
+// Unkeyed returns the policy for a downstream that may ignore keys. The key is
+// still sent, but a POST that may have been applied is never repeated.
+func Unkeyed() Policy { return Policy{} }
+
+// Idempotent returns the policy for giving [Do] a function that is harmless to
+// repeat, such as a query. It equals [Keyed], which makes the same promise.
+func Idempotent() Policy { return Keyed() }
+
+// Key says how the idempotency key travels.
+type Key struct {
+	// Disabled attaches no key. Under Keyed, the key of an [Operation] is then
+	// taken to travel in the body.
+	Disabled bool
+	// Header carries the key. The default is Idempotency-Key.
+	Header string
+	// MaxLength refuses a longer key before it is sent. The default is 255.
+	MaxLength int
+	// Quoted sends the key in double quotes, as the IETF draft asks.
+	Quoted bool
+	// Methods are those on which the downstream takes a key. By default one is
+	// made for every write but PUT and DELETE, and an operation's goes on those too.
+	Methods MethodSet
+	// SuccessOnly says that the downstream records a key only when the write
+	// succeeds, and would run it again after a 5xx. Such an answer is then
+	// retried only if Answers.RetryHeader asks for it.
+	SuccessOnly bool
+}
+
+// Answers says where a downstream's answers differ from the usual reading.
+type Answers struct {
+	// Refusals promise that nothing ran, as 421, 425 and 429 always do.
+	Refusals StatusSet
+	// Throttles are refusals when they name a time to come back, in Retry-After
+	// or as a quota at zero.
+	Throttles StatusSet
+	// Final statuses prove that no attempt with this key was applied, so they
+	// are Permanent even after an attempt that was Unknown.
+	Final StatusSet
+	// Doubtful statuses leave a write Unknown, as a 502 does.
+	Doubtful StatusSet
+	// InProgress statuses mean that an earlier request with this key is still
+	// running. The default is 409 for a keyed write.
+	InProgress StatusSet
+
+	// ReplayHeader is "true" on an answer that comes from the record for its
+	// key. The default is Idempotent-Replayed. IgnoreReplays turns it off.
+	ReplayHeader  string
+	IgnoreReplays bool
+	// RetryHeader is "true" or "false" to advise for or against a retry. The
+	// advice never forces an unsafe one.
+	RetryHeader string
+	// DefaultRetryAfter stands in for a 429 that names no time to come back.
+	DefaultRetryAfter time.Duration
+}
+
+// Retries says how often and how soon a failure is tried again.
+type Retries struct {
+	// MaxAttempts counts the first, so 1 turns retries off. The default is 4.
+	MaxAttempts int
+	// Backoff is by default Exponential(200ms, 10s).
+	Backoff Backoff
+	// MaxRetryAfter is the longest Retry-After to wait for. A longer one ends
+	// the call, with the delay in its report. The default is 60s.
+	MaxRetryAfter time.Duration
+	Budget        Budget
+}
+
+// Budget bounds the retries to one host, so that an outage does not multiply
+// its load. A retry takes a token, and gets it back if it succeeds.
+type Budget struct {
+	Disabled bool
+	// Tokens is the size of the budget, which starts full. The default is 100.
+	Tokens int
+	// PerSuccess is what a success adds. The default is 0.2.
+	PerSuccess float64
+	// PerSecond is what each second adds, from a minute after the last failure.
+	// The default is 0.01.
+	PerSecond float64
+}
+
+// Timeouts bound the wait for a downstream. Time spent steadily sending a
+// streamed request body does not count. [Forever] turns one off.
+type Timeouts struct {
+	// Total bounds a call and its retries, until response headers. The default is 30s.
+	Total time.Duration
+	// Attempt bounds one attempt, until response headers. The default is 10s.
+	Attempt time.Duration
+	// BodyIdle bounds each read of the response's body. The default is 60s.
+	BodyIdle time.Duration
+}
+
+// Rate bounds the attempts sent to a downstream each second.
+type Rate struct {
+	// PerSecond is the limit. The default, 0, means none.
+	PerSecond float64
+	// Burst is how many attempts may leave at once. The default is 1.
+	Burst int
+	// FollowServer holds back all calls when the downstream answers 429 with
+	// Retry-After or shows a quota at zero, and lets them back gradually.
+	FollowServer bool
+}
+
+// Breaker says when calls to a failing host are refused without being sent.
+type Breaker struct {
+	Disabled bool
+	// Failures in a row open the breaker. The default is 20.
+	Failures int
+	// FailingFor is the least time that the failures must span, so that a blip
+	// does not become an outage. The default is 1s; 1ns turns it off.
+	FailingFor time.Duration
+	// OpenFor is the time until one probe is let through. The default is 1s.
+	OpenFor time.Duration
+
+	// Ratio, if set, also opens the breaker when that share of at least
+	// MinAttempts (default 50) fail within Window (default 30s).
+	Ratio       float64
+	MinAttempts int
+	Window      time.Duration
+}
+
+// Bulkhead bounds the attempts in flight to a downstream. An attempt holds its
+// slot until its response's body is closed.
+type Bulkhead struct {
+	// MaxInFlight is the number of slots. The default, 0, means no bound.
+	MaxInFlight int
+	// MaxQueue is how many attempts may wait for a slot. The default is none.
+	MaxQueue int
+}
+
+// Hedge sends a second attempt of a slow read; the first success wins. A hedge
+// counts as an attempt and spends the retry budget. Writes are never hedged.
+type Hedge struct {
+	// After is how long the first attempt runs alone. The default, 0, means no hedging.
+	After time.Duration
+}

@@ -1,0 +1,126 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+)
+
+// Report says what became of an operation.
+type Report struct {
+	Outcome  Outcome
+	Key      string // the idempotency key, without quotes; "" if there was none
+	Attempts int    // attempts handed to the base, or runs of a function
+	Request  string // such as "POST api.example.com/v1/charges"; never the query
+
+	// Status is that of the last response, and Cause is the last error.
+	Status int
+	Cause  error
+
+	// RetryAfter is the delay that the downstream last asked for.
+	RetryAfter time.Duration
+
+	// Reason says why no further attempt was made. It is "" after a success.
+	Reason Reason
+}
+
+// Reason says why a failure was not retried. There are few of them, so a reason
+// can label a metric; later releases may add more.
+type Reason string
+
+// The reasons.
+const (
+	ReasonPermanent  Reason = "a repeat would not help"
+	ReasonUnsafe     Reason = "a repeat could apply it twice"
+	ReasonAttempts   Reason = "no attempts left"
+	ReasonDeadline   Reason = "no time left"
+	ReasonBudget     Reason = "no retry budget left"
+	ReasonRetryAfter Reason = "asked to wait too long"
+	ReasonBody       Reason = "the body cannot be sent again"
+	ReasonCanceled   Reason = "cancelled by the caller"
+	ReasonVetoed     Reason = "vetoed by the caller"
+	ReasonAdvice     Reason = "the downstream advises against a repeat"
+	ReasonBreaker    Reason = "the breaker is open"
+	ReasonRateLimit  Reason = "held back by the rate limit"
+	ReasonBulkhead   Reason = "the bulkhead is full"
+)
+
+// Decision says what to do now that retries are over: [Continue], [Compensate]
+// or [Halt].
+func (r Report) Decision() Decision {
+	return Decide(Situation{Outcome: r.Outcome})
+}
+
+// Err returns nil if the operation succeeded, and otherwise an [*Error].
+func (r Report) Err() error {
+	if r.Outcome == Succeeded {
+		return nil
+	}
+	return &Error{Report: r}
+}
+
+// Error carries a report and unwraps to its cause. Its outcome is [Succeeded]
+// if the write was applied and something failed afterwards.
+type Error struct {
+	Report Report
+}
+
+// Error says what happened, and what to do next.
+func (e *Error) Error() string {
+	r := e.Report
+	var text strings.Builder
+	if r.Request != "" {
+		text.WriteString(r.Request + ": ")
+	}
+	switch r.Outcome {
+	case Succeeded:
+		text.WriteString("succeeded, but then failed")
+	case Transient, Permanent:
+		fmt.Fprintf(&text, "not applied (%s)", r.Outcome)
+	default:
+		text.WriteString("outcome unknown")
+	}
+	if r.Attempts == 1 {
+		text.WriteString(" after 1 attempt")
+	} else if r.Attempts > 1 {
+		fmt.Fprintf(&text, " after %d attempts", r.Attempts)
+	}
+	if r.Key != "" {
+		fmt.Fprintf(&text, " (key %s)", r.Key)
+	}
+
+	cause := r.Cause
+	if inner, ok := errors.AsType[*Error](cause); ok && inner.Report.Request == r.Request && r.Request != "" {
+		cause = inner.Report.Cause // the rest of its text would repeat this one
+	}
+	if cause != nil {
+		text.WriteString(": " + cause.Error())
+	} else if r.Status != 0 {
+		fmt.Fprintf(&text, ": status %d", r.Status)
+	}
+	if r.Reason != "" && r.Reason != ReasonPermanent {
+		text.WriteString("; not retried: " + string(r.Reason))
+	}
+	if r.RetryAfter > 0 {
+		fmt.Fprintf(&text, "; come back in %v", r.RetryAfter.Round(time.Millisecond))
+	}
+	if r.Decision() == Halt {
+		text.WriteString("; look the operation up before undoing it")
+	}
+	return text.String()
+}
+
+// Unwrap returns the report's cause.
+func (e *Error) Unwrap() error { return e.Report.Cause }
+
+// Timeout reports whether time ran out. [net/url.Error] asks it.
+func (e *Error) Timeout() bool {
+	if errors.Is(e.Report.Cause, context.DeadlineExceeded) {
+		return true
+	}
+	cause, ok := errors.AsType[net.Error](e.Report.Cause)
+	return ok && cause.Timeout()
+}

@@ -60,6 +60,11 @@ var (
 
 	// Hang looks like [ApplyThenHang] to the client, but applies nothing.
 	Hang = Fault{effect: unhandled, answer: withheld}
+
+	// FailToConnect fails as a refused dial does, so the client can prove that
+	// nothing was sent. Only an [Injector] can play it; to make a [Server]
+	// refuse connections, close it.
+	FailToConnect = Fault{effect: unsent}
 )
 
 // ApplyThenStatus applies the write, then answers with status, as a proxy does
@@ -74,7 +79,8 @@ func Refuse(status int) Fault {
 }
 
 // Slow applies the write after d. A [Server] holds the key meanwhile, so a
-// duplicate meets 409, and goes on to apply the write even if the client has left.
+// duplicate meets 409, and goes on to apply the write even if the client has
+// left. An [Injector] waits before it sends.
 func Slow(d time.Duration) Fault {
 	return Fault{delay: d}
 }

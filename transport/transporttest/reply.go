@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 )
 
 const replayedHeader = "Idempotent-Replayed"
@@ -45,4 +46,19 @@ func (r reply) send(w http.ResponseWriter, n int) {
 	w.Header().Set("Content-Length", strconv.Itoa(len(r.body)))
 	w.WriteHeader(r.status)
 	_, _ = io.WriteString(w, r.body[:n]) // a client that has left is no fault of the server's
+}
+
+// response is the reply as a RoundTripper would return it.
+func (r reply) response(req *http.Request) *http.Response {
+	return &http.Response{
+		Status:        fmt.Sprintf("%d %s", r.status, http.StatusText(r.status)),
+		StatusCode:    r.status,
+		Proto:         "HTTP/1.1",
+		ProtoMajor:    1,
+		ProtoMinor:    1,
+		Header:        r.header,
+		Body:          io.NopCloser(strings.NewReader(r.body)),
+		ContentLength: int64(len(r.body)),
+		Request:       req,
+	}
 }

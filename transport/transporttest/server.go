@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"testing"
 
 	"github.com/saferetry/saferetry/idempotencykey"
@@ -128,6 +130,9 @@ func (s *Server) Base() *http.Transport {
 // SetPlan replaces the plan for later arrivals, to begin or end an outage.
 // The ledger and the keys stay. After an error the old plan stays too.
 func (s *Server) SetPlan(p Plan) error {
+	if p.Mix[FailToConnect] > 0 || slices.Contains(p.Script, FailToConnect) {
+		return errors.New("transporttest: a Server cannot play FailToConnect: use an Injector, or close the server")
+	}
 	d, err := newDealer(p)
 	if err != nil {
 		return err

@@ -1,0 +1,109 @@
+package transporttest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+// An Audit finds out whether policy.Keyed is true of one endpoint. It makes
+// real writes, about 30 by default, so point it only at a test server of your
+// own, and let nothing else write what Effects counts while it runs.
+type Audit struct {
+	// Request returns write number n, counting from 1: a request that the
+	// endpoint accepts and applies. Each n must give a different payload for
+	// the same caller, such as a charge for another order. The audit adds the key.
+	Request func(n int) (*http.Request, error)
+
+	// Effects returns how many times such writes have taken effect, duplicates
+	// included, as SELECT count(*) FROM charges would. If the server applies
+	// writes in the background, it must wait for them first.
+	Effects func(ctx context.Context) (int, error)
+
+	// Base sends the requests. It must not retry, and must allow several
+	// requests at once. Nil means [http.DefaultTransport].
+	Base http.RoundTripper
+
+	// Key says how the key travels: in which header, and whether in quotes.
+	Key policy.Key
+
+	// Rounds is how many writes are each sent eight times at once, from 1 to
+	// 10,000. More rounds catch a narrower race. Zero means 20.
+	Rounds int
+}
+
+const (
+	defaultRounds = 20
+	maxRounds     = 10_000
+)
+
+// Run makes these checks in turn, and stops at the first that fails:
+//
+//   - repeat: a finished write is sent again, and must not be applied again.
+//   - new key: the same payload under another key must be treated differently,
+//     or the repeat proved nothing about keys.
+//   - concurrent duplicates: copies that arrive together must be applied once.
+//   - changed payload: a used key on another write should be rejected.
+//   - abandoned request: a write whose client hangs up is sent again, and must
+//     be applied once.
+//
+// A failed check is a finding, not an error. An error means that the audit
+// could not get its evidence, and comes with the checks made so far. In both
+// cases the findings' policy is not Keyed.
+//
+// An audit can prove a server wrong, but only fail to do so for one that is
+// right. It cannot see how long keys are kept, nor what becomes of one when
+// the handler fails or the server crashes.
+func (a Audit) Run(ctx context.Context) (Findings, error) {
+	if err := a.check(); err != nil {
+		return Findings{}, fmt.Errorf("audit: %w", err)
+	}
+	a.Rounds = cmp.Or(a.Rounds, defaultRounds)
+	if a.Base == nil {
+		a.Base = http.DefaultTransport
+	}
+	run := &auditor{prober: prober{Audit: a, seen: map[fingerprint]int{}}}
+
+	var findings Findings
+	for _, step := range []struct {
+		name  string
+		check func(context.Context) (Check, error)
+	}{
+		{"repeat", run.repeat},
+		{"new key", run.newKey},
+		{"concurrent duplicates", run.concurrentDuplicates},
+		{"changed payload", run.changedPayload},
+		{"abandoned request", run.abandonedRequest},
+	} {
+		check, err := step.check(ctx)
+		if err != nil {
+			return findings, fmt.Errorf("audit: %s: %w", step.name, err)
+		}
+		check.Name = step.name
+		findings.Checks = append(findings.Checks, check)
+		if check.Grade == Fail {
+			break
+		}
+	}
+	findings.complete = true
+	findings.Policy = run.fittingPolicy(findings.Err() == nil)
+	return findings, nil
+}
+
+func (a Audit) check() error {
+	switch {
+	case a.Request == nil:
+		return errors.New("the Request function is nil")
+	case a.Effects == nil:
+		return errors.New("the Effects function is nil")
+	case a.Rounds < 0 || a.Rounds > maxRounds:
+		return fmt.Errorf("the number of Rounds is %d, want 1 to %d", a.Rounds, maxRounds)
+	case a.Key.Disabled:
+		return errors.New("the Key is Disabled, and only a key in a header can be audited")
+	}
+	return policy.Policy{Key: a.Key}.Validate()
+}

@@ -199,12 +199,12 @@ func (a *auditor) changedPayload(ctx context.Context) (Check, error) {
 // as an attempt timeout does. It catches a server that saves the key with the
 // request's context, after the effect.
 func (a *auditor) abandonedRequest(ctx context.Context) (Check, error) {
-	for round := range time.Duration(abandonRounds) {
+	for round := range abandonRounds {
 		w, err := a.newWrite()
 		if err != nil {
 			return Check{}, err
 		}
-		impatient, cancel := context.WithTimeout(ctx, a.latency*(round+1)/(abandonRounds+1))
+		impatient, cancel := context.WithTimeout(ctx, a.latency*time.Duration(round+1)/(abandonRounds+1))
 		_, _ = a.send(impatient, w, nil) // it is meant to fail, and the repeat shows what it did
 		cancel()
 		answer, applied, err := a.settleAfterHangingUp(ctx, w)

@@ -1,0 +1,100 @@
+package inbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/saferetry/saferetry/internal/inboxstore"
+)
+
+// ErrNotApplied is wrapped into its error by a consumer's function to say that
+// it had no effect, so that the next delivery may run it again. With a shared
+// transaction there is no need, because every error is rolled back.
+var ErrNotApplied = errors.New("not applied")
+
+// maxMessageID is the length of the longest message id, in bytes.
+const maxMessageID = 1024
+
+// Consumer makes a message that is delivered twice take effect once. It is safe
+// for concurrent use.
+type Consumer struct {
+	keeper keeper
+}
+
+// NewConsumer returns a consumer that keeps its records in store.
+func NewConsumer(store Store, options ...Option) (*Consumer, error) {
+	k, err := newKeeper(store, options)
+	if err != nil {
+		return nil, err
+	}
+	return &Consumer{keeper: k}, nil
+}
+
+// Do runs apply, unless the message with this id was already applied in this
+// scope, and reports whether this call applied it. The scope names the reader, so
+// that two readers of one message each get their turn. An id is any 1 to 1,024
+// bytes.
+//
+// A nil error means that the message has taken effect, now or earlier: acknowledge
+// it. After [ErrUnknown], set it aside for a person. After any other error,
+// [ErrInProgress] among them, let it be delivered again.
+//
+// If apply fails or panics, a shared transaction is rolled back and the next
+// delivery runs. Without one, later deliveries get ErrUnknown, unless apply's error
+// matched [ErrNotApplied].
+func (c *Consumer) Do(ctx context.Context, scope, id string, apply func(context.Context) error) (bool, error) {
+	if err := errors.Join(checkMessage(scope, id, apply), ctx.Err()); err != nil {
+		return false, err
+	}
+	// A message has no fingerprint, which also tells its record from a request's.
+	run, record, err := c.keeper.claim(ctx, id, c.keeper.terms(recordID(scope, id), inboxstore.Digest{}))
+	if err != nil {
+		return false, fmt.Errorf("inbox: claiming the message: %w", err)
+	}
+	if run == nil {
+		return false, duplicateError(record)
+	}
+
+	var applyErr error
+	err = run.do(ctx, func(ctx context.Context) (ending, []byte) {
+		switch applyErr = apply(ctx); {
+		case applyErr == nil:
+			return applied, nil
+		case errors.Is(applyErr, ErrNotApplied):
+			return refused, nil
+		}
+		return failed, nil
+	})
+	switch {
+	case err == nil:
+		return applyErr == nil, applyErr
+	case !errors.Is(err, ErrUnknown):
+		err = fmt.Errorf("inbox: recording the message: %w", err)
+	}
+	return false, errors.Join(applyErr, err)
+}
+
+func checkMessage(scope, id string, apply func(context.Context) error) error {
+	switch {
+	case scope == "":
+		return errors.New("inbox: the scope is empty, want the name of the message's reader")
+	case id == "" || len(id) > maxMessageID:
+		return fmt.Errorf("inbox: the message id is %d bytes long, want 1 to %d", len(id), maxMessageID)
+	case apply == nil:
+		return errors.New("inbox: the function is nil")
+	}
+	return nil
+}
+
+func duplicateError(record inboxstore.Record) error {
+	switch {
+	case record.Fingerprint != inboxstore.Digest{}:
+		return errors.New("inbox: an HTTP request has used the message id as its key; give the consumer a scope of its own")
+	case record.State == inboxstore.Settled:
+		return nil
+	case record.State == inboxstore.Claimed:
+		return ErrInProgress
+	}
+	return ErrUnknown
+}

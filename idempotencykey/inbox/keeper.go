@@ -1,0 +1,129 @@
+package inbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/saferetry/saferetry/internal/inboxstore"
+)
+
+// keeper claims keys and records how their work ended, for requests and
+// messages alike.
+type keeper struct {
+	settings
+	records inboxstore.Records
+}
+
+func newKeeper(store Store, options []Option) (keeper, error) {
+	if store == nil {
+		return keeper{}, errNoStore
+	}
+	s, err := newSettings(options)
+	return keeper{settings: s, records: inboxstore.Unseal(store)}, err
+}
+
+func (k *keeper) terms(id, fingerprint inboxstore.Digest) inboxstore.Terms {
+	return inboxstore.Terms{ID: id, Fingerprint: fingerprint, Lease: k.lease, Retention: k.retention}
+}
+
+// claim returns a run, or else the record that stands in its way. The key is
+// only for the log.
+func (k *keeper) claim(ctx context.Context, key string, terms inboxstore.Terms) (*run, inboxstore.Record, error) {
+	claim, record, err := k.records.Claim(ctx, terms)
+	if err == nil && record.State == inboxstore.Abandoned && record.Fingerprint == terms.Fingerprint {
+		k.log(ctx, slog.LevelWarn, "inbox: a claim was abandoned, so its outcome is unknown", key, nil)
+		if k.rerunAbandoned {
+			terms.TakeOver = true
+			claim, record, err = k.records.Claim(ctx, terms)
+		}
+	}
+	if claim == nil {
+		return nil, record, err
+	}
+	return &run{keeper: k, claim: claim, key: key, rerun: terms.TakeOver}, record, nil
+}
+
+func (k *keeper) log(ctx context.Context, level slog.Level, message, key string, err error) {
+	attrs := []slog.Attr{slog.String("key", key)}
+	if err != nil {
+		attrs = append(attrs, slog.String("error", err.Error()))
+	}
+	cmp.Or(k.logger, slog.Default()).LogAttrs(ctx, level, message, attrs...)
+}
+
+// ending is what the work says of itself.
+type ending int
+
+const (
+	failed   ending = iota // it may have taken effect
+	applied                // it took effect
+	rejected               // it had no effect, and a repeat must get the same answer
+	refused                // it had no effect, and a repeat may run
+)
+
+// run is one turn at the work under a claimed key.
+type run struct {
+	keeper *keeper
+	claim  inboxstore.Claim
+	key    string
+	rerun  bool // an abandoned run came before, and may have taken effect
+}
+
+// do runs work and ends the claim, even if work panics. It returns nil if what
+// work said of itself may be passed on as the truth about the key.
+func (r *run) do(ctx context.Context, work func(context.Context) (ending, []byte)) (err error) {
+	var (
+		end    = failed
+		answer []byte
+	)
+	// The record is saved whether or not anyone is still waiting for it.
+	defer func(ctx context.Context) { err = r.finish(ctx, end, answer) }(context.WithoutCancel(ctx))
+	if !r.keeper.records.Transactional() {
+		var stop func()
+		ctx, stop = r.keepLease(ctx)
+		defer stop()
+	}
+	end, answer = work(r.claim.Context(ctx))
+	return nil
+}
+
+func (r *run) finish(ctx context.Context, end ending, answer []byte) error {
+	transactional := r.keeper.records.Transactional()
+	err := r.record(ctx, end, answer)
+	// With no transaction the effect stands, and the answer is the only word of it.
+	for _, pause := range [...]time.Duration{50 * time.Millisecond, 250 * time.Millisecond} {
+		if err == nil || transactional || errors.Is(err, inboxstore.ErrLost) {
+			break
+		}
+		time.Sleep(pause)
+		err = r.record(ctx, end, answer)
+	}
+	if err != nil {
+		r.keeper.log(ctx, slog.LevelError, "inbox: the outcome could not be recorded", r.key, err)
+	}
+	switch {
+	case end == applied && !transactional:
+		return nil // true, whatever became of the record
+	case end != applied && r.rerun:
+		return ErrUnknown
+	}
+	return err
+}
+
+func (r *run) record(ctx context.Context, end ending, answer []byte) error {
+	switch {
+	case end == applied:
+		return r.claim.Save(ctx, inboxstore.Settled, answer)
+	case r.rerun, end == refused:
+		// A second run's rejection may be caused by the first one's effect.
+		return r.claim.Free(ctx)
+	case end == rejected:
+		return r.claim.Reject(ctx, answer)
+	case r.keeper.records.Transactional():
+		return r.claim.Free(ctx)
+	}
+	return r.claim.Save(ctx, inboxstore.Failed, answer)
+}

@@ -1,0 +1,71 @@
+package inbox
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/saferetry/saferetry/internal/inboxstore"
+)
+
+// readBody returns the whole body, or answers the request and reports false. It
+// comes before the claim, so that a slow or cut upload holds no key and no lock.
+func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, bool) {
+	if r.ContentLength > limit {
+		requestTooLarge(limit).write(w)
+		return nil, false
+	}
+	if r.Body == nil {
+		return nil, true
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	if err == nil {
+		return body, true
+	}
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		requestTooLarge(tooLarge.Limit).write(w)
+	} else if errors.Is(err, os.ErrDeadlineExceeded) {
+		requestTooSlow.write(w)
+	} else {
+		requestUnreadable.write(w)
+	}
+	return nil, false
+}
+
+// recordID names a record. Being a hash, it has one size whatever the scope, and
+// does not reveal it. Stored records depend on this function never changing.
+func recordID(scope, key string) inboxstore.Digest {
+	return sha256.Sum256(appendFields(make([]byte, 0, 256), "saferetry/inbox/id/v1", scope, key))
+}
+
+// fingerprint tells a repeat from another request under the same key. Stored
+// records depend on this function never changing.
+func fingerprint(r *http.Request, body []byte, canonical bool) inboxstore.Digest {
+	// RequestURI still holds a prefix that a router has stripped from the URL.
+	target := r.RequestURI
+	if !strings.HasPrefix(target, "/") {
+		target = r.URL.RequestURI()
+	}
+	// Middleware that parsed a form has left its values in place of the body.
+	fields := appendFields(make([]byte, 0, 256), "saferetry/inbox/request/v1", r.Method, target, r.PostForm.Encode())
+	if canonical {
+		if sum, ok := jsonDigest(body); ok {
+			return sha256.Sum256(append(appendFields(fields, "json"), sum[:]...))
+		}
+	}
+	sum := sha256.Sum256(body)
+	return sha256.Sum256(append(appendFields(fields, "bytes"), sum[:]...))
+}
+
+// appendFields puts each field's length before it, so that no two lists of fields
+// give the same bytes.
+func appendFields(b []byte, fields ...string) []byte {
+	for _, field := range fields {
+		b = append(binary.AppendUvarint(b, uint64(len(field))), field...)
+	}
+	return b
+}

@@ -1,0 +1,115 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/saferetry/saferetry/internal/inboxstore"
+	"github.com/saferetry/saferetry/internal/sqlschema"
+)
+
+// Dialect names a database.
+type Dialect string
+
+// The dialects.
+const (
+	SQLite     Dialect = "sqlite"
+	PostgreSQL Dialect = "postgresql"
+)
+
+// Store is an inbox.Store in the table saferetry_inbox. It is safe for concurrent
+// use, and any number of stores and processes may share the table.
+type Store struct {
+	seal
+	records *records
+}
+
+type seal = inboxstore.Seal
+
+// Option changes a default of [New].
+type Option func(*settings)
+
+type settings struct {
+	leased    bool
+	isolation sql.IsolationLevel
+}
+
+// WithoutTransaction is for work whose effect is outside the database, which a
+// rollback would not undo. The claim is committed before the work starts, under a
+// lease, and [Tx] returns nil. Work that is cut off is not run again: its outcome
+// is unknown until an operator releases the key.
+func WithoutTransaction() Option {
+	return func(s *settings) { s.leased = true }
+}
+
+// WithIsolation sets the isolation level of the shared transaction; the default
+// is the database's. If the commit meets a serialization failure, the client gets
+// 503 and its retry runs.
+func WithIsolation(level sql.IsolationLevel) Option {
+	return func(s *settings) { s.isolation = level }
+}
+
+// New returns a store in db, which remains the caller's to close. It creates or
+// upgrades its tables if need be, which several processes may do at once, and
+// refuses tables that a later release has upgraded. If they are up to date (see
+// [Schema]), it needs no right to create any.
+func New(ctx context.Context, db *sql.DB, dialect Dialect, options ...Option) (*Store, error) {
+	if db == nil {
+		return nil, errors.New("sqlstore: the database is nil")
+	}
+	var s settings
+	for _, option := range options {
+		if option != nil {
+			option(&s)
+		}
+	}
+	d := sqlschema.Dialect(dialect)
+	if err := schema.Migrate(ctx, db, d); err != nil {
+		return nil, fmt.Errorf("sqlstore: %w", err)
+	}
+	database, err := newDatabase(ctx, db, d, s.isolation)
+	if err != nil {
+		return nil, fmt.Errorf("sqlstore: %w", err)
+	}
+	r := &records{db: database, queries: queriesFor(d), leased: s.leased}
+	return &Store{seal: inboxstore.NewSeal(r), records: r}, nil
+}
+
+type txKey struct{}
+
+// Tx returns the transaction of the request or message that ctx belongs to. The
+// inbox commits it or rolls it back; the handler must do neither.
+//
+// It returns nil where there is none: for a method other than POST or PATCH, and
+// under [WithoutTransaction].
+func Tx(ctx context.Context) *sql.Tx {
+	tx, _ := ctx.Value(txKey{}).(*sql.Tx)
+	return tx
+}
+
+// purgePause lets other processes have SQLite's write lock between batches.
+const purgePause = 5 * time.Millisecond
+
+// Purge deletes the records that had expired when it was called, and returns how
+// many, even after an error. It works in batches of 1,000, each a transaction of
+// its own, so it can run beside requests and in several processes at once.
+//
+// Purge only frees space: an expired record counts as absent either way.
+func (s *Store) Purge(ctx context.Context) (int64, error) {
+	now := time.Now().UnixMilli()
+	var total int64
+	for {
+		n, err := s.records.db.exec(ctx, statement{s.records.queries.purge, arguments{now}})
+		total += n
+		if err != nil {
+			return total, fmt.Errorf("sqlstore: purging: %w", err)
+		}
+		if n < purgeBatch {
+			return total, nil
+		}
+		time.Sleep(purgePause)
+	}
+}

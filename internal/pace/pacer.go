@@ -12,22 +12,35 @@ import (
 	"time"
 )
 
-// longestHold bounds what a server can ask for.
-const longestHold = time.Hour
+const (
+	longestHold = time.Hour // bounds what a server can ask for
+
+	// A refusal that names no time may be about one request, such as a locked
+	// record. It takes a few, close together, to hold everyone back.
+	unnamedHold     = time.Second
+	unnamedRefusals = 3
+	forgivenAfter   = 50 // attempts that cancel one such refusal
+)
 
 // A Pacer paces the attempts to one downstream. The zero value is ready, and
 // it is safe for concurrent use. It runs a timer only while callers wait.
 type Pacer struct {
-	pacing   atomic.Bool   // false lets Wait and Observe skip the lock
-	round    atomic.Uint64 // how many times the server has pushed back
-	accepted atomic.Int64  // answers in this round that were not refusals
+	pacing   atomic.Bool   // false lets Wait skip the lock
+	rounds   atomic.Uint64 // how many have ended
+	attempts atomic.Int64  // how many were ever let through
 
 	mu        sync.Mutex
 	heldUntil time.Time
 	next      time.Time // the earliest time for the next attempt
-	speed     speed
 	queue     list.List // of *waiter, oldest first
 	timer     *time.Timer
+
+	current, ended round
+	began          int64   // attempts when the current round began
+	before, known  history // without and with the ended round
+
+	suspicion   float64 // refusals that named no time and are not yet forgiven
+	suspectedAt int64   // attempts at the latest of them
 }
 
 // A Ticket ties an answer to the round in which its attempt was sent, so that
@@ -48,7 +61,8 @@ func (e *HeldError) Error() string {
 // so. onWait, if not nil, is given the expected wait before Wait blocks. A
 // caller that gets an error has consumed nothing.
 func (p *Pacer) Wait(ctx context.Context, patience time.Duration, onWait func(time.Duration)) (Ticket, error) {
-	if round := p.round.Load(); !p.pacing.Load() {
+	if round := p.rounds.Load(); !p.pacing.Load() {
+		p.attempts.Add(1)
 		return Ticket{round}, nil
 	}
 	if err := ctx.Err(); err != nil {
@@ -74,27 +88,72 @@ func (p *Pacer) Wait(ctx context.Context, patience time.Duration, onWait func(ti
 // equivalent. hold is the time that the server named, or 0; it is also set on
 // a success whose quota is at zero.
 func (p *Pacer) Observe(t Ticket, refused bool, hold time.Duration) {
-	if !refused {
-		p.accepted.Add(1)
-		if hold <= 0 {
-			return
-		}
+	if !refused && hold <= 0 {
+		return
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
-	if until := now.Add(min(max(hold, 0), longestHold)); until.After(p.heldUntil) {
+	p.lapse(now)
+	behind := p.rounds.Load() - t.round
+	switch {
+	case refused && behind == 0:
+		p.current.refused++
+	case refused && behind == 1:
+		p.ended.refused++
+	}
+	if hold <= 0 {
+		if behind == 0 && !p.suspect() || behind > 0 && !now.Before(p.heldUntil) {
+			return
+		}
+		hold = unnamedHold
+	}
+	if behind == 0 {
+		p.endRound(now)
+	}
+	p.hold(now, min(hold, longestHold))
+}
+
+// suspect counts a refusal that named no time, and reports whether there have
+// been enough to act on.
+func (p *Pacer) suspect() bool {
+	attempts := p.attempts.Load()
+	p.suspicion = max(p.suspicion-float64(attempts-p.suspectedAt)/forgivenAfter, 0) + 1
+	p.suspectedAt = attempts
+	return p.suspicion >= unnamedRefusals
+}
+
+func (p *Pacer) endRound(now time.Time) {
+	attempts := p.attempts.Load()
+	if len(p.current.marks) == 0 {
+		p.current.sent, p.current.end = int(attempts-p.began), now
+	}
+	p.ended, p.current, p.began = p.current, round{}, attempts
+	p.before, p.suspicion = p.known, 0
+	p.pacing.Store(true)
+	p.rounds.Add(1)
+}
+
+func (p *Pacer) hold(now time.Time, hold time.Duration) {
+	if until := now.Add(hold); until.After(p.heldUntil) {
 		p.heldUntil = until
 	}
-	if t.round == p.round.Load() {
-		p.speed.pushBack(now, float64(p.accepted.Swap(0)))
-		p.round.Add(1)
+	// The answers to a round come in one by one, and each corrects the lesson.
+	if p.current.sent == 0 {
+		p.known = p.before.learn(&p.ended, max(hold, p.heldUntil.Sub(now)))
 	}
-	p.speed.from = p.heldUntil
-	p.next = p.heldUntil
+	p.known.speed.from, p.next = p.heldUntil, p.heldUntil
 	p.pacing.Store(true)
 	p.dismissImpatient(now)
 	p.release(now)
+}
+
+// lapse forgets a limit that the speed has outgrown.
+func (p *Pacer) lapse(now time.Time) {
+	if p.pacing.Load() && p.queue.Len() == 0 && now.After(p.heldUntil) && p.known.speed.rate(now) == unlimited {
+		p.current, p.ended = round{}, round{}
+		p.pacing.Store(false)
+	}
 }
 
 // HeldFor returns what is left of the time that the server named.

@@ -24,8 +24,13 @@ func (p *Pacer) join(patience time.Duration) (*waiter, Ticket, error) {
 	defer p.mu.Unlock()
 	now := time.Now()
 	p.release(now)
+	p.lapse(now)
+	if !p.pacing.Load() {
+		p.attempts.Add(1)
+		return nil, Ticket{p.rounds.Load()}, nil
+	}
 	if p.queue.Len() == 0 && !p.next.After(now) {
-		return nil, p.admit(now), nil
+		return nil, p.admit(now, false), nil
 	}
 	wait := p.waitBehind(p.queue.Len(), now)
 	if wait > patience {
@@ -45,19 +50,29 @@ func (p *Pacer) leave(w *waiter) {
 }
 
 func (p *Pacer) waitBehind(ahead int, now time.Time) time.Duration {
-	return p.next.Sub(now) + time.Duration(ahead)*p.speed.gap(p.next)
+	return p.known.speed.after(p.next, ahead).Sub(now)
 }
 
-func (p *Pacer) admit(now time.Time) Ticket {
-	p.next = now.Add(p.speed.gap(now))
-	return Ticket{p.round.Load()}
+// lateness is how much of a late timer is made up for. Without any, a pacer
+// could not go faster than one attempt a timer tick.
+const lateness = 5 * time.Millisecond
+
+func (p *Pacer) admit(now time.Time, waited bool) Ticket {
+	due := now
+	if waited {
+		due = now.Add(-min(now.Sub(p.next), lateness))
+	}
+	p.next = p.known.speed.after(due, 1)
+	p.current.record(now, waited)
+	p.attempts.Add(1)
+	return Ticket{p.rounds.Load()}
 }
 
 // release lets through the waiters whose time has come.
 func (p *Pacer) release(now time.Time) {
 	for p.queue.Len() > 0 && !p.next.After(now) {
 		w := p.queue.Remove(p.queue.Front()).(*waiter)
-		w.ticket = p.admit(now)
+		w.ticket = p.admit(now, true)
 		close(w.done)
 	}
 	p.setTimer(now)
@@ -65,16 +80,16 @@ func (p *Pacer) release(now time.Time) {
 
 // dismissImpatient turns away the waiters that a new hold would keep too long.
 func (p *Pacer) dismissImpatient(now time.Time) {
-	ahead := 0
+	turn := p.next
 	for place := p.queue.Front(); place != nil; {
 		w := place.Value.(*waiter)
 		place = place.Next()
-		if wait := p.waitBehind(ahead, now); wait > w.patience-now.Sub(w.joined) {
+		if wait := turn.Sub(now); wait > w.patience-now.Sub(w.joined) {
 			p.queue.Remove(w.place)
 			w.err = &HeldError{Wait: wait}
 			close(w.done)
 		} else {
-			ahead++
+			turn = p.known.speed.after(turn, 1)
 		}
 	}
 }

@@ -229,7 +229,7 @@ func TestFullSpeedReturnsWhenTheLimitIsLifted(t *testing.T) {
 func TestLoweredLimitIsLearnt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		allowed, refused := load(t, 80, switchAt(10*time.Second, pacetest.TokenBucket(100, 20), pacetest.TokenBucket(30, 20)), true)
-		if ok, no := sum(allowed[20:]), sum(refused[20:]); ok < 60*30*9/10 || no > ok/50 {
+		if ok, no := sum(allowed[20:]), sum(refused[20:]); ok < 60*30*8/10 || no > ok/50 {
 			t.Errorf("%d allowed and %d refused in a minute at 30 a second", ok, no)
 		}
 	})

@@ -49,8 +49,9 @@ func (r *round) refill(size float64) float64 {
 
 // history is what the rounds before this one have taught.
 type history struct {
-	burst float64 // the fewest that a round had accepted, which bounds the server's burst
-	speed speed   // the speed chosen after the latest
+	burst     float64 // the fewest that a round had accepted, which bounds the server's burst
+	burstTook float64 // seconds in which a bucket would have added to that burst
+	speed     speed   // the speed chosen after the latest
 }
 
 // shortHold is the longest hold that is cheap enough to meet often.
@@ -59,27 +60,34 @@ const shortHold = 250 * time.Millisecond
 // learn chooses the speed to follow a round that ended in a hold. A round that
 // cannot support an estimate of the limit is followed by a search for it.
 func (h history) learn(r *round, hold time.Duration) history {
-	accepted, paced := r.accepted(), len(r.marks) > 0
+	accepted := r.accepted()
 	switch {
-	case paced && hold < shortHold:
-		return history{h.burst, h.ease(r)}
-	case !paced || accepted == 0 || h.burst == 0 || accepted < 0.8*h.burst:
-		return history{accepted, search(accepted / hold.Seconds())}
+	case len(r.marks) == 0:
+		return history{burst: accepted, speed: search(accepted / hold.Seconds())}
+	case hold < shortHold:
+		h.speed = h.ease(r)
+		return h
+	case accepted == 0 || h.burst == 0 || accepted < 0.8*h.burst:
+		return history{accepted, r.end.Sub(r.marks[0]).Seconds(), search(accepted / hold.Seconds())}
 	}
 	h.burst = min(h.burst, accepted)
-	limit := h.estimate(r, hold)
-	if r.waited <= r.sent/4 {
-		// Traffic that seldom had to wait measures its own rate, not the server's.
-		return history{h.burst, search(limit)}
+	if limit := h.estimate(r, hold); r.waited > r.sent/4 {
+		h.speed = settle(margin*limit, hold)
+	} else {
+		h.speed = search(limit) // traffic that seldom waited measures its own rate, not the server's
 	}
-	return history{h.burst, settle(margin*limit, hold)}
+	return h
 }
 
 // estimate returns the server's limit. Nothing says how the server counts, so
 // it is the best of three lower bounds, each tight for one way of counting.
 func (h history) estimate(r *round, hold time.Duration) float64 {
 	tooFast := h.speed.rate(r.end)
-	limit := r.refill(h.burst) // a token bucket
+	// A token bucket, whose size and rate each depend on the other.
+	var limit float64
+	for range 4 {
+		limit = r.refill(max(h.burst-limit*h.burstTook, h.burst/2))
+	}
 	if span := r.end.Add(hold).Sub(h.speed.from).Seconds(); span > 0 {
 		limit = max(limit, r.accepted()/span) // a server that loses no quota during a hold
 	}

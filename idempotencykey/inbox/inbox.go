@@ -169,6 +169,10 @@ func (x *exchange) callHandler(ctx context.Context, response *recorder) {
 		}
 	}()
 	x.next.ServeHTTP(response, r)
+	if response.status == 0 && ctx.Err() != nil {
+		// A handler that gives up in silence has not succeeded.
+		outcomeUnknown.write(response)
+	}
 	response.WriteHeader(http.StatusOK)
 }
 

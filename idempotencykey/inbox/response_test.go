@@ -1,0 +1,176 @@
+package inbox_test
+
+import (
+	"bytes"
+	"io"
+	"mime/multipart"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+)
+
+func TestOnlyHeadersThatDescribeTheResultAreReplayed(t *testing.T) {
+	kept := []string{
+		"Content-Type", "Content-Language", "Content-Encoding", "Content-Disposition", "Location", "ETag",
+		"Last-Modified", "Link", "Cache-Control", "X-Order-Id", "X-Author", "X-Keywords",
+	}
+	dropped := []string{
+		"Set-Cookie", "Authorization", "Authentication-Info", "WWW-Authenticate", "X-Api-Key", "X-Apikey", "X-Auth",
+		"X-Auth-User", "X-Csrf-Token", "X-Session-Id", "X-Client-Secret", "X-Signature", "x_api_key", "DPoP-Nonce",
+		"Date", "Keep-Alive", "X-Request-Id", "X-Amzn-RequestId", "Traceparent", "Server-Timing", "RateLimit",
+		"X-RateLimit-Remaining", "Retry-After", "Access-Control-Allow-Origin", "X-Hop", "X-Door-Code",
+	}
+	h := wrap(t, func(w http.ResponseWriter, _ *http.Request) {
+		for _, name := range slices.Concat(kept, dropped) {
+			w.Header()[name] = []string{"one", "two"}
+		}
+		w.Header().Set("Connection", "close, x-hop")
+	}, inbox.WithUnstoredHeaders("x-door-code"))
+
+	first, again := send(h, post("k", "")).Header(), send(h, post("k", "")).Header()
+	for _, name := range slices.Concat(kept, dropped) {
+		if len(first[name]) != 2 {
+			t.Errorf("the first caller got %s: %q", name, first[name])
+		}
+		if got, want := slices.Equal(again[name], first[name]), slices.Contains(kept, name); got != want {
+			t.Errorf("%s replayed: %t, want %t", name, got, want)
+		}
+	}
+	if len(again) != len(kept)+1 {
+		t.Errorf("the replay has headers %v", again)
+	}
+}
+
+func TestHeadersOfOuterMiddlewareAreItsOwnOnEachExchange(t *testing.T) {
+	h := wrap(t, func(w http.ResponseWriter, _ *http.Request) {
+		if w.Header().Get("X-Served-By") != "0" {
+			t.Error("the handler cannot see an outer header")
+		}
+		w.Header().Set("Cache-Control", "private")
+	})
+	for i := range 2 {
+		w := httptest.NewRecorder()
+		w.Header().Set("X-Served-By", strconv.Itoa(i))
+		w.Header().Set("Cache-Control", "no-store")
+		h.ServeHTTP(w, post("k", ""))
+		if got := w.Result().Header; got.Get("X-Served-By") != strconv.Itoa(i) || got.Get("Cache-Control") != "private" {
+			t.Errorf("exchange %d has headers %v", i, got)
+		}
+	}
+}
+
+func TestHandlerCannotPassItsAnswerOffAsAReplay(t *testing.T) {
+	h := wrap(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Idempotent-Replayed", "true")
+		w.WriteHeader(http.StatusTooManyRequests)
+	})
+	wantReplay(t, send(h, post("k", "")), false)
+}
+
+func TestOversizedHeadersLeaveOnlyTheStatus(t *testing.T) {
+	h := wrap(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Link", strings.Repeat("x", 64<<10))
+		w.WriteHeader(http.StatusCreated)
+		io.WriteString(w, "body")
+	})
+	send(h, post("k", ""))
+	got := send(h, post("k", ""))
+	if got.Code != 201 || got.Body.Len() > 0 || len(got.Header()) != 2 || got.Header().Get("Idempotent-Body-Omitted") != "true" {
+		t.Errorf("the replay is %d with %d headers and body %q", got.Code, len(got.Header()), got.Body)
+	}
+}
+
+// served is what a client can tell of a response.
+type served struct{ status, contentType, late, body, trailer string }
+
+func fetch(t *testing.T, server *httptest.Server) served {
+	t.Helper()
+	r, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL, nil)
+	r.Header.Set("Idempotency-Key", "k")
+	resp, err := server.Client().Do(r)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return served{resp.Status, resp.Header.Get("Content-Type"), resp.Header.Get("X-Late"), string(body), resp.Trailer.Get("X-Sum")}
+}
+
+func TestResponseIsWhatTheHandlerAloneWouldSend(t *testing.T) {
+	for name, handler := range map[string]http.HandlerFunc{
+		"nothing":    func(http.ResponseWriter, *http.Request) {},
+		"no content": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) },
+		"sniffed":    func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "<html>") },
+		"not sniffed": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header()["Content-Type"] = nil
+			io.WriteString(w, "<html>")
+		},
+		"early hints": func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusEarlyHints)
+			w.WriteHeader(http.StatusCreated)
+		},
+		"a header after the status": func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusCreated)
+			w.Header().Set("X-Late", "late")
+		},
+		"a trailer": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Trailer", "X-Sum")
+			io.WriteString(w, "body")
+			w.Header().Set("X-Sum", "42")
+		},
+		"a stream with a deadline": func(w http.ResponseWriter, _ *http.Request) {
+			control := http.NewResponseController(w)
+			for _, err := range []error{control.SetWriteDeadline(time.Time{}), control.Flush()} {
+				if err != nil {
+					io.WriteString(w, err.Error())
+				}
+			}
+			w.Header().Set(http.TrailerPrefix+"X-Sum", "42")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			alone, wrapped := httptest.NewServer(handler), httptest.NewServer(wrap(t, handler))
+			defer alone.Close()
+			defer wrapped.Close()
+			want := fetch(t, alone)
+			if got := fetch(t, wrapped); got != want {
+				t.Errorf("the first caller got %+v, want %+v", got, want)
+			}
+			want.trailer = ""
+			if got := fetch(t, wrapped); got != want {
+				t.Errorf("the repeat got %+v, want %+v", got, want)
+			}
+		})
+	}
+}
+
+func TestUploadLeavesNoTemporaryFile(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	var body bytes.Buffer
+	form := multipart.NewWriter(&body)
+	file, _ := form.CreateFormFile("file", "name")
+	io.WriteString(file, "content")
+	form.Close()
+	r := post("k", body.String())
+	r.Header.Set("Content-Type", form.FormDataContentType())
+
+	var during []os.DirEntry
+	send(wrap(t, func(_ http.ResponseWriter, r *http.Request) {
+		r.ParseMultipartForm(0)
+		during, _ = os.ReadDir(dir)
+	}), r)
+	if after, _ := os.ReadDir(dir); len(during) != 1 || len(after) != 0 {
+		t.Errorf("%d files during the request and %d after it, want 1 and 0", len(during), len(after))
+	}
+}

@@ -1,0 +1,191 @@
+package saga
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+// move takes a copy of a saga's progress to the next state. The decisions in
+// this file call no step and read no clock.
+type move[T any] struct {
+	progress
+	saga *Saga[T]
+	now  time.Time
+
+	what string // happened, for the event
+	err  error  // of the function that ran
+}
+
+// task returns the current operation's task, which has no run if it is gone.
+func (m *move[T]) task() task[T] {
+	if m.Undoing {
+		return m.saga.undos[m.Steps[m.At].Name]
+	}
+	return m.saga.actions[m.Steps[m.At].Name]
+}
+
+// enter makes a step current. Going back, it passes over those with no undo.
+func (m *move[T]) enter(step int) {
+	m.At, m.Next, m.Due, m.Limit, m.Tries = step, "", time.Time{}, 0, tries{}
+	if step < 0 || step == len(m.Steps) {
+		return
+	}
+	action, known := m.saga.actions[m.Steps[step].Name]
+	if m.Undoing && known && m.task().run == nil {
+		m.enter(step - 1)
+		return
+	}
+	m.schedule(nextRun, time.Time{})
+	if abandoned := m.Steps[step].Action.Abandoned; m.Undoing && action.policy.Keyed && !abandoned.IsZero() {
+		// A PUT that was sent twice must not land again after its DELETE.
+		m.Due = abandoned.Add(action.settle)
+	}
+}
+
+func (m *move[T]) schedule(what next, due time.Time) {
+	m.Next, m.Due = what, due
+	m.Limit = cmp.Or(m.task().limit(), policy.Policy{}.WithDefaults().Timeout.Attempt)
+}
+
+func (m *move[T]) succeed(data *T) {
+	m.current().Outcome = policy.Succeeded
+	if m.keep(data) {
+		m.goOn()
+	}
+}
+
+func (m *move[T]) goOn() {
+	if m.Undoing {
+		m.enter(m.At - 1)
+	} else {
+		m.enter(m.At + 1)
+	}
+}
+
+// keep takes a function's changes to the data, or halts.
+func (m *move[T]) keep(data *T) bool {
+	text, err := encode(data)
+	if err != nil {
+		m.halt(ReasonCorrupt, "the step's result cannot be stored: "+err.Error())
+		return false
+	}
+	m.Data = text
+	return true
+}
+
+// planRetry works out when a run that failed may be followed by another.
+func (m *move[T]) planRetry(t task[T], rep policy.Report) {
+	wait, ok := t.policy.Retry.Wait(m.Tries.Attempts, rep.RetryAfter)
+	switch reasonOf(rep) {
+	case policy.ReasonAdvice, policy.ReasonVetoed:
+		ok = false
+	case policy.ReasonBudget:
+		// Giving up an action sheds load, but giving up an undo takes a person.
+		ok = ok && m.Undoing
+	}
+	if !ok || wait >= t.policy.Timeout.Total-m.Tries.Spent {
+		m.Tries.Over = true
+		return
+	}
+	m.Tries.Spent += wait
+	m.Tries.RetryAt = m.now.Add(wait)
+}
+
+// retry schedules another run if attempts and time allow one.
+func (m *move[T]) retry(t task[T]) bool {
+	if m.Tries.Over || m.Tries.Attempts >= t.policy.Retry.MaxAttempts || m.stopped(later(m.now, m.Tries.RetryAt)) != "" {
+		return false
+	}
+	m.schedule(nextRun, m.Tries.RetryAt)
+	return true
+}
+
+// repeat is retry for an operation that may have been applied.
+func (m *move[T]) repeat(t task[T]) bool {
+	return t.policy.Keyed && !m.Tries.NoRepeat && m.retry(t)
+}
+
+// notApplied follows certain knowledge that the current operation had no effect.
+// Besides a saga that is stopped between runs, it is the only way to compensation.
+func (m *move[T]) notApplied(t task[T]) {
+	r := m.current()
+	m.Tries.NoRepeat = false
+	switch {
+	case r.Outcome == policy.Transient && m.retry(t):
+	case m.Undoing:
+		m.halt(ReasonUndoFailed, r.Error)
+	default:
+		m.cause = m.err
+		m.compensate("step " + m.Steps[m.At].Name + " was not applied: " + r.Error)
+	}
+}
+
+// compensate undoes the steps before the current one.
+func (m *move[T]) compensate(why string) {
+	m.Undoing, m.Failure = true, why
+	m.enter(m.At - 1)
+}
+
+// doubt follows a run that left the operation open.
+func (m *move[T]) doubt(t task[T]) {
+	switch {
+	case t.inquire != nil:
+		m.schedule(nextAsk, time.Time{})
+	case !m.repeat(t):
+		m.haltInDoubt("the step has no inquiry")
+	}
+}
+
+// weigh follows an inquiry that began at asked.
+func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, rep policy.Report) {
+	r := m.current()
+	settled := r.Abandoned.Add(t.settle)
+	// A write that the downstream confirmed is not disproved by its absence.
+	absent := finding == NotFound && t.settle > 0 && r.Outcome != policy.Succeeded
+	switch {
+	case finding == Applied:
+		m.succeed(data)
+		return
+	case finding == Failed:
+		r.Outcome, r.Error = policy.Permanent, m.what
+		m.notApplied(t)
+		return
+	case absent && !asked.Before(settled):
+		r.Outcome, r.Error = policy.Transient, m.what
+		m.notApplied(t)
+		return
+	case m.repeat(t):
+		return
+	}
+
+	m.Tries.Questions += attemptsOf(rep)
+	wait, again := t.policy.Retry.Wait(m.Tries.Questions, rep.RetryAfter)
+	again = again && m.Tries.Questions < t.policy.Retry.MaxAttempts && wait < t.policy.Timeout.Total
+	switch {
+	case absent && again:
+		m.schedule(nextAsk, earlier(m.now.Add(wait), settled))
+	case absent:
+		m.schedule(nextAsk, settled)
+	case again:
+		m.schedule(nextAsk, m.now.Add(wait))
+	case finding == NotFound && r.Outcome != policy.Succeeded:
+		m.haltInDoubt("the inquiry finds no trace of it, which proves nothing as the step has no Settle")
+	default:
+		m.haltInDoubt(m.what)
+	}
+}
+
+func (m *move[T]) haltInDoubt(detail string) {
+	if m.current().Outcome == policy.Succeeded {
+		detail = "it was applied, but its result was lost, and " + detail
+	}
+	m.halt(ReasonInDoubt, detail)
+}
+
+func (m *move[T]) halt(reason Reason, detail string) {
+	m.Halts++
+	m.Halt = haltRecord{Reason: reason, Detail: clip(detail), Since: m.now}
+	m.what = cmp.Or(m.what, "cannot run")
+}

@@ -1,0 +1,41 @@
+package saga
+
+import "fmt"
+
+// Event is one move of a saga, for a log, a metric or an alert.
+type Event struct {
+	Saga, ID  string
+	Operation Operation // that the move was about, as it now stands
+	Status    Status    // of the saga after the move
+	Err       error     // that the step's function returned, if any
+
+	story string
+}
+
+// String says what happened and what follows, in one line whose words may change.
+func (e Event) String() string { return e.Operation.label() + ": " + e.story }
+
+func (m *move[T]) event(before *progress) Event {
+	return Event{
+		Saga: m.Saga, ID: m.ID, Operation: m.operation(before.At, before.Undoing), Status: m.status(), Err: m.err,
+		story: m.what + " -> " + m.sequel(before),
+	}
+}
+
+func (m *move[T]) sequel(before *progress) string {
+	switch status := m.status(); {
+	case status == Halted && m.Halt.Detail != m.what && m.Halt.Detail != m.current().Error, status == Halted && m.Halt.Reason == ReasonAsked:
+		return fmt.Sprintf("halt (%s: %s)", m.Halt.Reason, m.Halt.Detail)
+	case status == Halted:
+		return fmt.Sprintf("halt (%s)", m.Halt.Reason)
+	case !status.Active():
+		return string(status)
+	case m.Undoing != before.Undoing:
+		return "compensate"
+	case m.At != before.At:
+		return "continue"
+	case m.Next == nextAsk:
+		return "inquire"
+	}
+	return "retry"
+}

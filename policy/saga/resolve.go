@@ -1,0 +1,118 @@
+package saga
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+// ErrStale means that a resolution answers a halt that the saga is not in:
+// somebody else has resolved it, say.
+var ErrStale = errors.New("the resolution is not for the saga's present halt")
+
+// Resolution is a person's answer to a [Halt]. The saga takes it on trust.
+type Resolution[T any] struct {
+	// Halt is the [Halt.Number] that is being answered, so that a late answer
+	// cannot be taken for one to the next question.
+	Halt int `json:"halt"`
+
+	// Finding says what became of the halted operation.
+	//
+	//   - Applied: it took effect, or has been done by hand. The saga goes on.
+	//   - Failed: it was not applied, and is given up. The saga compensates. An
+	//     undo cannot be given up, so it runs again.
+	//   - NotFound: it was not applied, and runs again with fresh attempts.
+	//   - Undecided: nothing is claimed, and the saga looks again by itself. Use
+	//     it when the inquiry is back up, or a missing step has been restored.
+	Finding Finding `json:"finding"`
+
+	// Data, if set, replaces the saga's data, to fill in a result that was lost.
+	Data *T `json:"data,omitzero"`
+
+	// Cancel compensates rather than go on. With Applied, the halted action is
+	// undone too.
+	Cancel bool `json:"cancel,omitzero"`
+
+	// Note is kept with the operation: who decided, and on what evidence.
+	Note string `json:"note,omitzero"`
+}
+
+// Resolve returns the state that follows a person's answer, given at now. It
+// runs nothing. The error matches [ErrStale] if the saga is not in that halt.
+func (s *Saga[T]) Resolve(state State, r Resolution[T], now time.Time) (State, error) {
+	m := move[T]{saga: s, progress: state.p.clone(), now: now.UTC()}
+	if err := m.resolve(r); err != nil {
+		return state, fmt.Errorf("resolving saga %s %q: %w", s.name, m.ID, err)
+	}
+	return State{m.progress}, nil
+}
+
+func (m *move[T]) resolve(r Resolution[T]) (err error) {
+	if err := m.checkResolution(r); err != nil {
+		return err
+	}
+	if r.Data != nil {
+		if m.Data, err = encode(r.Data); err != nil {
+			return err
+		}
+	}
+	if !m.Deadline.IsZero() {
+		m.Deadline = m.Deadline.Add(max(m.now.Sub(m.Halt.Since), 0))
+	}
+	m.Halt = haltRecord{}
+	m.Cancelled = m.Cancelled || r.Cancel
+	m.Tries = tries{NoRepeat: m.Tries.NoRepeat && r.Finding == Undecided}
+	m.follow(r)
+	return nil
+}
+
+func (m *move[T]) checkResolution(r Resolution[T]) error {
+	switch {
+	case m.Saga != m.saga.name:
+		return fmt.Errorf("the state belongs to saga %q", m.Saga)
+	case m.status() != Halted:
+		return fmt.Errorf("%w: it is %s", ErrStale, m.status())
+	case r.Halt != m.Halts:
+		return fmt.Errorf("%w: it answers halt %d, and the saga is in halt %d", ErrStale, r.Halt, m.Halts)
+	case r.Finding > NotFound:
+		return fmt.Errorf("finding is %v, want one of %q", r.Finding, findingNames)
+	case len(r.Note) > maxTextBytes:
+		return fmt.Errorf("the note is %d bytes long, want at most %d", len(r.Note), maxTextBytes)
+	case r.Finding != NotFound || !m.open():
+		return nil
+	case m.current().is(policy.Succeeded):
+		return errors.New("the downstream confirmed the write, so running it again could apply it twice; resolve it as applied or as failed")
+	}
+	if settled := m.current().Abandoned.Add(m.task().settle); m.task().settle > 0 && m.now.Before(settled) {
+		return fmt.Errorf("a request may be on its way until %s; look again after that", settled.Format(time.RFC3339))
+	}
+	return nil
+}
+
+func (m *move[T]) follow(r Resolution[T]) {
+	op := m.current()
+	if r.Finding != Undecided {
+		op.Begun = true
+		op.Outcome = map[Finding]policy.Outcome{Applied: policy.Succeeded, Failed: policy.Permanent, NotFound: policy.Transient}[r.Finding]
+	}
+	if op.Begun {
+		op.Note = cmp.Or(r.Note, op.Note)
+	}
+	name := m.Steps[m.At].Name
+	switch {
+	case r.Finding == Applied && r.Cancel && !m.Undoing:
+		m.At++
+		m.compensate("a person cancelled the saga at step " + name)
+	case r.Finding == Applied:
+		m.goOn()
+	case r.Finding == Failed && !m.Undoing:
+		m.compensate("a person resolved step " + name + " as failed")
+	case m.open():
+		m.schedule(nextAsk, time.Time{})
+	default:
+		m.schedule(nextRun, time.Time{})
+	}
+}

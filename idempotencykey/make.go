@@ -1,6 +1,7 @@
 package idempotencykey
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 
@@ -13,7 +14,9 @@ const derivePrefix = "saferetry/idempotencykey/v1"
 
 // New returns a random key: a version 4 UUID.
 func New() string {
-	return uuid.NewString()
+	var id uuid.UUID // uuid.New would move it to the heap
+	_, _ = rand.Read(id[:])
+	return format(id, 4)
 }
 
 // Derive returns the key for the given parts, such as an order's id and the
@@ -31,8 +34,11 @@ func Derive(parts ...string) string {
 		input = append(input, part...)
 	}
 	sum := sha256.Sum256(input)
-	id := uuid.UUID(sum[:16])
-	id[6] = id[6]&0x0f | 0x80 // version 8
+	return format(uuid.UUID(sum[:16]), 8)
+}
+
+func format(id uuid.UUID, version byte) string {
+	id[6] = id[6]&0x0f | version<<4
 	id[8] = id[8]&0x3f | 0x80 // RFC 9562 variant
 	return id.String()
 }

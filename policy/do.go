@@ -181,10 +181,6 @@ func (r *runner) timeLeft(ctx context.Context) time.Duration {
 }
 
 func (r *runner) fail(rep Report, reason Reason) error {
-	if reported, ok := errors.AsType[*Error](rep.Cause); ok && rep.Request == "" && r.runs == 1 &&
-		reported.Report.Outcome == rep.Outcome && OutcomeOf(rep.Cause) == rep.Outcome {
-		return rep.Cause // it tells the whole story already
-	}
 	rep.Reason = cmp.Or(reason, rep.Reason)
 	return &Error{Report: rep}
 }

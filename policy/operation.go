@@ -59,6 +59,10 @@ func (o *Operation) Report(err error) Report {
 	}
 	if !s.Wrote {
 		rep.Outcome = o.outcomeWithoutWrite(err)
+		if failed, ok := errors.AsType[*Error](err); ok {
+			read := failed.Report
+			rep.Attempts, rep.Request, rep.Status, rep.Reason = read.Attempts, read.Request, read.Status, read.Reason
+		}
 	} else if mark, ok := errors.AsType[*markedError](err); ok && notApplied(rep.Outcome) && !notApplied(mark.outcome) {
 		rep.Outcome = Unknown // the caller knows of something that the chain did not see
 	}

@@ -7,6 +7,8 @@ import (
 	"net"
 	"strings"
 	"time"
+
+	"github.com/saferetry/saferetry/internal/redact"
 )
 
 // Report says what became of an operation.
@@ -71,6 +73,9 @@ type Error struct {
 // Error says what happened, and what to do next.
 func (e *Error) Error() string {
 	r := e.Report
+	if inner, ok := errors.AsType[*Error](r.Cause); ok && inner.Report.Outcome == r.Outcome && inner.Report.Request == r.Request {
+		return redact.Text(r.Cause.Error()) // it tells the story already
+	}
 	var text strings.Builder
 	if r.Request != "" {
 		text.WriteString(r.Request + ": ")
@@ -92,12 +97,8 @@ func (e *Error) Error() string {
 		fmt.Fprintf(&text, " (key %s)", r.Key)
 	}
 
-	cause := r.Cause
-	if inner, ok := errors.AsType[*Error](cause); ok && inner.Report.Request == r.Request && r.Request != "" {
-		cause = inner.Report.Cause // the rest of its text would repeat this one
-	}
-	if cause != nil {
-		text.WriteString(": " + cause.Error())
+	if r.Cause != nil {
+		text.WriteString(": " + redact.Text(r.Cause.Error()))
 	} else if r.Status != 0 {
 		fmt.Fprintf(&text, ": status %d", r.Status)
 	}

@@ -18,17 +18,10 @@ type Admission struct {
 func (op *Op) Admit(s Send) (Admission, error) {
 	op.mu.Lock()
 	defer op.unlock()
-	if op.given != "" && s.Key != "" && s.Key != op.given {
-		return Admission{}, op.refusal("the request's key differs from the operation's; hand the SDK the operation's key")
+	if err := op.check(s); err != nil {
+		return Admission{}, err
 	}
 	risk := op.atRisk()
-	if risk && !s.Idempotent && !s.Keyed {
-		return Admission{}, op.refusal("the write may have been applied, and without a key that the downstream honours a repeat could apply it twice")
-	}
-	if risk && op.attempts > 0 && s.Key != op.sentKey {
-		return Admission{}, op.refusal("the write may have been applied under another key; hand the SDK the operation's key")
-	}
-
 	if s.Key != "" && s.Key != op.key {
 		op.key, op.madeKey = s.Key, false
 	}
@@ -36,6 +29,31 @@ func (op *Op) Admit(s Send) (Admission, error) {
 	op.sending++
 	op.attempts++
 	return Admission{FirstArrival: !risk && (op.madeKey || op.declared), InDoubt: risk}, nil
+}
+
+func (op *Op) check(s Send) error {
+	switch {
+	case op.given != "" && s.Key != "" && s.Key != op.given:
+		return op.refusal("the request's key differs from the operation's; hand the SDK the operation's key")
+	case !op.atRisk():
+		return nil
+	case !s.Idempotent && !s.Keyed:
+		return op.refusal("the write may have been applied, and no key that the downstream honours protects a repeat")
+	case !s.Idempotent && op.keySpent:
+		return op.refusal("the write may have been applied, and this downstream would run it again after an error")
+	case op.attempts > 0 && s.Key != op.sentKey:
+		return op.refusal("the write may have been applied under another key; hand the SDK the operation's key")
+	}
+	return nil
+}
+
+// Offer names the key that a request carries, for a report made before any attempt.
+func (op *Op) Offer(key string) {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	if op.key == "" && op.attempts == 0 {
+		op.key = key
+	}
 }
 
 // Withdraw takes back an admitted attempt that has not left.
@@ -46,25 +64,28 @@ func (op *Op) Withdraw() {
 	op.attempts--
 }
 
-// Record ends an attempt. Doubt sticks, unless the answer settles what became
-// of every attempt with this key.
-func (op *Op) Record(outcome Outcome, settles bool) {
-	op.mu.Lock()
-	defer op.unlock()
-	op.sending--
-	switch {
-	case outcome == Succeeded:
-		op.applied = true
-	case outcome == Unknown:
-		op.doubt = true
-	case settles:
-		op.doubt = false
-	}
+// Result is what an attempt proved.
+type Result struct {
+	Outcome  Outcome
+	Admitted bool // false if a user's layer answered in the downstream's place
+	Settles  bool // it says what became of every attempt with this key
+	KeySpent bool // the key no longer protects a repeat
 }
 
-// AtRisk reports whether the write may have been applied.
-func (op *Op) AtRisk() bool {
+// Record ends an attempt. Doubt sticks, unless the result settles it.
+func (op *Op) Record(r Result) {
 	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.atRisk()
+	defer op.unlock()
+	if r.Admitted {
+		op.sending--
+	}
+	op.keySpent = op.keySpent || r.KeySpent
+	switch {
+	case r.Outcome == Succeeded:
+		op.applied = true
+	case r.Outcome == Unknown:
+		op.doubt = true
+	case r.Settles:
+		op.doubt = false
+	}
 }

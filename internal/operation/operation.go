@@ -43,6 +43,7 @@ type Op struct {
 	attempts  int
 	applied   bool
 	doubt     bool // an attempt that has ended may have been applied
+	keySpent  bool
 	strayed   bool // a different write was refused after this one may have been applied
 	last      Ending
 	runs      runs

@@ -1,0 +1,172 @@
+package circuit
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+
+	"github.com/saferetry/saferetry/internal/trip"
+)
+
+// How results reach gobreaker.
+var (
+	errIgnored = errors.New("ignored")
+	errFailure = errors.New("failure")
+)
+
+var states = map[gobreaker.State]State{
+	gobreaker.StateClosed: Closed, gobreaker.StateOpen: Open, gobreaker.StateHalfOpen: HalfOpen,
+}
+
+// breaker is one host's. A closed one is read without its mutex.
+type breaker struct {
+	settings *atomic.Pointer[settings]
+	current  atomic.Pointer[phase]
+
+	// gobreaker reports a change under its own lock, so changes wait here.
+	mu      sync.Mutex
+	changes []change
+	changed atomic.Bool
+	telling bool
+}
+
+type phase struct {
+	state   State
+	since   time.Time
+	machine *gobreaker.CircuitBreaker[struct{}]
+}
+
+type change struct{ from, to State }
+
+func newBreaker(s *atomic.Pointer[settings]) *breaker {
+	b := &breaker{settings: s}
+	b.current.Store(&phase{state: Closed, machine: b.newMachine()})
+	return b
+}
+
+func (b *breaker) newMachine() *gobreaker.CircuitBreaker[struct{}] {
+	var history trip.History // guarded by the machine's lock
+	var machine *gobreaker.CircuitBreaker[struct{}]
+	machine = gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{
+		// A machine's Timeout cannot change, and OpenFor can: do keeps work
+		// away from an open machine for the rest of that time.
+		Timeout:    trip.MinOpenFor - 1,
+		IsExcluded: func(err error) bool { return errors.Is(err, errIgnored) },
+		ReadyToTrip: func(c gobreaker.Counts) bool {
+			totals := trip.Totals{Successes: c.TotalSuccesses, Failures: c.TotalFailures, FailuresInARow: c.ConsecutiveFailures}
+			return history.Failed(&b.settings.Load().rule, totals, time.Now())
+		},
+		OnStateChange: func(_ string, _, to gobreaker.State) {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			if b.current.Load().machine == machine {
+				b.enter(states[to], machine)
+			}
+		},
+	})
+	return machine
+}
+
+func (b *breaker) do(ctx context.Context, host string, work func() Result) error {
+	now := b.current.Load()
+	switch {
+	case now.state == ForcedClosed:
+		work()
+		return nil
+	case now.state == ForcedOpen, b.resting(now):
+		return ErrOpen
+	}
+
+	defer b.tell(ctx, host)
+	ran := false
+	_, _ = now.machine.Execute(func() (struct{}, error) {
+		b.tell(ctx, host)
+		ran = true
+		switch work() {
+		case Success:
+			return struct{}{}, nil
+		case Failure:
+			return struct{}{}, errFailure
+		}
+		return struct{}{}, errIgnored
+	})
+	if !ran {
+		return ErrOpen
+	}
+	return nil
+}
+
+func (b *breaker) resting(p *phase) bool {
+	return p.state == Open && time.Since(p.since) < b.settings.Load().rule.OpenFor
+}
+
+// reset discards the machine, so that work in flight cannot undo an operator's choice.
+func (b *breaker) reset(host string, state State) {
+	b.mu.Lock()
+	b.enter(state, b.newMachine())
+	b.mu.Unlock()
+	b.tell(context.Background(), host)
+}
+
+func (b *breaker) enter(state State, machine *gobreaker.CircuitBreaker[struct{}]) {
+	previous := b.current.Swap(&phase{state: state, since: time.Now(), machine: machine})
+	if previous.state != state {
+		b.changes = append(b.changes, change{from: previous.state, to: state})
+		b.changed.Store(true)
+	}
+}
+
+// tell delivers the waiting changes, in order and one at a time.
+func (b *breaker) tell(ctx context.Context, host string) {
+	for b.changed.Load() {
+		next, ok := b.takeChange()
+		if !ok {
+			return
+		}
+		b.deliver(ctx, host, next)
+	}
+}
+
+func (b *breaker) takeChange() (next change, ok bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.telling || len(b.changes) == 0 {
+		return next, false
+	}
+	next, b.changes, b.telling = b.changes[0], b.changes[1:], true
+	b.changed.Store(len(b.changes) > 0)
+	return next, true
+}
+
+func (b *breaker) deliver(ctx context.Context, host string, c change) {
+	defer func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.telling = false
+	}()
+	if onChange := b.settings.Load().onChange; onChange != nil {
+		onChange(ctx, host, c.from, c.to)
+	}
+}
+
+func (b *breaker) state() State { return b.current.Load().state }
+
+func (b *breaker) forced() bool {
+	state := b.state()
+	return state == ForcedOpen || state == ForcedClosed
+}
+
+// worth ranks a breaker for keeping when there are too many.
+func (b *breaker) worth() int {
+	switch {
+	case b.forced():
+		return 2
+	case b.state() != Closed:
+		return 1
+	}
+	return 0
+}

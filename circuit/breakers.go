@@ -1,0 +1,70 @@
+package circuit
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/saferetry/saferetry/internal/hostmap"
+)
+
+// ErrOpen means that a breaker refused the work, which did not run.
+var ErrOpen = errors.New("circuit breaker is open")
+
+// Breakers holds one breaker for each host. It is safe for concurrent use.
+type Breakers struct {
+	settings atomic.Pointer[settings]
+	hosts    *hostmap.Map[*breaker]
+}
+
+// New returns breakers that are all closed, or an error that names a bad field.
+func New(s Settings) (*Breakers, error) {
+	b := &Breakers{}
+	if err := b.Update(s); err != nil {
+		return nil, err
+	}
+	b.hosts = hostmap.New(func() *breaker { return newBreaker(&b.settings) }, (*breaker).worth)
+	return b, nil
+}
+
+// Update replaces the settings. Every breaker keeps its state and its counts,
+// and bad settings change nothing.
+func (b *Breakers) Update(s Settings) error {
+	compiled, err := s.compile()
+	if err == nil {
+		b.settings.Store(compiled)
+	}
+	return err
+}
+
+// Do runs work and counts its result, or returns [ErrOpen]. A panic counts as a
+// failure. A probe holds its slot until it returns, so work needs a timeout.
+func (b *Breakers) Do(ctx context.Context, host string, work func() Result) error {
+	return b.hosts.Get(host).do(ctx, host, work)
+}
+
+// State returns the state of a host's breaker. One that has been open long
+// enough is still [Open] until a probe arrives.
+func (b *Breakers) State(host string) State {
+	if found, ok := b.hosts.Find(host); ok {
+		return found.state()
+	}
+	return Closed
+}
+
+// Force holds a host's breaker open, or closed, until [Breakers.Release].
+func (b *Breakers) Force(host string, open bool) {
+	state := ForcedClosed
+	if open {
+		state = ForcedOpen
+	}
+	b.hosts.Get(host).reset(host, state)
+}
+
+// Release ends [Breakers.Force]. The breaker starts again closed, with no
+// failures counted. One that is not forced is left alone.
+func (b *Breakers) Release(host string) {
+	if found, ok := b.hosts.Find(host); ok && found.forced() {
+		found.reset(host, Closed)
+	}
+}

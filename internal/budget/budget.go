@@ -1,0 +1,78 @@
+// Package budget bounds the retries to one host.
+//
+// A limit on attempts bounds one call, but lets an outage multiply the load by
+// that limit. A budget is shared by all calls and earned back by successes, so
+// retries stop when they no longer help.
+package budget
+
+import (
+	"sync"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+// calm is how long after a failure time starts to refill the budget. Refilling
+// during an outage would let a slow caller retry a large share of its calls.
+const calm = time.Minute
+
+// Budget is full as its zero value. Its methods take the rule, which may be
+// replaced at any time.
+type Budget struct {
+	mu         sync.Mutex
+	spent      float64
+	refillFrom time.Time
+}
+
+// Left returns the number of tokens.
+func (b *Budget) Left(rule *policy.Budget, now time.Time) float64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.left(rule, now)
+}
+
+// Take takes a token if there is one.
+func (b *Budget) Take(rule *policy.Budget, now time.Time) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !Covers(b.left(rule, now)) {
+		return false
+	}
+	b.spent++
+	return true
+}
+
+// Covers reports whether that many tokens pay for a retry. It allows for
+// rounding, so that five times 0.2 do.
+func Covers(tokens float64) bool { return tokens > 1-1e-9 }
+
+// Add gives tokens back.
+func (b *Budget) Add(tokens float64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.spent = max(b.spent-tokens, 0)
+}
+
+// Failed notes a failed attempt.
+func (b *Budget) Failed(rule *policy.Budget, now time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.left(rule, now)
+	b.refillFrom = now.Add(calm)
+}
+
+// Full reports whether nothing is spent.
+func (b *Budget) Full() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.spent == 0
+}
+
+func (b *Budget) left(rule *policy.Budget, now time.Time) float64 {
+	if elapsed := now.Sub(b.refillFrom); elapsed > 0 {
+		b.spent = max(b.spent-elapsed.Seconds()*rule.PerSecond, 0)
+		b.refillFrom = now
+	}
+	b.spent = min(b.spent, float64(rule.Tokens))
+	return float64(rule.Tokens) - b.spent
+}

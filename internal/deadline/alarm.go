@@ -1,0 +1,78 @@
+package deadline
+
+import (
+	"sync"
+	"time"
+)
+
+// Target is what an alarm stops.
+type Target interface {
+	Abort(cause error)
+}
+
+// Alarm aborts its target when a deadline passes. One alarm, with one timer,
+// serves an attempt's wait for headers and then each read of the body.
+type Alarm struct {
+	clock  *Clock
+	target Target
+
+	mu       sync.Mutex
+	timer    *time.Timer
+	deadline Deadline
+	reading  bool
+}
+
+// Init ties the alarm to its clock and its target.
+func (a *Alarm) Init(clock *Clock, target Target) {
+	a.clock, a.target = clock, target
+}
+
+// Set arms the alarm for an answer, with the time that is left until d.
+func (a *Alarm) Set(d Deadline, left time.Duration) { a.set(d, left, false) }
+
+// SetForRead arms the alarm for one read of the response's body.
+func (a *Alarm) SetForRead(timeout time.Duration) { a.set(a.clock.In(timeout), timeout, true) }
+
+func (a *Alarm) set(d Deadline, left time.Duration, reading bool) {
+	if d.timeout == 0 {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.deadline, a.reading = d, reading
+	if a.timer == nil {
+		a.timer = time.AfterFunc(left, a.ring)
+	} else {
+		a.timer.Reset(left)
+	}
+}
+
+// Stop disarms the alarm.
+func (a *Alarm) Stop() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.deadline.timeout != 0 {
+		a.deadline = Deadline{}
+		a.timer.Stop()
+	}
+}
+
+func (a *Alarm) ring() {
+	if err := a.due(); err != nil {
+		a.target.Abort(err)
+	}
+}
+
+// due checks the clock again, as an upload may have moved the deadline on.
+func (a *Alarm) due() *Error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.deadline.timeout == 0 {
+		return nil
+	}
+	if left := a.clock.Left(a.deadline); left > 0 {
+		a.timer.Reset(left)
+		return nil
+	}
+	return &Error{timeout: a.deadline.timeout, stalled: a.reading}
+}

@@ -1,0 +1,96 @@
+// Package deadline keeps a call's time. A context's deadline cannot serve: ours
+// stand still while an upload moves, and end at the response's headers without
+// cancelling the read of its body.
+package deadline
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Clock tells how much of a call's time has been used.
+type Clock struct {
+	start  time.Time
+	credit atomic.Int64 // time spent uploading
+
+	mu         sync.Mutex
+	creditedTo time.Duration
+}
+
+// Start sets the clock going.
+func (c *Clock) Start() { c.start = time.Now() }
+
+// Elapsed returns all the time since the start.
+func (c *Clock) Elapsed() time.Duration { return time.Since(c.start) }
+
+// Now returns the time that counts toward deadlines.
+func (c *Clock) Now() time.Duration { return c.Elapsed() - time.Duration(c.credit.Load()) }
+
+// Uploaded says that an upload has moved since an earlier [Clock.Elapsed], so
+// the time between does not count. It returns the new Elapsed.
+func (c *Clock) Uploaded(since time.Duration) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.Elapsed()
+	c.credit.Add(int64(now - max(since, c.creditedTo)))
+	c.creditedTo = now
+	return now
+}
+
+// Deadline is a moment on a clock. The zero value never comes.
+type Deadline struct {
+	at, timeout time.Duration
+}
+
+// In returns the deadline that is timeout away, or none if that is too far to tell.
+func (c *Clock) In(timeout time.Duration) Deadline {
+	if timeout > math.MaxInt64/2 {
+		return Deadline{}
+	}
+	timeout = max(timeout, -1)
+	return Deadline{at: c.Now() + timeout, timeout: timeout}
+}
+
+// Left returns the time until d.
+func (c *Clock) Left(d Deadline) time.Duration {
+	if d.timeout == 0 {
+		return math.MaxInt64
+	}
+	return d.at - c.Now()
+}
+
+// Sooner returns the earlier of two deadlines.
+func Sooner(a, b Deadline) Deadline {
+	if a.timeout == 0 || b.timeout != 0 && b.at < a.at {
+		return b
+	}
+	return a
+}
+
+// Error says that a deadline has passed. It matches context.DeadlineExceeded.
+type Error struct {
+	timeout time.Duration
+	stalled bool
+}
+
+// Err returns the error for a call that ran into d.
+func (d Deadline) Err() error { return &Error{timeout: max(d.timeout, 0)} }
+
+func (e *Error) Error() string {
+	if e.stalled {
+		return fmt.Sprintf("the response's body stalled for %v", e.timeout)
+	}
+	return fmt.Sprintf("no answer within %v", e.timeout)
+}
+
+// Timeout makes e a timeout to callers that ask as they would a net.Error.
+func (e *Error) Timeout() bool { return true }
+
+// Temporary completes net.Error.
+func (e *Error) Temporary() bool { return true }
+
+func (e *Error) Unwrap() error { return context.DeadlineExceeded }

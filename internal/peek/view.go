@@ -1,0 +1,49 @@
+package peek
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+)
+
+// viewWait bounds the wait for the body that a view shows.
+const viewWait = time.Second
+
+var errCut = errors.New("the body goes on past the 64 KiB, or the second, that a hook may read")
+
+// View returns a copy of resp for a user's hook. Its body shows the start of the
+// real one, which is read only if the hook asks, and which stays whole. The
+// view of nil is nil.
+func View(resp *http.Response) *http.Response {
+	if resp == nil {
+		return nil
+	}
+	shown := *resp
+	shown.Body = &view{resp: resp}
+	if resp.StatusCode == http.StatusSwitchingProtocols {
+		shown.Body = http.NoBody // it is the connection
+	}
+	return &shown
+}
+
+type view struct {
+	resp  *http.Response
+	start *bytes.Reader
+	whole bool
+}
+
+func (v *view) Read(p []byte) (int, error) {
+	if v.start == nil {
+		start, whole := Ahead(v.resp, viewWait).Start()
+		v.start, v.whole = bytes.NewReader(start), whole
+	}
+	n, err := v.start.Read(p)
+	if errors.Is(err, io.EOF) && !v.whole {
+		err = errCut
+	}
+	return n, err
+}
+
+func (v *view) Close() error { return nil }

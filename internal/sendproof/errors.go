@@ -1,0 +1,55 @@
+package sendproof
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net/http"
+	"net/url"
+	"regexp"
+
+	"github.com/hashicorp/go-retryablehttp"
+)
+
+// net/http reports these only as text. Each pattern is anchored, because other
+// errors quote what a server sent.
+var (
+	// Checks that come before any connection.
+	rejection = regexp.MustCompile(`^(net/http: invalid (header|trailer|method) |unsupported protocol scheme |` +
+		`http: no Host in request URL$|http: nil Request\.)`)
+
+	// Checks that come as the request is written.
+	unwritable = regexp.MustCompile(`^(net/http: can't write control character|http: invalid Host header|http2: invalid )`)
+
+	// A refused stream and one past a GOAWAY are unprocessed (RFC 9113, 8.7). An
+	// idle connection is closed on our side before anything more can be written.
+	refusal = regexp.MustCompile(`^(http2: Transport: cannot retry err \[` +
+		`(stream error: stream ID \d+; REFUSED_STREAM; received from peer|http2: Transport received Server's graceful shutdown GOAWAY)\]|` +
+		`http2: Transport received GOAWAY from server ErrCode:|http: server closed idle connection$)`)
+)
+
+func rejectedUnsent(err error) bool { return rejection.MatchString(innermost(err).Error()) }
+func unprocessed(err error) bool    { return refusal.MatchString(innermost(err).Error()) }
+
+func innermost(err error) error {
+	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
+		err = inner
+	}
+	return err
+}
+
+// CanHeal reports whether waiting may cure an error that left nothing applied.
+func CanHeal(err error) bool {
+	// go-retryablehttp looks only inside a *url.Error, and misses the cases below.
+	retry, _ := retryablehttp.DefaultRetryPolicy(context.Background(), nil, &url.Error{Err: err})
+	return retry && !rejectedUnsent(err) && !unwritable.MatchString(err.Error()) &&
+		!errors.Is(err, http.ErrSchemeMismatch) &&
+		!is[*tls.CertificateVerificationError](err) && !is[tls.RecordHeaderError](err) &&
+		!is[x509.UnknownAuthorityError](err) && !is[x509.HostnameError](err) && !is[x509.CertificateInvalidError](err)
+}
+
+func is[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}

@@ -1,0 +1,121 @@
+package transport
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/saferetry/saferetry/internal/classify"
+	"github.com/saferetry/saferetry/internal/deadline"
+	"github.com/saferetry/saferetry/internal/replay"
+	"github.com/saferetry/saferetry/internal/sendproof"
+)
+
+// attempt is one send. It is also the context that segments further down find it in.
+type attempt struct {
+	context.Context
+	x      exchange
+	facts  classify.Attempt
+	number int
+	began  time.Duration
+
+	req     http.Request // the copy that leaves
+	keySlot [1]string
+	sent    io.ReadCloser  // its body
+	reader  *replay.Reader // the same, unless it is in memory
+	unwatch func() bool
+	ctx     context.Context // the request's
+	cancel  context.CancelCauseFunc
+	alarm   deadline.Alarm
+	witness sendproof.Witness
+	body    responseBody
+
+	mu       sync.Mutex
+	admitted bool
+	returned bool
+	below    *heard // non-nil once a segment further down has taken over
+}
+
+// heard is the last result from a segment further down, and its error as delivered.
+type heard struct {
+	result
+	delivered error
+}
+
+type attemptKey struct{}
+
+func (a *attempt) Value(key any) any {
+	if key == (attemptKey{}) {
+		return a
+	}
+	if trace, ok := a.witness.Value(key); ok {
+		return trace
+	}
+	return a.Context.Value(key)
+}
+
+// AttemptNumber returns the number of the attempt that ctx belongs to, for a
+// layer given to [WithAttemptLayers]. It counts from 1, across retries, hedges
+// and redirects, and is 0 outside an attempt.
+func AttemptNumber(ctx context.Context) int {
+	if a, ok := ctx.Value(attemptKey{}).(*attempt); ok {
+		return a.number
+	}
+	return 0
+}
+
+// start arms the attempt, and returns its request.
+func (a *attempt) start(body io.ReadCloser, left time.Duration, direct bool) *http.Request {
+	x := &a.x
+	a.Context = x.req.Context()
+	if !x.call.read {
+		if traced := a.witness.Watch(a.Context, a, direct, !x.body.Empty()); traced != nil {
+			a.Context = traced
+		}
+	}
+	ctx, cancel := context.WithCancelCause(a)
+	a.ctx, a.cancel = ctx, cancel
+
+	a.req = *x.req.WithContext(ctx)
+	a.req.Body, a.sent = body, body
+	if x.key.add {
+		a.req.Header = x.key.addTo(x.req.Header, &a.keySlot)
+	}
+	if !x.guarded {
+		x.kept.Free()
+		if !x.call.read {
+			a.req.GetBody = nil // with it, net/http would resend the write by itself
+		}
+	}
+	if reader, ok := body.(*replay.Reader); ok {
+		a.reader = reader
+		a.unwatch = context.AfterFunc(ctx, func() { _ = reader.Close() })
+	}
+
+	if x.observed() {
+		a.began = x.call.clock.Elapsed()
+	}
+	a.alarm.Init(&x.call.clock, a)
+	a.alarm.Set(x.deadline, left)
+	return &a.req
+}
+
+// Abort stops the attempt from another goroutine.
+func (a *attempt) Abort(cause error) {
+	a.cancel(cause)
+	a.body.abort()
+}
+
+// end releases all that the attempt holds. It may run more than once.
+func (a *attempt) end() {
+	a.alarm.Stop()
+	if a.reader != nil {
+		a.unwatch()
+		_ = a.reader.Close()
+	}
+	if a.cancel != nil {
+		a.cancel(nil)
+	}
+}

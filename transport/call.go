@@ -1,0 +1,135 @@
+package transport
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/saferetry/saferetry/internal/classify"
+	"github.com/saferetry/saferetry/internal/deadline"
+	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/replay"
+	"github.com/saferetry/saferetry/internal/route"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// call is one RoundTrip by the user. It holds by value all that a call with one
+// attempt needs, which makes that one allocation.
+type call struct {
+	method   string
+	read     bool
+	declared *declarations
+	context  *operation.Op // the operation of the request's context, if any
+	op       *operation.Op // a write's record: context, bare, or that of the hop before
+	before   *receipt      // of the hop that redirected here, if any
+
+	clock deadline.Clock
+	sends atomic.Int32 // attempts handed to the base
+
+	bare      operation.Op
+	body      replay.Source
+	receipt   receipt
+	first     attempt
+	firstUsed atomic.Bool
+}
+
+func newCall(req *http.Request, around *attempt) *call {
+	ctx := req.Context()
+	c := &call{method: cmp.Or(req.Method, http.MethodGet), declared: declarationsOf(ctx), context: operation.From(ctx)}
+	if around != nil {
+		// What the context says was said of the call around this one.
+		if c.context == operation.From(around) {
+			c.context = nil
+		}
+		if c.declared == declarationsOf(around) {
+			c.declared = &undeclared
+		}
+	}
+	c.read = c.declared.read || classify.IsRead(c.method)
+	c.clock.Start()
+	return c
+}
+
+// enter joins a write to its operation, which may refuse it.
+func (c *call) enter(x *exchange) error {
+	req := x.req
+	if req.Response != nil {
+		return c.enterRedirect(req)
+	}
+	if c.read {
+		return nil
+	}
+	if c.context == nil {
+		c.op = &c.bare
+		return c.op.Enter(nil, "")
+	}
+
+	write := &operation.Write{Method: c.method, URL: req.Host + " " + req.URL.String(), Label: redact.Label(c.method, req.URL)}
+	if req.Host == req.URL.Host {
+		write.URL = " " + req.URL.String()
+	}
+	var unreadable error
+	write.Digest, write.Digested, unreadable = c.body.Digest(req.Context(), c.clock.In(x.timeouts().Total))
+	c.op = c.context
+	if err := c.op.Enter(write, route.Host(req.URL)); err != nil || unreadable == nil {
+		return err
+	}
+	return fmt.Errorf("reading the request's body: %w", cmp.Or(interruption(req), redact.Error(unreadable, req.URL)))
+}
+
+func (x *exchange) refuseEntry(err error) result {
+	if errors.Is(err, ErrOperation) {
+		return x.refuse(policy.Permanent, policy.ReasonUnsafe, err)
+	}
+	return x.refuse(policy.Transient, policy.ReasonBody, err)
+}
+
+// finish writes the report of the call as it stands.
+func (c *call) finish(x *exchange, r *result, into *receipt) {
+	rep := policy.Report{
+		Outcome:    r.Outcome,
+		Attempts:   c.earlierAttempts() + int(c.sends.Load()),
+		Status:     r.status(),
+		Cause:      r.err,
+		RetryAfter: r.RetryAfter,
+		Reason:     r.Stop,
+	}
+	switch {
+	case c.op != nil:
+		s := c.op.SummaryAt(ending(r))
+		rep.Outcome, rep.Key, rep.Attempts = policy.Outcome(s.Outcome), s.Key, s.Attempts
+	case c.followsWrite():
+		write := c.before.report
+		rep.Outcome, rep.Key, rep.Attempts, rep.Reason = write.Outcome, write.Key, write.Attempts, write.Reason
+	}
+	if rep.Outcome == policy.Succeeded && r.err == nil {
+		rep.Reason = ""
+	}
+	into.write(x, r, rep)
+}
+
+// leave tells the operation how the call ended.
+func (c *call) leave(r *result, reported policy.Outcome) {
+	if c.op != nil {
+		c.op.Leave(ending(r))
+	}
+	c.context.CallEnded(operation.Outcome(reported))
+}
+
+func ending(r *result) operation.Ending {
+	end := operation.Ending{Outcome: operation.Outcome(r.Outcome), Status: r.status(), Cause: r.err, RetryAfter: r.RetryAfter}
+	if r.Outcome != policy.Succeeded {
+		end.Reason = string(r.Stop)
+	}
+	return end
+}
+
+func (c *call) newAttempt() *attempt {
+	if c.firstUsed.CompareAndSwap(false, true) {
+		return &c.first
+	}
+	return new(attempt)
+}

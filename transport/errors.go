@@ -1,0 +1,23 @@
+package transport
+
+import (
+	"errors"
+
+	"github.com/saferetry/saferetry/internal/operation"
+)
+
+// These are the local refusals, for [errors.Is]; the breaker's is
+// [github.com/saferetry/saferetry/circuit.ErrOpen]. Each says that one
+// attempt was not sent. Only the report says whether an earlier one was.
+var (
+	// ErrRateLimited means that the wait for the rate limit, or for the time
+	// that the downstream named, would have outlasted the call.
+	ErrRateLimited = errors.New("held back by the rate limit")
+
+	// ErrBulkheadFull means that too many attempts were in flight.
+	ErrBulkheadFull = errors.New("too many attempts in flight")
+
+	// ErrOperation means that the request's operation refused it, as a different
+	// write, a different key or an unsafe repeat. Its text says what to do.
+	ErrOperation = operation.ErrRefused
+)

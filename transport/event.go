@@ -1,0 +1,86 @@
+package transport
+
+import (
+	"context"
+	"time"
+
+	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// EventKind says what an [Event] tells of. Later releases may add more.
+type EventKind string
+
+const (
+	// EventAttempt follows an attempt, with its own Outcome and Duration, and
+	// its Status or Err.
+	EventAttempt EventKind = "attempt"
+	// EventRetry comes before the wait of Duration for a retry, with the
+	// Outcome, and the Status or Err, of the attempt that failed.
+	EventRetry EventKind = "retry"
+	// EventHedge comes before the second attempt of a slow read.
+	EventHedge EventKind = "hedge"
+	// EventWait says that the rate limit or the bulkhead, as Reason says, delays
+	// an attempt. Duration is 0 if it is not known.
+	EventWait EventKind = "wait"
+	// EventRefusal says that an attempt was not sent, with Reason and Err.
+	EventRefusal EventKind = "refusal"
+	// EventCall ends each call, with the Outcome of its report and its Duration.
+	// If the chain gave up, Reason says why.
+	EventCall EventKind = "call"
+	// EventBreaker says that the breaker of Host went From one state To another.
+	EventBreaker EventKind = "breaker"
+)
+
+// Event is something that the chain did. It holds no path, query, header or
+// body, as any of those can be a secret. Fields that its kind does not name are zero.
+type Event struct {
+	Kind       EventKind
+	Downstream string // the route's name; "" for the default policy
+	Host       string
+
+	// These are set in every event of a call.
+	Method  string
+	Key     string
+	Attempt int // the number of this attempt, or else of those made so far
+
+	Outcome  policy.Outcome
+	Status   int
+	Err      error
+	Duration time.Duration
+	Reason   policy.Reason
+	From, To circuit.State
+}
+
+func (h *hooks) emit(ctx context.Context, e Event) {
+	if h == nil {
+		return
+	}
+	for _, observe := range h.observers {
+		observe(ctx, e)
+	}
+}
+
+func (x *exchange) observed() bool { return x.hooks != nil && len(x.hooks.observers) > 0 }
+
+func (x *exchange) emit(e Event) {
+	if !x.observed() {
+		return
+	}
+	c := x.call
+	e.Downstream, e.Host, e.Method = x.to.name, x.hostName, c.method
+	if e.Attempt == 0 {
+		e.Attempt = c.earlierAttempts() + int(c.sends.Load())
+	}
+	if c.op != nil {
+		e.Key = c.op.Summary().Key
+	}
+	x.hooks.emit(x.req.Context(), e)
+}
+
+func (x *exchange) emitCall(r *receipt) {
+	if x.observed() {
+		rep := &r.report
+		x.emit(Event{Kind: EventCall, Outcome: rep.Outcome, Status: rep.Status, Err: rep.Cause, Reason: rep.Reason, Duration: x.call.clock.Elapsed()})
+	}
+}

@@ -1,0 +1,150 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/internal/classify"
+	"github.com/saferetry/saferetry/internal/deadline"
+	"github.com/saferetry/saferetry/internal/peek"
+	"github.com/saferetry/saferetry/internal/replay"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// step is a layer as this package sees it: a RoundTripper that also passes the
+// call's state down, and the attempt's verdict up.
+type step interface {
+	roundTrip(x exchange) result
+}
+
+// exchange is a request on its way down. It is passed by value, so what a step
+// sets holds only for the steps below it.
+type exchange struct {
+	req  *http.Request // never changed: send makes the copy that leaves
+	body *replay.Source
+	call *call
+
+	to       *downstream // whose settings each step reads its part of
+	host     *host
+	hostName string
+	terms    *policy.Policy // how keys travel and answers are read
+	hooks    *hooks
+
+	key      carriedKey
+	deadline deadline.Deadline
+	bodyIdle time.Duration
+	kept     *peek.Body // of the response that this attempt may replace
+	guarded  bool       // a send further down admits each attempt
+}
+
+// result is an attempt, or a whole call, on its way up.
+type result struct {
+	resp *http.Response
+	err  error
+	classify.Verdict
+	health   circuit.Result
+	harmless bool // the request may be repeated even if it was applied
+	local    bool // it was refused here, and nothing was sent
+	handedOn bool // it came from a send further down
+}
+
+func (r *result) status() int {
+	if r.resp == nil {
+		return 0
+	}
+	return r.resp.StatusCode
+}
+
+func (r *result) discard() {
+	if r.resp != nil {
+		_ = r.resp.Body.Close()
+	}
+}
+
+// refuse ends an attempt that has not been sent.
+func (x *exchange) refuse(outcome policy.Outcome, reason policy.Reason, err error) result {
+	x.emit(Event{Kind: EventRefusal, Outcome: outcome, Reason: reason, Err: err})
+	return result{err: err, Verdict: classify.Verdict{Outcome: outcome, Stop: reason}, local: true}
+}
+
+// timeLeft returns the time until the first deadline, ours or the caller's.
+func (x *exchange) timeLeft() time.Duration {
+	left := x.call.clock.Left(x.deadline)
+	if at, ok := x.req.Context().Deadline(); ok {
+		left = min(left, time.Until(at))
+	}
+	return left
+}
+
+// waitContext returns a context that ends with the call's time.
+func (x *exchange) waitContext() (context.Context, context.CancelFunc) {
+	if left := x.timeLeft(); left != policy.Forever {
+		return context.WithTimeout(x.req.Context(), left)
+	}
+	return context.WithCancel(x.req.Context())
+}
+
+// sleep waits, and returns the error of [interruption].
+func (x *exchange) sleep(wait time.Duration) error {
+	if wait > 0 {
+		timer := time.NewTimer(wait)
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+		case <-x.req.Context().Done():
+		case <-legacyCancel(x.req):
+		}
+	}
+	return interruption(x.req)
+}
+
+// interruption returns why req has been cancelled or has timed out, or nil.
+func interruption(req *http.Request) error {
+	return interruptionIn(req.Context(), req)
+}
+
+// interruptionIn is [interruption] under a context derived from the request's.
+func interruptionIn(ctx context.Context, req *http.Request) error {
+	if err := ctx.Err(); err != nil {
+		cause := context.Cause(ctx)
+		if _, ours := errors.AsType[*deadline.Error](cause); ours || errors.Is(cause, err) {
+			return cause
+		}
+		return fmt.Errorf("%w: %w", err, cause)
+	}
+	select {
+	case <-legacyCancel(req):
+		if at, ok := ctx.Deadline(); ok && !time.Now().Before(at) {
+			return context.DeadlineExceeded
+		}
+		return context.Canceled
+	default:
+		return nil
+	}
+}
+
+func legacyCancel(req *http.Request) <-chan struct{} {
+	return req.Cancel //nolint:staticcheck // http.Client.Timeout still closes it
+}
+
+func reasonFor(interruption error) policy.Reason {
+	if errors.Is(interruption, context.DeadlineExceeded) {
+		return policy.ReasonDeadline
+	}
+	return policy.ReasonCanceled
+}
+
+// waitError returns the error of a wait, or the interruption that ended it.
+func (x *exchange) waitError(err error) error {
+	if err == nil {
+		return nil
+	}
+	if interrupted := interruption(x.req); interrupted != nil {
+		return interrupted
+	}
+	return err
+}

@@ -1,0 +1,107 @@
+package transport
+
+import (
+	"context"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+// Hedge sends a second attempt of a read that has taken p.Hedge.After, and
+// returns the first success.
+func Hedge(p policy.Policy) Layer {
+	return alone(p, func(next step) step { return hedge{next} })
+}
+
+type hedge struct{ next step }
+
+func (h hedge) roundTrip(x exchange) result {
+	if x.to.policy.Hedge.After == 0 || !x.call.read || !x.body.CanShare() {
+		return h.next.roundTrip(x)
+	}
+	return h.race(x)
+}
+
+func (h hedge) race(x exchange) result {
+	sendsBefore := x.call.sends.Load()
+	first := h.start(x, func(*result) {})
+	timer := time.NewTimer(x.to.policy.Hedge.After)
+	defer timer.Stop()
+	select {
+	case <-first.done:
+		return first.win()
+	case <-timer.C:
+	}
+
+	// A first attempt that is still held back here is not a slow answer.
+	sends := x.call.sends.Load()
+	if sends == sendsBefore || int(sends) >= x.to.policy.Retry.MaxAttempts || interruption(x.req) != nil || !x.spend() {
+		return first.win()
+	}
+	x.emit(Event{Kind: EventHedge, Duration: x.to.policy.Hedge.After})
+	second := h.start(x, func(r *result) {
+		if r.local {
+			x.earn(r, true)
+		}
+	})
+
+	sooner, later := first, second
+	select {
+	case <-first.done:
+	case <-second.done:
+		sooner, later = second, first
+	}
+	if !sooner.conclusive() {
+		if <-later.done; !later.result.local {
+			sooner, later = later, sooner
+		}
+	}
+	later.lose()
+	return sooner.win()
+}
+
+// runner is one of two racing attempts.
+type runner struct {
+	cancel   context.CancelFunc
+	done     chan struct{}
+	result   result
+	panicked func() // repeats the attempt's panic
+}
+
+func (h hedge) start(x exchange, after func(*result)) *runner {
+	ctx, cancel := context.WithCancel(x.req.Context())
+	x.req = x.req.WithContext(ctx)
+	r := &runner{cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer close(r.done)
+		defer func() {
+			if value := recover(); value != nil {
+				r.panicked = func() { panic(value) }
+			}
+		}()
+		r.result = h.next.roundTrip(x)
+		after(&r.result)
+	}()
+	return r
+}
+
+func (r *runner) conclusive() bool {
+	return r.panicked != nil || !r.result.local && (r.result.Outcome == policy.Succeeded || r.result.Outcome == policy.Permanent)
+}
+
+func (r *runner) win() result {
+	<-r.done
+	afterClose(r.result.resp, r.cancel)
+	if r.panicked != nil {
+		r.panicked()
+	}
+	return r.result
+}
+
+func (r *runner) lose() {
+	r.cancel()
+	go func() {
+		<-r.done
+		r.result.discard()
+	}()
+}

@@ -1,0 +1,125 @@
+package transport
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/internal/classify"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// Key attaches one idempotency key to every attempt of a write, as p.Key says.
+// A key in the caller's header goes out unchanged.
+func Key(p policy.Policy) Layer {
+	return alone(p, func(next step) step { return key{next} })
+}
+
+type key struct{ next step }
+
+// carriedKey is the key of a write, as far as it has been looked for.
+type carriedKey struct {
+	rule  *policy.Key // by which it was; nil if it has not been
+	value string      // "" if there is none
+	add   bool        // the request does not hold it yet
+}
+
+func (k key) roundTrip(x exchange) result {
+	if x.call.read {
+		return k.next.roundTrip(x)
+	}
+	rule, op := &x.to.policy.Key, x.call.op
+	found, err := findKey(x.req.Header, rule, op.Given())
+	switch {
+	case found.value != "":
+		op.Offer(found.value)
+	case err == nil && !rule.Disabled && getsKey(rule, x.call.method, op.Given() != ""):
+		found.value = op.Key()
+		found.add = found.value != ""
+		if op.Given() != "" {
+			err = checkKey(found.value, rule)
+		}
+	}
+	if err != nil {
+		return x.refuse(policy.Permanent, policy.ReasonPermanent, err)
+	}
+	x.key = found
+	return k.next.roundTrip(x)
+}
+
+func getsKey(rule *policy.Key, method string, given bool) bool {
+	if rule.Methods != (policy.MethodSet{}) {
+		return rule.Methods.Has(method)
+	}
+	return given || !classify.IsIdempotent(method)
+}
+
+func honoursKey(rule *policy.Key, method string) bool {
+	return getsKey(rule, method, true)
+}
+
+// findKey returns the key that a request holds already: in its header, under any
+// spelling, or in its body, if the rule sends none and the operation has one.
+func findKey(h http.Header, rule *policy.Key, given string) (carriedKey, error) {
+	found := carriedKey{rule: rule}
+	for name, values := range h {
+		if len(name) != len(rule.Header) || !strings.EqualFold(name, rule.Header) {
+			continue
+		}
+		for _, value := range values {
+			if value == "" {
+				continue
+			}
+			parsed, err := idempotencykey.Parse(value)
+			if err == nil && found.value != "" && parsed != found.value {
+				err = fmt.Errorf("%w: the request carries different keys, want one", idempotencykey.ErrInvalid)
+			}
+			if err = cmp.Or(err, checkKey(parsed, rule)); err != nil {
+				return carriedKey{}, err
+			}
+			found.value = parsed
+		}
+	}
+	if found.value == "" && rule.Disabled && given != "" {
+		if err := checkKey(given, rule); err != nil {
+			return carriedKey{}, err
+		}
+		found.value = given
+	}
+	return found, nil
+}
+
+func checkKey(key string, rule *policy.Key) error {
+	if len(key) > rule.MaxLength {
+		return fmt.Errorf("%w: it is %d bytes long, want at most %d", idempotencykey.ErrInvalid, len(key), rule.MaxLength)
+	}
+	return idempotencykey.Check(key)
+}
+
+// addTo returns a copy of h with the key in it. slot holds the header's value.
+func (k carriedKey) addTo(h http.Header, slot *[1]string) http.Header {
+	slot[0] = k.value
+	if k.rule.Quoted || k.value[0] == '"' {
+		slot[0] = idempotencykey.Quote(k.value)
+	}
+	with := make(http.Header, len(h)+1)
+	for name, values := range h {
+		if len(name) != len(k.rule.Header) || !strings.EqualFold(name, k.rule.Header) {
+			with[name] = values[:len(values):len(values)] // an Add below must not reach the caller's
+		}
+	}
+	with[k.rule.Header] = slot[:]
+	return with
+}
+
+// honouredKey returns the key that the downstream will look at.
+func (x *exchange) honouredKey() (string, error) {
+	rule := &x.contract().Key
+	if x.key.rule != nil && x.key.rule.Header == rule.Header {
+		return x.key.value, nil
+	}
+	found, err := findKey(x.req.Header, rule, x.call.op.Given())
+	return found.value, err
+}

@@ -1,0 +1,122 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+// Option adjusts [New]. What is plain data belongs in a [policy.Policy] instead.
+type Option func(*config)
+
+type config struct {
+	base                      http.RoundTripper
+	routes                    []policy.Route
+	callLayers, attemptLayers []Layer
+	limiters                  map[string]Limiter
+	hooks                     *hooks
+}
+
+// hooks are the user's functions, which serve every downstream.
+type hooks struct {
+	observers  []func(context.Context, Event)
+	classifier func(*http.Response, policy.Outcome) policy.Outcome
+	checkRetry func(context.Context, *http.Response, error) (bool, error)
+	backoff    func(base, limit time.Duration, retries int, resp *http.Response) time.Duration
+}
+
+func configure(options []Option) (*config, error) {
+	cfg := &config{hooks: &hooks{}, limiters: map[string]Limiter{}}
+	for _, option := range options {
+		if option == nil {
+			return nil, errors.New("an option is nil")
+		}
+		option(cfg)
+	}
+	if slices.ContainsFunc(slices.Concat(cfg.callLayers, cfg.attemptLayers), func(l Layer) bool { return l == nil }) {
+		return nil, errNilLayer
+	}
+	if cfg.base == nil {
+		cfg.base = newBase()
+	}
+	return cfg, checkBase(cfg.base)
+}
+
+// WithBase sends attempts through base, which must not retry. The default
+// honours the proxy environment, speaks HTTP/2 and keeps idle connections for
+// many callers.
+//
+// An error from the base leaves a write Unknown, unless net/http's client trace
+// proves that it was not sent, or the base says so with [policy.Mark].
+func WithBase(base http.RoundTripper) Option {
+	return func(c *config) { c.base = base }
+}
+
+// WithRoutes gives some requests a policy of their own.
+func WithRoutes(routes ...policy.Route) Option {
+	return func(c *config) { c.routes = append(c.routes, routes...) }
+}
+
+// WithCallLayers adds layers, outermost first, that see each call once: with its
+// key attached, within its total timeout, and around its retries.
+func WithCallLayers(layers ...Layer) Option {
+	return func(c *config) { c.callLayers = append(c.callLayers, layers...) }
+}
+
+// WithAttemptLayers adds layers, outermost first, that see each attempt, within
+// its timeout and just above the base. Signing and tracing go here.
+func WithAttemptLayers(layers ...Layer) Option {
+	return func(c *config) { c.attemptLayers = append(c.attemptLayers, layers...) }
+}
+
+// Limiter is a rate limit kept outside the transport, such as one that a fleet shares.
+type Limiter interface {
+	// Wait blocks until one attempt may leave. The context carries the call's
+	// deadline. An error refuses the attempt.
+	Wait(ctx context.Context) error
+}
+
+// WithLimiter makes every attempt to the named downstream wait for l, in place
+// of its policy's Rate.PerSecond. The name of the default policy is "".
+func WithLimiter(downstream string, l Limiter) Option {
+	return func(c *config) { c.limiters[downstream] = l }
+}
+
+// WithClassifier lets classify change the verdict on each response, for an API
+// whose statuses do not tell the whole truth. It may read the first 64 KiB of
+// the body, as far as they arrive within a second, and gets an error past that;
+// the caller still reads all of it.
+//
+// Its word is taken as a promise. Even so, Transient or Permanent does not lift
+// the doubt that an earlier attempt left.
+func WithClassifier(classify func(resp *http.Response, verdict policy.Outcome) policy.Outcome) Option {
+	return func(c *config) { c.hooks.classifier = classify }
+}
+
+// WithCheckRetry takes a go-retryablehttp CheckRetry function. It may veto a
+// retry, or ask for one that is safe, but it never changes an outcome or repeats
+// a write unsafely. It reads the body as a classifier does. Its error is not used.
+func WithCheckRetry(check func(ctx context.Context, resp *http.Response, err error) (bool, error)) Option {
+	return func(c *config) { c.hooks.checkRetry = check }
+}
+
+// WithBackoff takes a go-retryablehttp Backoff function, and gives it the bounds
+// of the policy's backoff and the number of retries so far. Retry-After is still a floor.
+func WithBackoff(backoff func(base, limit time.Duration, retries int, resp *http.Response) time.Duration) Option {
+	return func(c *config) { c.hooks.backoff = backoff }
+}
+
+// WithObserver adds a function that hears each [Event], with the request's
+// context. It runs on the caller's time, perhaps on many goroutines at once.
+// [LogTo] makes one that logs.
+func WithObserver(observe func(context.Context, Event)) Option {
+	return func(c *config) {
+		if observe != nil {
+			c.hooks.observers = append(c.hooks.observers, observe)
+		}
+	}
+}

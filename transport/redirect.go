@@ -1,0 +1,54 @@
+package transport
+
+import (
+	"net/http"
+
+	"github.com/saferetry/saferetry/internal/classify"
+	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/route"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// enterRedirect continues the hop before. http.Client builds each hop afresh
+// from the caller's headers, so the key and the doubt would otherwise be lost.
+func (c *call) enterRedirect(req *http.Request) error {
+	c.before = receiptOf(req.Response)
+	if c.before == nil {
+		return c.enterLostRedirect(req)
+	}
+	if c.read {
+		return nil
+	}
+	if c.op = c.before.op; c.op == nil {
+		return c.enterLostRedirect(req)
+	}
+	return c.op.Follow(route.Host(c.before.request.URL), route.Host(req.URL))
+}
+
+// enterLostRedirect continues a hop that left no report, so a write is in doubt.
+func (c *call) enterLostRedirect(req *http.Request) error {
+	if !c.read {
+		c.op = operation.Lost()
+		return c.op.Enter(nil, "")
+	}
+	for hop := req.Response; hop != nil && !c.declared.read; hop = hop.Request.Response {
+		if hop.Request == nil || hop.Request.Method != "" && !classify.IsRead(hop.Request.Method) {
+			c.before = &receipt{report: policy.Report{Outcome: policy.Unknown}, ofWrite: true}
+			break
+		}
+	}
+	return nil
+}
+
+// followsWrite reports whether this is the GET after a write's 301, 302 or 303,
+// which does not change that write's outcome.
+func (c *call) followsWrite() bool {
+	return c.read && c.before != nil && c.before.ofWrite
+}
+
+func (c *call) earlierAttempts() int {
+	if c.before == nil {
+		return 0
+	}
+	return c.before.sends
+}

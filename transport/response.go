@@ -1,0 +1,106 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"github.com/saferetry/saferetry/internal/deadline"
+)
+
+// adopt keeps the attempt alive until the response's body is closed, since
+// cancelling its context would break the read.
+func (a *attempt) adopt(resp *http.Response) {
+	if resp.Request == nil {
+		resp.Request = &a.req
+	}
+	switch {
+	case resp.Body == nil || resp.Body == http.NoBody:
+		resp.Body = http.NoBody
+		a.end()
+	case resp.StatusCode == http.StatusSwitchingProtocols:
+		afterClose(resp, a.end) // an upgraded connection may idle as long as it likes
+	default:
+		a.body.ReadCloser, a.body.attempt = resp.Body, a
+		a.body.adopted.Store(true)
+		resp.Body = &a.body
+	}
+}
+
+// responseBody ends a read that stalls.
+type responseBody struct {
+	io.ReadCloser
+	attempt *attempt
+	adopted atomic.Bool
+}
+
+func (b *responseBody) Read(p []byte) (int, error) {
+	a := b.attempt
+	if a.x.bodyIdle == 0 {
+		return b.ReadCloser.Read(p)
+	}
+	a.alarm.SetForRead(a.x.bodyIdle)
+	n, err := b.ReadCloser.Read(p)
+	a.alarm.Stop()
+	if err != nil && err != io.EOF { //nolint:errorlint // a reader returns io.EOF itself
+		if stalled, ok := errors.AsType[*deadline.Error](context.Cause(a.ctx)); ok {
+			err = stalled
+		}
+	}
+	return n, err
+}
+
+func (b *responseBody) Close() error {
+	err := b.ReadCloser.Close()
+	b.attempt.end()
+	return err
+}
+
+// abort ends a read from a base that does not watch the context.
+func (b *responseBody) abort() {
+	if b.adopted.Load() {
+		_ = b.ReadCloser.Close()
+	}
+}
+
+// afterClose runs release once the body of resp is closed, or now if there is none.
+func afterClose(resp *http.Response, release func()) {
+	if resp == nil || resp.Body == http.NoBody {
+		release()
+		return
+	}
+	body := &releasingBody{ReadCloser: resp.Body, release: release}
+	if conn, ok := resp.Body.(io.Writer); ok {
+		resp.Body = upgradedBody{releasingBody: body, Writer: conn}
+	} else {
+		resp.Body = body
+	}
+}
+
+type releasingBody struct {
+	io.ReadCloser
+	once    sync.Once
+	release func()
+}
+
+func (b *releasingBody) Close() error {
+	defer b.once.Do(b.release)
+	return b.ReadCloser.Close()
+}
+
+// upgradedBody is the body of a 101, which is also a writer.
+type upgradedBody struct {
+	*releasingBody
+	io.Writer
+}
+
+// CloseWrite lets httputil.ReverseProxy pass on a half-close.
+func (b upgradedBody) CloseWrite() error {
+	if conn, ok := b.Writer.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return http.ErrNotSupported
+}

@@ -1,0 +1,98 @@
+package transport
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/saferetry/saferetry/internal/route"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// router finds the downstream of each request. Its table is replaced whole, so
+// a call never sees half an update.
+type router struct {
+	hooks    *hooks
+	limiters map[string]Limiter
+	borrows  bool // it has no policy of its own, and takes that of the layers around it
+
+	updating sync.Mutex
+	table    atomic.Pointer[table]
+}
+
+type table struct {
+	routes  *route.Table
+	byRoute []*downstream
+	byName  map[string]*downstream // the default policy's name is ""
+}
+
+func (r *router) resolve(x *exchange) {
+	t := r.table.Load()
+	if i, ok := t.routes.Find(x.call.method, x.req.URL); ok {
+		x.to = t.byRoute[i]
+	} else {
+		x.to = t.byName[""]
+	}
+	x.hostName = route.Host(x.req.URL)
+	x.host = x.to.state.hosts.Get(x.hostName)
+}
+
+func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
+	if err := fallback.Validate(); err != nil {
+		return fmt.Errorf("policy: %w", err)
+	}
+	matcher, err := route.NewTable(routes)
+	if err != nil {
+		return err
+	}
+	next := &table{routes: matcher, byName: map[string]*downstream{"": r.newDownstream("", fallback)}}
+	for _, rt := range routes {
+		d := next.byName[rt.Name]
+		if d == nil {
+			d = r.newDownstream(rt.Name, rt.Policy)
+			next.byName[rt.Name] = d
+		}
+		d.limitRule.perHost = d.limitRule.perHost && rt.Host == ""
+		next.byRoute = append(next.byRoute, d)
+	}
+	for i, rt := range routes {
+		if owner := next.byName[rt.LimitsOf]; rt.LimitsOf != "" {
+			next.byRoute[i].limitRule, next.byRoute[i].limitOwner = owner.limitRule, owner
+		}
+	}
+	if err := r.checkLimiters(next); err != nil {
+		return err
+	}
+	r.install(next)
+	return nil
+}
+
+func (r *router) checkLimiters(t *table) error {
+	for name, limiter := range r.limiters {
+		switch d := t.byName[name]; {
+		case limiter == nil:
+			return fmt.Errorf("WithLimiter(%q): the limiter is nil", name)
+		case d == nil:
+			return fmt.Errorf("WithLimiter(%q): no route has that name", name)
+		case d.limitOwner != d:
+			return fmt.Errorf("WithLimiter(%q): it shares the limits of %q, so give the limiter to that", name, d.limitOwner.name)
+		}
+	}
+	return nil
+}
+
+// install hands each downstream the state of its namesake, and starts using t.
+func (r *router) install(t *table) {
+	r.updating.Lock()
+	defer r.updating.Unlock()
+	previous := r.table.Load()
+	for name, d := range t.byName {
+		if previous != nil && previous.byName[name] != nil {
+			d.state = previous.byName[name].state
+		} else {
+			d.state = newState()
+		}
+		d.configureState()
+	}
+	r.table.Store(t)
+}

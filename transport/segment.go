@@ -1,0 +1,86 @@
+package transport
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+
+	"github.com/saferetry/saferetry/internal/replay"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// segment is a run of our steps between layers that are not ours. The first
+// segment that a request meets begins its call. Those further down find the
+// call in the request's context and continue it, so it has one key and one
+// record however the layers are arranged.
+type segment struct {
+	router *router
+	first  step
+	below  http.RoundTripper // for CloseIdleConnections
+}
+
+func (s *segment) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL == nil {
+		if req.Body != nil {
+			_ = req.Body.Close()
+		}
+		return nil, &policy.Error{Report: policy.Report{Outcome: policy.Permanent, Cause: errors.New("the request has no URL")}}
+	}
+	outer := liveAttempt(req.Context())
+	if outer != nil && outer.isFor(req) && outer.handOn() {
+		return s.continueCall(outer, req)
+	}
+	return s.beginCall(outer, req)
+}
+
+func (s *segment) CloseIdleConnections() { closeIdle(s.below) }
+
+// beginCall runs a call of its own. around is the attempt, if any, during which
+// a user's layer or base makes this call, to fetch a token, say.
+func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response, error) {
+	c := newCall(req, around)
+	c.body.Init(req, &c.clock, nil)
+	defer c.body.Release()
+
+	x := exchange{req: req, body: &c.body, call: c, hooks: s.router.hooks}
+	s.router.resolve(&x)
+	if !s.router.borrows {
+		x.terms = &x.to.policy
+	}
+
+	var r result
+	if err := c.enter(&x); err != nil {
+		r = x.refuseEntry(err)
+	} else {
+		r = s.first.roundTrip(x)
+	}
+	c.finish(&x, &r, &c.receipt)
+	c.leave(&r, c.receipt.report.Outcome)
+	if around != nil && !c.read && c.receipt.report.Outcome == policy.Unknown {
+		around.witness.Doubt() // it may be the same write, changed beyond recognition
+	}
+	x.emitCall(&c.receipt)
+	return c.receipt.deliver(&r)
+}
+
+func (s *segment) continueCall(outer *attempt, req *http.Request) (*http.Response, error) {
+	x := outer.x
+	x.req, x.key, x.bodyIdle, x.body = req, carriedKey{}, 0, new(replay.Source)
+	x.body.Init(req, &x.call.clock, outer.sourceOf(req.Body))
+	defer x.body.Release()
+
+	x.hooks = cmp.Or(s.router.hooks, x.hooks)
+	if x.to.router != s.router || req.URL.Host != outer.x.req.URL.Host {
+		s.router.resolve(&x)
+	}
+	if x.terms == nil && !s.router.borrows {
+		x.terms = &x.to.policy
+	}
+
+	r := s.first.roundTrip(x)
+	receipt := new(receipt)
+	x.call.finish(&x, &r, receipt)
+	resp, err := receipt.deliver(&r)
+	outer.heard(r, err)
+	return resp, err
+}

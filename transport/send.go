@@ -1,0 +1,104 @@
+package transport
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/saferetry/saferetry/internal/classify"
+	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// send is the last step of a segment: it hands one attempt to what is below.
+// The send nearest the base asks the operation whether a write may leave, so no
+// order of layers above it can repeat one unsafely.
+type send struct {
+	next     http.RoundTripper
+	direct   bool // next is net/http itself
+	toLayers bool // next leads to another send
+	layered  bool // this is a lone layer's, so a Chain around it may have another
+}
+
+func newSend(next http.RoundTripper) *send {
+	_, direct := next.(*http.Transport)
+	_, ours := next.(*segment)
+	_, whole := next.(*Transport)
+	return &send{next: next, direct: direct, toLayers: ours || whole}
+}
+
+func (s *send) roundTrip(x exchange) result {
+	x.guarded = s.toLayers || s.layered && x.guarded
+	if err := interruption(x.req); err != nil {
+		return x.refuse(policy.Transient, reasonFor(err), err)
+	}
+	left := x.call.clock.Left(x.deadline)
+	if left <= 0 {
+		return x.refuse(policy.Transient, policy.ReasonDeadline, x.deadline.Err())
+	}
+
+	a := x.call.newAttempt()
+	a.x = x
+	if err := a.admit(); err != nil {
+		reason := policy.ReasonPermanent
+		if errors.Is(err, ErrOperation) {
+			reason = policy.ReasonUnsafe
+		}
+		return x.refuse(policy.Permanent, reason, err)
+	}
+	body, err := x.body.Open()
+	if err != nil {
+		a.withdraw()
+		return x.refuse(policy.Transient, policy.ReasonBody, redact.Error(err, x.req.URL))
+	}
+
+	var r result
+	defer func() {
+		if r.resp == nil { // after a panic too
+			a.end()
+		}
+	}()
+	r = a.judge(s.next.RoundTrip(a.start(body, left, s.direct)))
+	return r
+}
+
+// admit describes the attempt, and has the operation admit it if it is about to leave.
+func (a *attempt) admit() error {
+	x, c := &a.x, a.x.call
+	a.facts = classify.Attempt{Read: c.read, Delete: c.method == http.MethodDelete}
+	if !c.read {
+		key, err := x.honouredKey()
+		if err != nil {
+			return err
+		}
+		a.facts.HasKey = key != ""
+		a.facts.Keyed = key != "" && x.keyed() && honoursKey(&x.contract().Key, c.method)
+		if !x.guarded {
+			admission, err := c.op.Admit(operation.Send{Key: key, Keyed: a.facts.Keyed, Idempotent: classify.IsIdempotent(c.method)})
+			if err != nil {
+				return err
+			}
+			a.facts.FirstArrival, a.facts.InDoubt = admission.FirstArrival, admission.InDoubt
+		}
+	}
+
+	a.admitted = !x.guarded
+	if a.admitted {
+		a.number = c.earlierAttempts() + int(c.sends.Add(1))
+	} else {
+		a.number = c.earlierAttempts() + int(c.sends.Load()) + 1
+	}
+	return nil
+}
+
+// withdraw takes back the admission of an attempt that does not leave from here.
+func (a *attempt) withdraw() {
+	if !a.admitted {
+		return
+	}
+	a.admitted = false
+	a.x.call.sends.Add(-1)
+	if op := a.x.call.op; op != nil {
+		op.Withdraw()
+	}
+}

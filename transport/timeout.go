@@ -1,0 +1,35 @@
+package transport
+
+import (
+	"github.com/saferetry/saferetry/internal/deadline"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// TotalTimeout bounds all that is below it by p.Timeout.Total, until response headers.
+func TotalTimeout(p policy.Policy) Layer {
+	return alone(p, func(next step) step { return totalTimeout{next} })
+}
+
+// AttemptTimeout bounds each request by p.Timeout.Attempt, until response
+// headers, and then each read of the body by p.Timeout.BodyIdle.
+func AttemptTimeout(p policy.Policy) Layer {
+	return alone(p, func(next step) step { return attemptTimeout{next} })
+}
+
+// The timeouts only bring the deadline forward. Each wait below them keeps to
+// it, and send arms one timer for both.
+type totalTimeout struct{ next step }
+
+func (t totalTimeout) roundTrip(x exchange) result {
+	x.deadline = deadline.Sooner(x.deadline, x.call.clock.In(x.timeouts().Total))
+	return t.next.roundTrip(x)
+}
+
+type attemptTimeout struct{ next step }
+
+func (t attemptTimeout) roundTrip(x exchange) result {
+	timeouts := x.timeouts()
+	x.deadline = deadline.Sooner(x.deadline, x.call.clock.In(timeouts.Attempt))
+	x.bodyIdle = timeouts.BodyIdle
+	return t.next.roundTrip(x)
+}

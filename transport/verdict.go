@@ -1,0 +1,137 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/internal/classify"
+	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/peek"
+	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/sendproof"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// judge says what the base's answer proves, and records that in the operation.
+func (a *attempt) judge(resp *http.Response, err error) result {
+	a.alarm.Stop()
+	below := a.takeBack()
+	if resp == nil && err == nil {
+		err = errors.New("the base returned neither a response nor an error")
+	}
+	if err == nil {
+		a.adopt(resp)
+	} else if resp != nil && resp.Body != nil {
+		_ = resp.Body.Close()
+	}
+	if below != nil {
+		return a.passOn(below, resp, err)
+	}
+
+	var r result
+	if err == nil {
+		r = a.judgeResponse(resp)
+	} else {
+		r = a.judgeError(err)
+	}
+	c := a.x.call
+	r.harmless = c.read || classify.IsIdempotent(c.method) || a.facts.Keyed && !r.KeySpent
+	if c.op != nil {
+		c.op.Record(operation.Result{Outcome: operation.Outcome(r.Outcome), Admitted: a.admitted, Settles: r.Settles, KeySpent: r.KeySpent})
+	}
+	if a.x.observed() {
+		took := c.clock.Elapsed() - a.began
+		a.x.emit(Event{Kind: EventAttempt, Attempt: a.number, Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: took})
+	}
+	return r
+}
+
+// passOn keeps the verdict of the send that saw the downstream's own answer,
+// whatever the layers between have made of that answer.
+func (a *attempt) passOn(below *heard, resp *http.Response, err error) result {
+	r := below.result
+	r.handedOn = true
+	if err == nil {
+		r.resp, r.err = resp, nil
+		return r
+	}
+	r.resp = nil
+	if err != below.delivered { //nolint:errorlint // only that very error is unwrapped
+		r.err, _ = a.cause(err)
+	}
+	if a.x.call.read && r.Outcome == policy.Succeeded {
+		r.Outcome = policy.Transient // the caller has nothing to show for it
+	}
+	return r
+}
+
+func (a *attempt) judgeResponse(resp *http.Response) result {
+	x := &a.x
+	r := result{resp: resp, health: circuit.Success}
+	r.Verdict = classify.Response(x.contract(), a.facts, resp.StatusCode, resp.Header, time.Now)
+	if r.Throttled {
+		r.health = circuit.Ignored
+	} else if resp.StatusCode >= 500 {
+		r.health = circuit.Failure
+	}
+
+	if x.hooks != nil && x.hooks.classifier != nil {
+		if outcome := x.hooks.classifier(peek.View(resp), r.Outcome); outcome != r.Outcome {
+			r.Outcome, r.Settles = outcome, false
+			if outcome > policy.Permanent {
+				r.Outcome = policy.Unknown
+			}
+		}
+	}
+	if r.Outcome != policy.Succeeded && a.witness.Repeated() {
+		r.Outcome, r.Settles = policy.Unknown, false
+	}
+	return r
+}
+
+func (a *attempt) judgeError(err error) result {
+	cause, interrupted := a.cause(err)
+	r := result{err: cause, health: circuit.Failure}
+	marked, isMarked := markedNotApplied(err)
+	switch {
+	case isMarked && a.witness.SawNothing():
+		r.Outcome, r.health = marked, circuit.Ignored
+	case !a.x.call.read && !a.witness.NotSent(err, interrupted):
+		r.Outcome = policy.Unknown
+	case interrupted || sendproof.CanHeal(err):
+		r.Outcome = policy.Transient
+	default:
+		r.Outcome, r.health = policy.Permanent, circuit.Ignored
+	}
+	if a.reader.Failed() || interrupted && errors.Is(cause, context.Canceled) {
+		r.health = circuit.Ignored // the downstream is not to blame
+	}
+	return r
+}
+
+// markedNotApplied reads a base's own policy.Mark. The report of some other
+// call, which the base may have made, says nothing about this one.
+func markedNotApplied(err error) (policy.Outcome, bool) {
+	outcome := policy.OutcomeOf(err)
+	if outcome != policy.Transient && outcome != policy.Permanent {
+		return outcome, false
+	}
+	_, another := errors.AsType[*policy.Error](err)
+	return outcome, !another
+}
+
+// cause returns the error to report for the base's, and whether the attempt was
+// stopped from this side.
+func (a *attempt) cause(err error) (cause error, interrupted bool) {
+	if stopped := context.Cause(a.ctx); errors.Is(stopped, sendproof.ErrResendStopped) {
+		return stopped, true
+	}
+	stopped := interruptionIn(a.ctx, a.x.req)
+	if stopped == nil {
+		return redact.Error(err, a.x.req.URL), false
+	}
+	return stopped, true
+}

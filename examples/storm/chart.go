@@ -1,0 +1,97 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"html"
+)
+
+const (
+	panelWidth, panelHeight = 400, 110
+	left, top               = 52, 92
+	columnStep, rowStep     = panelWidth + 56, panelHeight + 52
+
+	offeredColour, usefulColour, demandColour = "#c2410c", "#93c5fd", "#1e3a8a"
+)
+
+// chart draws a panel for each result, all on one scale.
+type chart struct {
+	bytes.Buffer
+	most int // requests a second at the top of a panel
+}
+
+func drawChart(results []result) []byte {
+	c := chart{most: 2 * capacity}
+	for _, r := range results {
+		for _, n := range r.median().offered {
+			c.most = max(c.most, (n+capacity-1)/capacity*capacity)
+		}
+	}
+	width, height := left+len(layouts)*columnStep-36, top+len(contenders)*rowStep-14
+	fmt.Fprintf(&c, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="11" fill="#374151">`+"\n", width, height)
+	c.WriteString("<title>Offered load and useful work through a surge and an outage</title>\n")
+	c.WriteString(`<rect width="100%" height="100%" fill="white"/>` + "\n")
+	c.legend()
+	for i, r := range results {
+		column, row := i/len(contenders), i%len(contenders)
+		fmt.Fprintf(&c, `<g transform="translate(%d %d)">`+"\n", left+column*columnStep, top+row*rowStep)
+		if row == 0 {
+			c.text(0, -34, `font-size="14" font-weight="bold"`, r.layout.name)
+		}
+		c.panel(r)
+		c.WriteString("</g>\n")
+	}
+	c.WriteString("</svg>\n")
+	return c.Bytes()
+}
+
+func (c *chart) legend() {
+	c.text(left, 24, "", "Each second:")
+	for i, key := range []struct{ stroke, label string }{
+		{`stroke="` + offeredColour + `" stroke-width="2"`, "requests offered"},
+		{`stroke="` + demandColour + `"`, "calls made"},
+		{`stroke="` + usefulColour + `" stroke-width="10"`, "calls served"},
+		{`stroke="#6b7280" stroke-dasharray="4 3"`, "server's capacity"},
+	} {
+		x := left + 100 + 150*i
+		fmt.Fprintf(c, `<path d="M%d 20h24" %s/>`+"\n", x, key.stroke)
+		c.text(float64(x+30), 24, "", key.label)
+	}
+}
+
+func (c *chart) panel(r result) {
+	t := r.median()
+	c.text(0, -8, `font-size="12" font-weight="bold"`, r.contender)
+	c.text(panelWidth, -8, `text-anchor="end"`, fmt.Sprintf("%.0f%% served, %.2f requests a call", t.served(), t.load()))
+	for _, trouble := range []trouble{surge, outage} {
+		fmt.Fprintf(c, `<rect x="%.1f" width="%.1f" height="%d" fill="#f3f4f6"/>`+"\n", x(trouble.from), x(trouble.to-trouble.from), panelHeight)
+		c.text(x(trouble.from+trouble.to)/2, panelHeight+14, `text-anchor="middle" font-style="italic"`, trouble.name)
+	}
+	fmt.Fprintf(c, `<polygon points="0,%d %s%d,%[1]d" fill="%[4]s"/>`+"\n", panelHeight, c.points(&t.useful), panelWidth, usefulColour)
+	fmt.Fprintf(c, `<path d="M0 %.1fh%d" stroke="#6b7280" stroke-dasharray="4 3"/>`+"\n", c.y(capacity), panelWidth)
+	fmt.Fprintf(c, `<polyline points="%s" fill="none" stroke="%s"/>`+"\n", c.points(&t.calls), demandColour)
+	fmt.Fprintf(c, `<polyline points="%s" fill="none" stroke="%s" stroke-width="1.5"/>`+"\n", c.points(&t.offered), offeredColour)
+	fmt.Fprintf(c, `<path d="M0 0v%dh%d" fill="none" stroke="#9ca3af"/>`+"\n", panelHeight, panelWidth)
+	for _, n := range []int{0, capacity, c.most} {
+		c.text(-6, c.y(n)+4, `text-anchor="end"`, fmt.Sprint(n))
+	}
+	for _, second := range []int{0, 40, 80, 100} {
+		c.text(x(second), panelHeight+14, `text-anchor="middle"`, fmt.Sprintf("%d s", second))
+	}
+}
+
+func (c *chart) points(s *series) string {
+	var points bytes.Buffer
+	for second, n := range s[:seconds] {
+		fmt.Fprintf(&points, "%.1f,%.1f ", x(second)+x(1)/2, c.y(n))
+	}
+	return points.String()
+}
+
+func (c *chart) text(x, y float64, attributes, text string) {
+	fmt.Fprintf(c, `<text x="%.1f" y="%.1f" %s>%s</text>`+"\n", x, y, attributes, html.EscapeString(text))
+}
+
+func x(second int) float64 { return float64(second) * panelWidth / seconds }
+
+func (c *chart) y(n int) float64 { return panelHeight * (1 - float64(n)/float64(c.most)) }

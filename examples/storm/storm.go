@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"time"
+)
+
+const (
+	clients     = 200
+	calmDemand  = 280 // calls a second from all clients: 70% of capacity
+	surgeDemand = 560
+	seconds     = 110
+)
+
+// A trouble lasts from one second to another, and its effects are watched for
+// until a third.
+type trouble struct {
+	name              string
+	from, to, watched int
+}
+
+var (
+	surge  = trouble{"surge", 10, 20, 60}
+	outage = trouble{"outage", 60, 70, seconds}
+)
+
+func (t trouble) covers(at time.Duration) bool {
+	return t.from <= int(at/time.Second) && int(at/time.Second) < t.to
+}
+
+// A layout spreads the clients over processes. The clients of one process share
+// its transport, and so its budget and its breaker.
+type layout struct {
+	name      string
+	processes int
+}
+
+var layouts = []layout{{"200 clients in one process", 1}, {"200 clients, a process each", clients}}
+
+// storm runs one contender through the surge and the outage. The seed fixes
+// when calls are made, so every contender meets the same demand.
+func storm(c contender, l layout, seed uint64) *tally {
+	t := &tally{start: time.Now()}
+	downstream := &server{tally: t}
+	processes := make([]http.RoundTripper, l.processes)
+	for i := range processes {
+		processes[i] = c.transport(downstream)
+	}
+	var calls sync.WaitGroup
+	for i := range clients {
+		client := &http.Client{Transport: processes[i%len(processes)]}
+		random := rand.New(rand.NewPCG(seed, uint64(i)))
+		calls.Go(func() {
+			// Users keep coming whether or not earlier calls have ended.
+			for time.Sleep(pause(random, 0)); t.now() < seconds*time.Second; time.Sleep(pause(random, t.now())) {
+				calls.Go(func() { call(client, t) })
+			}
+		})
+	}
+	calls.Wait()
+	return t
+}
+
+func pause(random *rand.Rand, at time.Duration) time.Duration {
+	demand := float64(calmDemand)
+	if surge.covers(at) {
+		demand = surgeDemand
+	}
+	return time.Duration(random.ExpFloat64() * clients / demand * float64(time.Second))
+}
+
+func call(client *http.Client, t *tally) {
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	began := t.now()
+	req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://downstream.test/", nil)
+	resp, err := client.Do(req)
+	if err == nil {
+		resp.Body.Close()
+	}
+	t.finish(began, err == nil && resp.StatusCode == http.StatusOK)
+}

@@ -27,10 +27,11 @@ func (discard) Write(p []byte) (int, error) { return len(p), nil }
 
 // sender returns a function that sends h a small JSON request with the nth key.
 func sender(b *testing.B, h http.Handler) func(n int) {
-	r := post("", "")
+	const body = `{"account":"account-1","order":"order-9","points":10}`
+	r := post("", body)
 	return func(n int) {
 		r.Header["Idempotency-Key"][0] = "5b0c1d2e-8f3a-4b6c-9d7e-" + strconv.Itoa(1e11+n)
-		r.Body = io.NopCloser(strings.NewReader(`{"account":"account-1","order":"order-9","points":10}`))
+		r.Body = io.NopCloser(strings.NewReader(body))
 		w := discard{}
 		if h.ServeHTTP(w, r); w["Location"] == nil {
 			b.Fatal("the request was refused")

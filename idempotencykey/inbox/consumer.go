@@ -57,7 +57,9 @@ func (c *Consumer) Do(ctx context.Context, scope, id string, apply func(context.
 	}
 
 	var applyErr error
-	err = run.do(ctx, func(ctx context.Context) (ending, []byte) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err = run.do(ctx, cancel, func(ctx context.Context) (ending, []byte) {
 		switch applyErr = apply(ctx); {
 		case applyErr == nil:
 			return applied, nil

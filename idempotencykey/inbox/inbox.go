@@ -81,7 +81,7 @@ type exchange struct {
 	terms inboxstore.Terms
 }
 
-// holding is the context key for the id of the record that an inbox has claimed.
+// holding is the context key for the exchange whose key an inbox has claimed.
 type holding struct{ inbox *Inbox }
 
 func (b *Inbox) serveKeyed(w http.ResponseWriter, r *http.Request, next http.Handler, key string) {
@@ -91,7 +91,7 @@ func (b *Inbox) serveKeyed(w http.ResponseWriter, r *http.Request, next http.Han
 		return
 	}
 	id := recordID(scope, key)
-	if r.Context().Value(holding{b}) == id {
+	if outer, ok := r.Context().Value(holding{b}).(*exchange); ok && outer.terms.ID == id {
 		// A route is wrapped as well as its mux, and must not meet its own claim.
 		next.ServeHTTP(w, r)
 		return
@@ -140,7 +140,7 @@ func (b *Inbox) first(x *exchange, run *run) {
 	defer cancel()
 	response := newRecorder(x.w, b.keeper.maxResponse, !b.keeper.records.Transactional() && !run.rerun)
 
-	err := run.do(context.WithValue(ctx, holding{b}, x.terms.ID), func(ctx context.Context) (ending, []byte) {
+	err := run.do(context.WithValue(ctx, holding{b}, x), cancel, func(ctx context.Context) (ending, []byte) {
 		x.callHandler(ctx, response)
 		end := endingOf(response.status)
 		if x.key == "" || end == refused || end == failed && response.status < 500 {

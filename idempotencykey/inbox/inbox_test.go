@@ -145,6 +145,16 @@ func TestBodyPastTheLimitIsRefusedWithoutBeingRead(t *testing.T) {
 	wantProblem(t, send(wrap(t, mustNotRun(t), inbox.WithMaxRequestBytes(2)), post("k", "ten")), 413, "request-too-large")
 }
 
+func TestWholeBodyIsReadWhateverLengthWasDeclared(t *testing.T) {
+	for _, declared := range []int64{-1, 0, 4, 9, 10, 11, 100_000} {
+		r := post("k", "0123456789")
+		r.Body, r.ContentLength = io.NopCloser(iotest.HalfReader(r.Body)), declared
+		if got := send(wrap(t, func(w http.ResponseWriter, r *http.Request) { io.Copy(w, r.Body) }), r); got.Body.String() != "0123456789" {
+			t.Errorf("with a length of %d the handler read %q", declared, got.Body)
+		}
+	}
+}
+
 func TestCutUploadDoesNotUseItsKey(t *testing.T) {
 	h := wrap(t, created)
 	cut := func(err error) *http.Request {

@@ -73,18 +73,18 @@ type run struct {
 }
 
 // do runs work and ends the claim, even if work panics. It returns nil if what
-// work said of itself may be passed on as the truth about the key.
-func (r *run) do(ctx context.Context, work func(context.Context) (ending, []byte)) (err error) {
+// work said of itself may be passed on as the truth about the key. cancel ends
+// ctx, and is called early if the claim is lost.
+func (r *run) do(ctx context.Context, cancel context.CancelFunc, work func(context.Context) (ending, []byte)) (err error) {
 	var (
 		end    = failed
 		answer []byte
 	)
 	// The record is saved whether or not anyone is still waiting for it.
-	defer func(ctx context.Context) { err = r.finish(ctx, end, answer) }(context.WithoutCancel(ctx))
+	lasting := context.WithoutCancel(ctx)
+	defer func() { err = r.finish(lasting, end, answer) }()
 	if !r.keeper.records.Transactional() {
-		var stop func()
-		ctx, stop = r.keepLease(ctx)
-		defer stop()
+		defer r.keepLease(lasting, cancel).stop()
 	}
 	end, answer = work(r.claim.Context(ctx))
 	return nil

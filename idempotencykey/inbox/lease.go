@@ -9,40 +9,40 @@ import (
 	"github.com/saferetry/saferetry/internal/inboxstore"
 )
 
-// keepLease renews the claim until stop is called, three times a lease so that
-// one failure does no harm. The context ends if the claim is lost.
-func (r *run) keepLease(parent context.Context) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancelCause(parent)
+// lease renews a run's claim three times a term, so that one failure does no
+// harm. Most work ends before the first renewal, and so needs no goroutine.
+type lease struct {
+	first   *time.Timer
+	stopped chan struct{}
+}
+
+// keepLease calls lose if the claim turns out to be gone. ctx must never end.
+func (r *run) keepLease(ctx context.Context, lose context.CancelFunc) lease {
 	every := r.keeper.lease / 3
 	stopped := make(chan struct{})
-
-	// Most work ends before the first renewal, and so needs no goroutine.
-	first := time.AfterFunc(every, func() {
+	return lease{stopped: stopped, first: time.AfterFunc(every, func() {
 		ticker := time.NewTicker(every)
 		defer ticker.Stop()
 		for {
-			r.renew(parent, cancel)
+			if err := r.claim.Renew(ctx); err != nil {
+				r.keeper.log(ctx, slog.LevelWarn, "inbox: the lease could not be renewed", r.key, err)
+				if errors.Is(err, inboxstore.ErrLost) {
+					lose()
+					ticker.Stop()
+				}
+			}
 			select {
 			case <-ticker.C:
 			case stopped <- struct{}{}:
 				return
 			}
 		}
-	})
-	return ctx, func() {
-		if !first.Stop() {
-			<-stopped
-		}
-		cancel(nil)
-	}
+	})}
 }
 
-// renew ignores the end of ctx, because the work may ignore it too.
-func (r *run) renew(ctx context.Context, lose context.CancelCauseFunc) {
-	err := r.claim.Renew(context.WithoutCancel(ctx))
-	if errors.Is(err, inboxstore.ErrLost) {
-		lose(err)
-	} else if err != nil {
-		r.keeper.log(ctx, slog.LevelWarn, "inbox: the lease could not be renewed", r.key, err)
+// stop returns once no renewal is under way.
+func (l lease) stop() {
+	if !l.first.Stop() {
+		<-l.stopped
 	}
 }

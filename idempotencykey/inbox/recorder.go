@@ -2,7 +2,6 @@ package inbox
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -21,7 +20,7 @@ type recorder struct {
 
 	outer  http.Header // as middleware in front left it, which it will do again on a replay
 	live   http.Header // the handler's own map
-	header http.Header // live, when the status was written
+	fields []field     // live, when the status was written
 	status int
 	body   []byte // all that was written, or nothing if it is both sent and too large
 	size   int64
@@ -46,10 +45,15 @@ func (r *recorder) WriteHeader(status int) {
 	if status < 100 || status > 999 {
 		panic(fmt.Sprintf("invalid WriteHeader code %d", status)) // as the server would, but before the commit
 	}
-	if status >= 200 {
-		r.status, r.header = status, r.live.Clone()
-		// One copied from a downstream would speak for a record that is not ours.
-		r.header.Del(replayedHeader)
+	if status < 200 {
+		return
+	}
+	r.status, r.fields = status, make([]field, 0, len(r.live))
+	for name, values := range r.live {
+		// A marker copied from a downstream would speak for a record that is not ours.
+		if !strings.EqualFold(name, replayedHeader) {
+			r.fields = append(r.fields, field{name, values})
+		}
 	}
 }
 
@@ -91,18 +95,14 @@ func (r *recorder) send() {
 	}
 	r.sent = true
 	clear(r.w.Header())
-	maps.Copy(r.w.Header(), r.header)
-	r.w.WriteHeader(r.status)
-	if len(r.body) > 0 {
-		_, _ = r.w.Write(r.body)
-	}
+	answer{status: r.status, fields: r.fields, body: r.body}.write(r.w)
 }
 
 // finish sends the rest of the response, which is at least its trailers.
 func (r *recorder) finish() {
 	r.send()
 	for name, values := range r.live {
-		if strings.HasPrefix(name, http.TrailerPrefix) || listed(r.header["Trailer"], name) {
+		if strings.HasPrefix(name, http.TrailerPrefix) || listed(r.live["Trailer"], name) {
 			r.w.Header()[name] = values
 		}
 	}
@@ -110,15 +110,15 @@ func (r *recorder) finish() {
 
 // answer returns the part of the response that a repeat gets.
 func (r *recorder) answer(unstored []string) answer {
-	a := answer{status: r.status, body: r.body}
+	a := answer{status: r.status, fields: make([]field, 0, len(r.fields)), body: r.body}
 	size := 0
-	for name, values := range r.header {
-		if !r.stores(name, values, unstored) {
+	for _, f := range r.fields {
+		if !r.stores(f.name, f.values, unstored) {
 			continue
 		}
-		a.fields = append(a.fields, field{name, values})
-		size += len(name)
-		for _, value := range values {
+		a.fields = append(a.fields, f)
+		size += len(f.name)
+		for _, value := range f.values {
 			size += len(value)
 		}
 	}
@@ -138,5 +138,5 @@ func (r *recorder) stores(name string, values, unstored []string) bool {
 		return false
 	}
 	return describesResult(name) && !listed(unstored, name) &&
-		!listed(r.header["Connection"], name) && !listed(r.header["Trailer"], name)
+		!listed(r.live["Connection"], name) && !listed(r.live["Trailer"], name)
 }

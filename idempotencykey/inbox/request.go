@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -22,7 +23,7 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, bool
 	if r.Body == nil {
 		return nil, true
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	body, err := readAll(http.MaxBytesReader(w, r.Body, limit), r.ContentLength)
 	if err == nil {
 		return body, true
 	}
@@ -34,6 +35,26 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, bool
 		requestUnreadable.write(w)
 	}
 	return nil, false
+}
+
+// readAll reads a small body into a buffer of its size. The declared length is
+// only a hint: middleware may have replaced the body.
+func readAll(r io.Reader, declared int64) ([]byte, error) {
+	if declared < 0 || declared > 32<<10 {
+		return io.ReadAll(r)
+	}
+	b := make([]byte, 0, declared+1)
+	for len(b) < cap(b) {
+		n, err := r.Read(b[len(b):cap(b)])
+		b = b[:len(b)+n]
+		if err == io.EOF { //nolint:errorlint // as in io.ReadAll: a wrapped EOF is a cut body
+			return b, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return io.ReadAll(io.MultiReader(bytes.NewReader(b), r))
 }
 
 // recordID names a record. Being a hash, it has one size whatever the scope, and

@@ -1,0 +1,189 @@
+package transport_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+func manualRefusedIn200() transport.Option {
+	refusals := transport.WithClassifier(func(resp *http.Response, verdict policy.Outcome) policy.Outcome {
+		if verdict != policy.Succeeded || resp.Request.URL.Path != "/v71/payments" {
+			return verdict
+		}
+		var payment struct{ ResultCode string }
+		if json.NewDecoder(resp.Body).Decode(&payment) != nil {
+			return policy.Unknown // a body that is cut short proves nothing
+		}
+		if payment.ResultCode == "Refused" {
+			return policy.Permanent
+		}
+		return verdict
+	})
+	return refusals
+}
+
+func TestManualClassifierReadsAnErrorInA200(t *testing.T) {
+	padding := strings.Repeat(" ", 200<<10)
+	for name, c := range map[string]struct {
+		path, body string
+		want       policy.Outcome
+		sent       int
+	}{
+		"authorised":       {"/v71/payments", `{"resultCode":"Authorised"}`, policy.Succeeded, 1},
+		"refused":          {"/v71/payments", `{"resultCode":"Refused"}`, policy.Permanent, 1},
+		"refused and long": {"/v71/payments", `{"resultCode":"Refused"}` + padding, policy.Permanent, 1},
+		"past the peek":    {"/v71/payments", padding + `{"resultCode":"Refused"}`, policy.Unknown, 4},
+		"another path":     {"/v71/sessions", `not JSON`, policy.Succeeded, 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			api := newVendorMock(t, vendorAdyen, vendorMove{status: http.StatusOK, body: c.body})
+			rep, body := vendorCall(t.Context(), t, api.client(policy.Adyen(), manualRefusedIn200()), "POST "+c.path, "{}")
+			if keys, ran := api.ledger(); rep.Outcome != c.want || len(keys) != c.sent || ran != 1 {
+				t.Errorf("%s: %v, sent %d, ran %d; want %v, %d, 1", name, rep.Outcome, len(keys), ran, c.want, c.sent)
+			}
+			if body != c.body {
+				t.Errorf("%s: the caller read %d bytes of %d", name, len(body), len(c.body))
+			}
+		})
+	}
+}
+
+func TestManualClassifierReadsA409AsTheFirstSuccess(t *testing.T) {
+	created := transport.WithClassifier(func(resp *http.Response, verdict policy.Outcome) policy.Outcome {
+		var answer struct {
+			Error struct{ Errors []struct{ Reason string } }
+		}
+		if resp.StatusCode == http.StatusConflict && json.NewDecoder(resp.Body).Decode(&answer) == nil {
+			for _, e := range answer.Error.Errors {
+				if e.Reason == "idempotent_creation_conflict" {
+					return policy.Succeeded
+				}
+			}
+		}
+		return verdict
+	})
+
+	conflict := func(reason string) vendorMove {
+		return vendorMove{status: http.StatusConflict, atEdge: true, body: `{"error":{"errors":[{"reason":"` + reason + `"}]}}`}
+	}
+	row := vendorRow{header: "Idempotency-Key", methods: "POST"}
+	first := conflict("idempotent_creation_conflict")
+	vendorPlay(t, policy.Keyed(), row, []vendorCase{
+		{name: "the first succeeded", moves: []vendorMove{vendorLost, first}, outcome: policy.Succeeded, sent: 2, applied: 1},
+		{name: "another conflict", moves: []vendorMove{conflict("mandate_is_inactive")}, outcome: policy.Permanent, sent: 1},
+	}, created)
+	vendorPlay(t, policy.Keyed(), row, []vendorCase{
+		{name: "without the classifier", moves: []vendorMove{vendorLost, first, first, first}, outcome: policy.Unknown, sent: 4, applied: 1},
+	})
+}
+
+func TestManualKeyedOnSomeEndpoints(t *testing.T) {
+	keyed := policy.PayPal()
+	keyed.Keyed = true
+	routes := transport.WithRoutes(
+		policy.Route{Name: "paypal", Host: "api-m.paypal.com", Policy: policy.PayPal()},
+		policy.Route{Name: "paypal-refunds", Host: "api-m.paypal.com", PathPrefix: "/v2/payments/captures",
+			Policy: keyed, LimitsOf: "paypal"},
+	)
+
+	row := vendorPayPal
+	row.paths = "/v2/payments/captures"
+	for path, want := range map[string]policy.Outcome{"/v2/payments/captures/9/refund": policy.Succeeded, "/v2/invoicing/invoices": policy.Unknown} {
+		synctest.Test(t, func(t *testing.T) {
+			api := newVendorMock(t, row, vendorLost)
+			resp, err := api.client(policy.Unkeyed(), routes).Post("http://api-m.paypal.com"+path, "", nil) // over a pipe
+			if err == nil {
+				resp.Body.Close()
+			}
+			if _, applied := api.ledger(); transport.ReportOf(resp, err).Outcome != want || applied != 1 {
+				t.Errorf("%s: applied %d, %v; want %v", path, applied, transport.ReportOf(resp, err).Outcome, want)
+			}
+		})
+	}
+}
+
+// manualSquare deduplicates by a field of the body, and loses its first answer.
+type manualSquare struct {
+	mu       sync.Mutex
+	arrivals int
+	payments map[string]bool
+}
+
+func (s *manualSquare) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var payment map[string]string
+	if json.NewDecoder(r.Body).Decode(&payment) != nil || r.Header.Get("Idempotency-Key") != "" {
+		w.WriteHeader(http.StatusBadRequest)
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.payments[payment["idempotency_key"]] = true
+	if s.arrivals++; s.arrivals == 1 {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+func TestManualKeyInTheBody(t *testing.T) {
+	square := policy.Keyed()
+	square.Key = policy.Key{Disabled: true, MaxLength: 45}
+
+	square.Retry.Backoff = policy.Fixed(time.Millisecond)
+	client := &http.Client{Transport: transport.MustNew(square)}
+	start := func() (*manualSquare, func(context.Context, []byte) error) {
+		api := &manualSquare{payments: map[string]bool{}}
+		server := httptest.NewServer(api)
+		t.Cleanup(server.Close)
+		return api, func(ctx context.Context, body []byte) error {
+			req, _ := http.NewRequestWithContext(ctx, http.MethodPost, server.URL+"/v2/payments", bytes.NewReader(body))
+			resp, err := client.Do(req)
+			if err == nil {
+				resp.Body.Close()
+			}
+			return transport.ReportOf(resp, err).Err()
+		}
+	}
+	check := func(api *manualSquare, got, want policy.Outcome, arrivals, payments int) {
+		t.Helper()
+		api.mu.Lock()
+		defer api.mu.Unlock()
+		if got != want || api.arrivals != arrivals || len(api.payments) != payments {
+			t.Errorf("%v, %d arrivals, %d payments; want %v, %d, %d", got, api.arrivals, len(api.payments), want, arrivals, payments)
+		}
+	}
+
+	api, createPayment := start()
+	ctx := t.Context()
+	ctx, op := policy.Begin(ctx, idempotencykey.Derive("order-9", "pay"))
+	body := fmt.Appendf(nil, `{"idempotency_key": %q, "source_id": "card-1"}`, op.Key())
+	rep := op.Report(createPayment(ctx, body))
+	check(api, rep.Outcome, policy.Succeeded, 2, 1)
+
+	// Without a key that the caller chose, nothing says that the body holds one.
+	api, createPayment = start()
+	check(api, policy.OutcomeOf(createPayment(t.Context(), body)), policy.Unknown, 1, 1)
+	api, createPayment = start()
+	ctx, _ = policy.Begin(t.Context(), "")
+	check(api, policy.OutcomeOf(createPayment(ctx, body)), policy.Unknown, 1, 1)
+
+	api, createPayment = start()
+	ctx, _ = policy.Begin(t.Context(), strings.Repeat("k", 46))
+	err := createPayment(ctx, body)
+	check(api, policy.OutcomeOf(err), policy.Permanent, 0, 0)
+	if !errors.Is(err, idempotencykey.ErrInvalid) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,3 +1,2 @@
-// Package inboxsql tests the inbox's SQL store on real drivers, and in real
-// processes that are killed.
+// Package inboxsql tests the inbox's SQL store on real drivers.
 package inboxsql

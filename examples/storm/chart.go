@@ -29,7 +29,7 @@ func drawChart(results []result) []byte {
 	}
 	width, height := left+len(layouts)*columnStep-36, top+len(contenders)*rowStep-14
 	fmt.Fprintf(&c, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="11" fill="#374151">`+"\n", width, height)
-	c.WriteString("<title>Offered load and useful work through a surge and an outage</title>\n")
+	c.WriteString("<title>Offered load and useful work through a surge, an outage and a flaky spell</title>\n")
 	c.WriteString(`<rect width="100%" height="100%" fill="white"/>` + "\n")
 	c.legend()
 	for i, r := range results {
@@ -62,8 +62,8 @@ func (c *chart) legend() {
 func (c *chart) panel(r result) {
 	t := r.median()
 	c.text(0, -8, `font-size="12" font-weight="bold"`, r.contender)
-	c.text(panelWidth, -8, `text-anchor="end"`, fmt.Sprintf("%.0f%% served, %.2f requests a call", t.served(), t.load()))
-	for _, trouble := range []trouble{surge, outage} {
+	c.text(panelWidth, -8, `text-anchor="end"`, fmt.Sprintf("served: %.0f%% surge, %.0f%% outage, %.0f%% flaky", t.served(surge), t.served(outage), t.served(flaky)))
+	for _, trouble := range troubles {
 		fmt.Fprintf(c, `<rect x="%.1f" width="%.1f" height="%d" fill="#f3f4f6"/>`+"\n", x(trouble.from), x(trouble.to-trouble.from), panelHeight)
 		c.text(x(trouble.from+trouble.to)/2, panelHeight+14, `text-anchor="middle" font-style="italic"`, trouble.name)
 	}
@@ -75,7 +75,7 @@ func (c *chart) panel(r result) {
 	for _, n := range []int{0, capacity, c.most} {
 		c.text(-6, c.y(n)+4, `text-anchor="end"`, fmt.Sprint(n))
 	}
-	for _, second := range []int{0, 40, 80, 100} {
+	for _, second := range []int{0, 20, 40, 60, 80} {
 		c.text(x(second), panelHeight+14, `text-anchor="middle"`, fmt.Sprintf("%d s", second))
 	}
 }

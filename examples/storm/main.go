@@ -1,6 +1,6 @@
-// Storm puts retrying clients through a surge and an outage of a server with a
-// queue, and shows whose retries keep it down. The libraries' own code runs, in
-// virtual time, over a simulated server; no socket is opened.
+// Storm puts retrying clients through a surge, an outage and a flaky spell of a
+// server with a queue, and shows whose retries keep it down. The libraries' own
+// code runs, in virtual time, over a simulated server; no socket is opened.
 //
 //	go run . -runs 5 -chart ../../docs/storm.svg
 package main
@@ -8,19 +8,16 @@ package main
 import (
 	"cmp"
 	"flag"
-	"fmt"
-	"io"
 	"log"
 	"os"
 	"slices"
 	"testing"
 	"testing/synctest"
-	"text/tabwriter"
 )
 
 func main() {
 	log.SetFlags(0)
-	runs := flag.Int("runs", 1, "storms for each contender, of which the median by calls served is shown")
+	runs := flag.Int("runs", 1, "storms for each contender, of which the median by calls served in the surge is shown")
 	chart := flag.String("chart", "", "write the chart to this SVG `file`")
 	flag.Parse()
 	if *runs < 1 || flag.NArg() > 0 {
@@ -62,26 +59,6 @@ func measure(t *testing.T, c contender, l layout, runs int) result {
 	for seed := range uint64(runs) {
 		synctest.Test(t, func(*testing.T) { r.storms = append(r.storms, storm(c, l, seed)) })
 	}
-	slices.SortFunc(r.storms, func(a, b *tally) int { return cmp.Compare(a.served(), b.served()) })
+	slices.SortFunc(r.storms, func(a, b *tally) int { return cmp.Compare(a.served(surge), b.served(surge)) })
 	return r
-}
-
-func printTable(out io.Writer, results []result) {
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	for i, r := range results {
-		if i == 0 || r.layout != results[i-1].layout {
-			fmt.Fprintf(table, "\n%s\trequests a call\tcalls served (range)\tafter the surge\tafter the outage\n", r.layout.name)
-		}
-		t := r.median()
-		fmt.Fprintf(table, "  %s\t%.2f\t%.0f%% (%.0f-%.0f)\t%s\t%s\n", r.contender, t.load(),
-			t.served(), r.storms[0].served(), r.storms[len(r.storms)-1].served(), recovered(t, surge), recovered(t, outage))
-	}
-	table.Flush()
-}
-
-func recovered(t *tally, after trouble) string {
-	if took, ok := t.recovery(after); ok {
-		return fmt.Sprintf("%d s", took)
-	}
-	return "still down"
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math/rand/v2"
 	"net/http"
 	"sync"
 	"time"
@@ -14,13 +15,15 @@ const (
 )
 
 // server works through a queue at a fixed rate, and answers 503 when the queue
-// is full or during the outage. Like most servers, it does the work even if the
-// caller has stopped waiting, and that waste is what sustains a storm.
+// is full, during the outage, and at random while it is flaky. Like most
+// servers, it does the work even if the caller has stopped waiting, and that
+// waste is what sustains a storm.
 type server struct {
 	tally *tally
 
-	mu   sync.Mutex
-	free time.Duration // when the queue will be empty
+	mu     sync.Mutex
+	random *rand.Rand
+	free   time.Duration // when the queue will be empty
 }
 
 func (s *server) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -42,7 +45,7 @@ func (s *server) accept() (status int, takes time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	wait := max(s.free-now, 0)
-	if outage.covers(now) || wait >= queueLength*each {
+	if outage.covers(now) || flaky.covers(now) && s.random.IntN(4) == 0 || wait >= queueLength*each {
 		return http.StatusServiceUnavailable, 0
 	}
 	s.free = now + wait + each

@@ -12,7 +12,7 @@ const (
 	clients     = 200
 	calmDemand  = 280 // calls a second from all clients: 70% of capacity
 	surgeDemand = 560
-	seconds     = 110
+	seconds     = 80
 )
 
 // A trouble lasts from one second to another, and its effects are watched for
@@ -23,8 +23,13 @@ type trouble struct {
 }
 
 var (
-	surge  = trouble{"surge", 10, 20, 60}
-	outage = trouble{"outage", 60, 70, seconds}
+	surge  = trouble{"surge", 5, 15, 40}
+	outage = trouble{"outage", 40, 50, 65}
+	// A client that gives up at the first failure does well in the other two.
+	// This one, in which a quarter of requests fail, shows what that costs.
+	flaky = trouble{"flaky", 65, seconds, seconds}
+
+	troubles = []trouble{surge, outage, flaky}
 )
 
 func (t trouble) covers(at time.Duration) bool {
@@ -40,11 +45,11 @@ type layout struct {
 
 var layouts = []layout{{"200 clients in one process", 1}, {"200 clients, a process each", clients}}
 
-// storm runs one contender through the surge and the outage. The seed fixes
+// storm runs one contender through all the troubles. The seed fixes
 // when calls are made, so every contender meets the same demand.
 func storm(c contender, l layout, seed uint64) *tally {
 	t := &tally{start: time.Now()}
-	downstream := &server{tally: t}
+	downstream := &server{tally: t, random: rand.New(rand.NewPCG(seed, clients))}
 	processes := make([]http.RoundTripper, l.processes)
 	for i := range processes {
 		processes[i] = c.transport(downstream)

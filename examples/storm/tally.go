@@ -8,14 +8,13 @@ import (
 // A series counts events by the second, with room for the last calls to end.
 type series [seconds + int(callTimeout/time.Second) + 1]int
 
-func (s *series) sum(from, to int) (total int) {
-	for _, n := range s[from:to] {
-		total += n
+// sum counts from the start of a trouble for as long as it is watched.
+func (s *series) sum(during trouble) (total float64) {
+	for _, n := range s[during.from:during.watched] {
+		total += float64(n)
 	}
 	return total
 }
-
-func (s *series) total() int { return s.sum(0, len(s)) }
 
 // A tally is the record of one storm.
 type tally struct {
@@ -50,10 +49,12 @@ func (t *tally) finish(began time.Duration, succeeded bool) {
 }
 
 // load returns the requests that the server got for each call.
-func (t *tally) load() float64 { return float64(t.offered.total()) / float64(t.calls.total()) }
+func (t *tally) load(during trouble) float64 { return t.offered.sum(during) / t.calls.sum(during) }
 
 // served returns the percentage of calls that succeeded.
-func (t *tally) served() float64 { return 100 * float64(t.useful.total()) / float64(t.calls.total()) }
+func (t *tally) served(during trouble) float64 {
+	return 100 * (1 - t.failed.sum(during)/t.calls.sum(during))
+}
 
 // recovery returns the seconds from the end of a trouble until 95% of the calls
 // of every later second succeed. It reports false unless that is seen to last

@@ -1,0 +1,138 @@
+package redisrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-redis/redis_rate/v10"
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/time/rate"
+)
+
+const (
+	// A process books no more than this much of the quota ahead, and queues its
+	// other callers. So one that dies, or whose callers give up, wastes little,
+	// and a busy one cannot crowd out the rest.
+	bookAhead = 100 * time.Millisecond
+
+	// endless stands for the patience of a caller with no deadline.
+	endless = 365 * 24 * time.Hour
+)
+
+// A Limiter is one process's access to a shared limit. It is safe for
+// concurrent use, runs nothing in the background, and needs no closing.
+type Limiter struct {
+	config Config
+	shared bucket
+	local  *rate.Limiter
+	health health
+
+	turns    chan struct{} // held from asking for a token until it is due
+	callers  atomic.Int64  // with a turn or waiting for one
+	lastWait atomic.Int64  // for the latest token from Redis, as a Duration
+}
+
+// New returns a Limiter, or an error that names a bad field. It does not
+// contact Redis, so a process can start while Redis is away.
+func New(client redis.UniversalClient, config Config) (*Limiter, error) {
+	if client == nil {
+		return nil, errors.New("redisrate: client is nil, want one from redis.NewClient")
+	}
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	c := config.withDefaults()
+	gap := time.Duration(float64(time.Second) / c.PerSecond)
+	return &Limiter{
+		config: c,
+		shared: bucket{script: redis_rate.NewLimiter(client), key: c.Key, gap: gap, burst: c.Burst, timeout: c.Timeout},
+		local:  rate.NewLimiter(rate.Limit(c.LocalPerSecond), max(int(float64(c.Burst)*c.LocalPerSecond/c.PerSecond), 1)),
+		health: health{log: c.Logger.With("key", c.Key, "localPerSecond", c.LocalPerSecond)},
+		turns:  make(chan struct{}, max(bookAhead/gap, 1)),
+	}, nil
+}
+
+// Wait blocks until an attempt may be sent. It fails only if ctx ends, or as
+// soon as it is clear that the wait would outlast ctx's deadline.
+func (l *Limiter) Wait(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	place := l.callers.Add(1)
+	defer l.callers.Add(-1)
+	if wait := l.forecast(int(place)); wait > patience(ctx) {
+		return l.tooLong(wait)
+	}
+	select {
+	case l.turns <- struct{}{}:
+		defer func() { <-l.turns }()
+		return l.take(ctx)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Degraded returns why this process is keeping to its local share, or nil if it
+// is not. It reflects the latest contact with Redis, and makes none itself.
+func (l *Limiter) Degraded() error { return l.health.err() }
+
+// forecast returns the wait of the caller at a place in the queue, from 1. One
+// that has a turn at once is not forecast, as its bucket will say exactly.
+func (l *Limiter) forecast(place int) time.Duration {
+	turnsAhead := (place - 1) / cap(l.turns)
+	if turnsAhead == 0 {
+		return 0
+	}
+	seconds := float64(place-l.local.Burst()) / l.config.LocalPerSecond
+	if l.Degraded() == nil {
+		// Each turn lasts about as long as the latest, which reflects the demand of the other processes.
+		contended := float64(turnsAhead) * time.Duration(l.lastWait.Load()).Seconds()
+		seconds = max(float64(place-l.config.Burst)/l.config.PerSecond, contended)
+	}
+	return time.Duration(min(seconds, endless.Seconds()) * float64(time.Second))
+}
+
+func (l *Limiter) take(ctx context.Context) error {
+	if !l.health.worthTrying(time.Now()) {
+		return l.takeLocal(ctx)
+	}
+	booked, err := l.shared.bookInTime(ctx, patience(ctx))
+	if err != nil {
+		return err
+	}
+	l.health.record(booked.err, time.Now())
+	switch {
+	case booked.err != nil:
+		return l.takeLocal(ctx)
+	case !booked.granted || booked.wait > patience(ctx):
+		return l.tooLong(booked.wait)
+	}
+	l.lastWait.Store(int64(booked.wait))
+	select {
+	case <-time.After(booked.wait):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (l *Limiter) takeLocal(ctx context.Context) error {
+	if err := l.local.Wait(ctx); err != nil {
+		return fmt.Errorf("redisrate: local share of %q: %w", l.config.Key, err)
+	}
+	return nil
+}
+
+func (l *Limiter) tooLong(wait time.Duration) error {
+	return fmt.Errorf("redisrate: %q has no room for another %v, which is past the deadline", l.config.Key, wait.Round(time.Millisecond))
+}
+
+func patience(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(max(time.Until(deadline), 0), endless)
+	}
+	return endless
+}

@@ -48,14 +48,6 @@ func (r *row) ends(now time.Time, lease time.Duration) (leaseUntil, expires int6
 	return now.Add(lease).UnixMilli(), now.Add(lease + r.terms.Retention).UnixMilli()
 }
 
-// owned turns a write that matched no row into ErrLost.
-func owned(rows int64, err error) error {
-	if err == nil && rows == 0 {
-		return inboxstore.ErrLost
-	}
-	return err
-}
-
 // sharedClaim is a row in a transaction that is still open. If its process dies,
 // the database undoes the claim together with the work.
 type sharedClaim struct {
@@ -69,29 +61,40 @@ func (c *sharedClaim) Context(parent context.Context) context.Context {
 
 func (c *sharedClaim) Renew(context.Context) error { return nil }
 
+var errRolledBack = errors.New("the transaction was rolled back under the work, whose later writes may have lasted; stop at the first statement that fails")
+
 func (c *sharedClaim) Save(ctx context.Context, state inboxstore.State, answer []byte) error {
 	return c.end(ctx, func(ctx context.Context) error {
-		if err := owned(c.t.exec(ctx, c.row.save(state, answer))); err != nil {
+		rows, err := c.t.exec(ctx, c.row.save(state, answer))
+		if err != nil {
 			return err
+		}
+		if rows == 0 {
+			// SQLite rolls back by itself when a write is interrupted, and then commits
+			// each later statement alone. A second run could repeat those.
+			return errors.Join(errRolledBack, c.recordAlone(ctx, inboxstore.Failed, nil))
 		}
 		return c.t.commit(ctx)
 	})
 }
 
-// Reject uses a second transaction, which spares every other request a savepoint.
-// If a duplicate in another process takes the key in between, the claim is lost.
 func (c *sharedClaim) Reject(ctx context.Context, answer []byte) error {
-	return c.end(ctx, func(ctx context.Context) error {
-		_ = c.t.rollback(ctx) // had the work been committed, its claim would be in the way below
-		changed, err := c.t.open(ctx, c.row.claim(inboxstore.Settled, answer))
-		if err != nil {
-			return err
-		}
-		if !changed {
-			return inboxstore.ErrLost
-		}
-		return c.t.commit(ctx)
-	})
+	return c.end(ctx, func(ctx context.Context) error { return c.recordAlone(ctx, inboxstore.Settled, answer) })
+}
+
+// recordAlone undoes the work and saves the record in a second transaction, which
+// spares every other request a savepoint. If a duplicate in another process takes
+// the key in between, the claim is lost.
+func (c *sharedClaim) recordAlone(ctx context.Context, state inboxstore.State, answer []byte) error {
+	_ = c.t.rollback(ctx) // had the work been committed, its claim would be in the way below
+	changed, err := c.t.open(ctx, c.row.claim(state, answer))
+	if err != nil {
+		return err
+	}
+	if !changed {
+		return inboxstore.ErrLost
+	}
+	return c.t.commit(ctx)
 }
 
 func (c *sharedClaim) Free(ctx context.Context) error { return c.end(ctx, c.t.rollback) }
@@ -148,5 +151,9 @@ func (c *leasedClaim) Free(ctx context.Context) error { return c.write(ctx, c.ro
 func (c *leasedClaim) write(ctx context.Context, s statement) error {
 	ctx, cancel := context.WithTimeout(ctx, writePatience)
 	defer cancel()
-	return owned(c.row.records.db.exec(ctx, s))
+	rows, err := c.row.records.db.exec(ctx, s)
+	if err == nil && rows == 0 {
+		return inboxstore.ErrLost
+	}
+	return err
 }

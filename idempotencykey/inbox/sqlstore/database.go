@@ -27,11 +27,15 @@ type database struct {
 	isolation sql.IsolationLevel
 
 	// Only SQLite has these.
-	writer      chan struct{} // this store's writers queue here, in order
-	busyTimeout string        // the statement that restores the pool's own setting
+	writer      chan struct{}        // this store's writers queue here, in order
+	busyTimeout string               // the statement that restores the pool's own setting
+	prepared    map[string]*sql.Stmt // by query; they end with the pool
 }
 
-func newDatabase(ctx context.Context, pool *sql.DB, d sqlschema.Dialect, isolation sql.IsolationLevel) (*database, error) {
+// newDatabase prepares the frequent queries on SQLite, where parsing them would
+// cost more than running them. pgx has a cache of its own, which users of a
+// connection pooler can turn off.
+func newDatabase(ctx context.Context, pool *sql.DB, d sqlschema.Dialect, isolation sql.IsolationLevel, frequent ...string) (*database, error) {
 	db := &database{pool: pool, isolation: isolation}
 	if d != sqlschema.SQLite {
 		return db, nil
@@ -39,7 +43,24 @@ func newDatabase(ctx context.Context, pool *sql.DB, d sqlschema.Dialect, isolati
 	var ms int
 	err := untilUnlocked(ctx, func() error { return pool.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&ms) })
 	db.writer, db.busyTimeout = make(chan struct{}, 1), fmt.Sprintf("PRAGMA busy_timeout = %d", ms)
+	db.prepared = map[string]*sql.Stmt{}
+	for _, query := range frequent {
+		if err != nil {
+			break
+		}
+		err = untilUnlocked(ctx, func() (err error) {
+			db.prepared[query], err = pool.PrepareContext(ctx, query)
+			return err
+		})
+	}
 	return db, err
+}
+
+func (db *database) queryRow(ctx context.Context, s statement) *sql.Row {
+	if prepared := db.prepared[s.query]; prepared != nil {
+		return prepared.QueryRowContext(ctx, s.args...)
+	}
+	return db.pool.QueryRowContext(ctx, s.query, s.args...)
 }
 
 func (db *database) singleWriter() bool { return db.writer != nil }
@@ -139,6 +160,9 @@ func (t *transaction) tryOpen(ctx context.Context, first statement) (_ int64, er
 }
 
 func (t *transaction) exec(ctx context.Context, s statement) (int64, error) {
+	if prepared := t.db.prepared[s.query]; prepared != nil {
+		return rowsAffected(t.tx.StmtContext(ctx, prepared).ExecContext(ctx, s.args...))
+	}
 	return rowsAffected(t.tx.ExecContext(ctx, s.query, s.args...))
 }
 

@@ -10,6 +10,6 @@
 // elsewhere, write an outbox row in it, or use [WithoutTransaction].
 //
 // The package imports no driver. It is tested with modernc.org/sqlite and
-// github.com/jackc/pgx/v5/stdlib. It starts nothing in the background: call
-// [Store.Purge] from time to time.
+// github.com/jackc/pgx/v5/stdlib. It starts nothing in the background: run
+// [Store.KeepPurging] to delete expired records.
 package sqlstore

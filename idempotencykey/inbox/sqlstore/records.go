@@ -79,7 +79,7 @@ func (r *records) find(ctx context.Context, id inboxstore.Digest) (inboxstore.Re
 		now         = time.Now().UnixMilli()
 	)
 	err := untilUnlocked(ctx, func() error {
-		return r.db.pool.QueryRowContext(ctx, r.queries.find, id[:], now).Scan(&found.State, &fingerprint, &leaseUntil, &found.Answer)
+		return r.db.queryRow(ctx, statement{r.queries.find, arguments{id[:], now}}).Scan(&found.State, &fingerprint, &leaseUntil, &found.Answer)
 	})
 	if errors.Is(err, sql.ErrNoRows) {
 		return inboxstore.Record{}, nil

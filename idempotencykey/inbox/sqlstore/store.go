@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/inboxstore"
@@ -21,7 +22,7 @@ const (
 )
 
 // Store is an inbox.Store in the table saferetry_inbox. It is safe for concurrent
-// use, and any number of stores and processes may share the table.
+// use, so make one and share it. Any number of processes may share the table.
 type Store struct {
 	seal
 	records *records
@@ -70,11 +71,12 @@ func New(ctx context.Context, db *sql.DB, dialect Dialect, options ...Option) (*
 	if err := schema.Migrate(ctx, db, d); err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
-	database, err := newDatabase(ctx, db, d, s.isolation)
+	q := queriesFor(d)
+	database, err := newDatabase(ctx, db, d, s.isolation, q.find, q.insert, q.save)
 	if err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
-	r := &records{db: database, queries: queriesFor(d), leased: s.leased}
+	r := &records{db: database, queries: q, leased: s.leased}
 	return &Store{seal: inboxstore.NewSeal(r), records: r}, nil
 }
 
@@ -111,5 +113,20 @@ func (s *Store) Purge(ctx context.Context) (int64, error) {
 			return total, nil
 		}
 		time.Sleep(purgePause)
+	}
+}
+
+// KeepPurging calls [Store.Purge] at once and then every minute, until ctx ends.
+// It logs a failure to [slog.Default] and goes on.
+func (s *Store) KeepPurging(ctx context.Context) {
+	for {
+		if _, err := s.Purge(ctx); err != nil && ctx.Err() == nil {
+			slog.WarnContext(ctx, "inbox: expired records could not be deleted", slog.String("error", err.Error()))
+		}
+		select {
+		case <-time.After(time.Minute):
+		case <-ctx.Done():
+			return
+		}
 	}
 }

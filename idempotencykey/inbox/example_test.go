@@ -1,0 +1,121 @@
+package inbox_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+)
+
+// accountOf stands for what the program's authentication has found out.
+func accountOf(*http.Request) string { return "account-1" }
+
+func deliver(h http.Handler, key, body string) {
+	r := httptest.NewRequest(http.MethodPost, "/points", strings.NewReader(body))
+	r.Header.Set("Idempotency-Key", key)
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, r)
+	fmt.Printf("%d, replayed: %t\n", w.Code, w.Header().Get("Idempotent-Replayed") == "true")
+}
+
+func ExampleNew() {
+	points := 0
+	addPoints := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		points += 10
+		w.WriteHeader(http.StatusCreated)
+	})
+	mux := http.NewServeMux()
+
+	box, err := inbox.New(inbox.NewMemoryStore(), accountOf)
+	if err != nil {
+		log.Fatal(err)
+	}
+	mux.Handle("POST /points", box.Wrap(addPoints))
+
+	deliver(mux, "key-1", `{"order":9}`)
+	deliver(mux, "key-1", `{"order":9}`)
+	deliver(mux, "key-1", `{"order":10}`)
+	fmt.Println(points, "points")
+	// Output:
+	// 201, replayed: false
+	// 201, replayed: true
+	// 422, replayed: false
+	// 10 points
+}
+
+func ExampleWithCanonicalJSON() {
+	box, err := inbox.New(inbox.NewMemoryStore(), accountOf, inbox.WithCanonicalJSON())
+	if err != nil {
+		log.Fatal(err)
+	}
+	h := box.Wrap(http.HandlerFunc(created))
+	deliver(h, "key-1", `{"order":9,"points":10}`)
+	deliver(h, "key-1", `{"points": 10, "order": 9}`)
+	// Output:
+	// 201, replayed: false
+	// 201, replayed: true
+}
+
+// A full store refuses new keys, and still answers for the old ones.
+func ExampleNewMemoryStore() {
+	box, err := inbox.New(inbox.NewMemoryStore(inbox.WithMemoryLimit(256)), accountOf)
+	if err != nil {
+		log.Fatal(err)
+	}
+	h := box.Wrap(http.HandlerFunc(created))
+	for _, key := range []string{"key-1", "key-2", "key-1"} {
+		deliver(h, key, "")
+	}
+	// Output:
+	// 201, replayed: false
+	// 503, replayed: false
+	// 201, replayed: true
+}
+
+func ExampleConsumer_Do() {
+	consumer, err := inbox.NewConsumer(inbox.NewMemoryStore())
+	if err != nil {
+		log.Fatal(err)
+	}
+	points := 0
+	for range 2 {
+		fmt.Println(consumer.Do(context.Background(), "points", "message-1", func(context.Context) error {
+			points += 10
+			return nil
+		}))
+	}
+	fmt.Println(points, "points")
+	// Output:
+	// true <nil>
+	// false <nil>
+	// 10 points
+}
+
+func ExampleRelease() {
+	ctx, store := context.Background(), inbox.NewMemoryStore()
+	consumer, err := inbox.NewConsumer(store)
+	if err != nil {
+		log.Fatal(err)
+	}
+	timeOut := func(context.Context) error { return errors.New("the mail server did not answer") }
+	sendMail := func(context.Context) error { return nil }
+
+	fmt.Println(consumer.Do(ctx, "mail", "message-1", timeOut))
+	_, err = consumer.Do(ctx, "mail", "message-1", sendMail)
+	fmt.Println("unknown:", errors.Is(err, inbox.ErrUnknown))
+
+	// The mail server's log shows that nothing was sent.
+	released, err := inbox.Release(ctx, store, "mail", "message-1")
+	fmt.Println(released, err)
+	fmt.Println(consumer.Do(ctx, "mail", "message-1", sendMail))
+	// Output:
+	// false the mail server did not answer
+	// unknown: true
+	// true <nil>
+	// true <nil>
+}

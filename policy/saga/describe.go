@@ -3,33 +3,27 @@ package saga
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"path"
 	"runtime"
-	"strconv"
 	"strings"
 	"unicode"
 
+	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/policy"
 )
 
 // maxTextBytes bounds each error and note in a state.
 const maxTextBytes = 1000
 
-// describe returns the text to store for an error. It drops the query that
-// net/http quotes, which may hold a secret, and the chain's own verdict, which
-// covers one run where the saga's covers them all.
+// describe returns the text to store for an error. It drops each URL's query and
+// user, which may hold a secret, and the chain's own verdict, which covers one
+// run where the saga's covers them all.
 func describe(err error) string {
 	text := err.Error()
-	reported, isReport := errors.AsType[*policy.Error](err)
-	if isReport {
+	if reported, ok := errors.AsType[*policy.Error](err); ok {
 		text = strings.Replace(text, reported.Error(), brief(reported.Report), 1)
 	}
-	if call, ok := errors.AsType[*url.Error](err); ok {
-		bare := withoutSecrets(call.URL)
-		text = strings.ReplaceAll(text, strconv.Quote(call.URL), strconv.Quote(bare))
-	}
-	return clip(text)
+	return clip(redact.Text(text))
 }
 
 func brief(rep policy.Report) string {
@@ -37,14 +31,6 @@ func brief(rep policy.Report) string {
 		return fmt.Sprintf("status %d", rep.Status)
 	}
 	return describe(rep.Cause)
-}
-
-func withoutSecrets(address string) string {
-	u, err := url.Parse(address)
-	if err != nil {
-		return "a malformed URL"
-	}
-	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
 }
 
 // clip makes one bounded line of text that may quote a downstream.
@@ -79,5 +65,5 @@ func newPanicError(value any) *panicError {
 	for more && (strings.HasPrefix(frame.Function, "runtime.") || strings.HasPrefix(frame.Function, "internal/runtime/")) {
 		frame, more = frames.Next()
 	}
-	return &panicError{fmt.Sprintf("panic at %s:%d: %v", path.Base(frame.File), frame.Line, value)}
+	return &panicError{redact.Text(fmt.Sprintf("panic at %s:%d: %v", path.Base(frame.File), frame.Line, value))}
 }

@@ -33,7 +33,7 @@ type Resolution[T any] struct {
 	Data *T `json:"data,omitzero"`
 
 	// Cancel compensates rather than go on. With Applied, the halted action is
-	// undone too.
+	// undone too, so that is refused at a last step with no undo.
 	Cancel bool `json:"cancel,omitzero"`
 
 	// Note is kept with the operation: who decided, and on what evidence.
@@ -81,6 +81,8 @@ func (m *move[T]) checkResolution(r Resolution[T]) error {
 		return fmt.Errorf("finding is %v, want one of %q", r.Finding, findingNames)
 	case len(r.Note) > maxTextBytes:
 		return fmt.Errorf("the note is %d bytes long, want at most %d", len(r.Note), maxTextBytes)
+	case r.Finding == Applied && r.Cancel && !m.Undoing && m.At == len(m.Steps)-1 && m.saga.undos[m.Steps[m.At].Name].run == nil:
+		return errors.New("the last step has no undo, so it would stand with the others undone; take it back by hand, then resolve it as failed")
 	case r.Finding != NotFound || !m.open():
 		return nil
 	case m.current().is(policy.Succeeded):

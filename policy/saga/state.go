@@ -67,6 +67,8 @@ func (s State) Due() time.Time { return s.p.Due }
 // Interrupted returns the state to go on from if the Advance that begins at start
 // is never heard from. Its operation is Unknown, and it is not due until that run
 // has had all its time, so no other process gets in the way of a slow one.
+//
+// A driver that does not know when the Advance began may give any later time.
 func (s State) Interrupted(start time.Time) State {
 	if !s.p.ready(start) {
 		return s
@@ -74,7 +76,8 @@ func (s State) Interrupted(start time.Time) State {
 	p, start := s.p.clone(), start.UTC()
 	end := start.Add(p.Limit)
 	p.Due = end.Add(p.Limit / 10) // time to store the result
-	if p.Next == nextRun && p.stopped(start) == "" {
+	// The deadline is left out, as the run may have begun before it.
+	if p.Next == nextRun && p.stopped(time.Time{}) == "" {
 		p.ran(policy.Unknown, 1, end)
 		p.current().Status, p.current().Error = 0, "the run was cut off, or has not ended yet"
 		p.Next = nextAsk
@@ -85,7 +88,7 @@ func (s State) Interrupted(start time.Time) State {
 // Cancel returns a state that compensates rather than begin another action. Any
 // doubt is settled first, and a saga whose last action succeeds still completes.
 func (s State) Cancel() State {
-	if status := s.Status(); s.p.Undoing || status == Completed {
+	if s.p.Cancelled || s.p.Undoing || s.Status() == Completed {
 		return s
 	}
 	s.p.Cancelled = true

@@ -1,0 +1,73 @@
+package oteltransport
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/saferetry/saferetry/transport"
+)
+
+type metrics struct {
+	duration metric.Float64Histogram
+	counters map[transport.EventKind]metric.Int64Counter
+
+	// An event does not tell the scheme, so the counters name no port.
+	servers, hosts *roster
+}
+
+var counters = []struct {
+	kind                    transport.EventKind
+	name, unit, description string
+}{
+	{transport.EventCall, "saferetry.calls", "{call}", "Calls that have ended, by outcome."},
+	{transport.EventRetry, "saferetry.retries", "{retry}", "Retries decided on, by the outcome of the attempt that failed."},
+	{transport.EventHedge, "saferetry.hedges", "{hedge}", "Second attempts of slow reads."},
+	{transport.EventRefusal, "saferetry.refusals", "{attempt}", "Attempts refused locally, by reason."},
+	{transport.EventBreaker, "saferetry.breaker.transitions", "{transition}", "Changes of a circuit breaker, by the state entered."},
+}
+
+func newMetrics(meter metric.Meter, maxHosts int) (*metrics, error) {
+	duration, err := meter.Float64Histogram("http.client.request.duration",
+		metric.WithUnit("s"),
+		metric.WithDescription("Duration of HTTP client requests."),
+		metric.WithExplicitBucketBoundaries(.005, .01, .025, .05, .075, .1, .25, .5, .75, 1, 2.5, 5, 7.5, 10))
+	m := &metrics{
+		duration: duration,
+		counters: map[transport.EventKind]metric.Int64Counter{},
+		servers:  newRoster(maxHosts),
+		hosts:    newRoster(maxHosts),
+	}
+	for _, c := range counters {
+		counter, failed := meter.Int64Counter(c.name, metric.WithUnit(c.unit), metric.WithDescription(c.description))
+		m.counters[c.kind], err = counter, errors.Join(err, failed)
+	}
+	return m, err
+}
+
+func (m *metrics) recordDuration(ctx context.Context, downstream string, u *url.URL, took time.Duration, result []attribute.KeyValue) {
+	attrs := append(m.servers.attributes(downstream, serverOf(u)), result...)
+	m.duration.Record(ctx, took.Seconds(), metric.WithAttributes(attrs...))
+}
+
+func (m *metrics) observe(ctx context.Context, e transport.Event) {
+	counter := m.counters[e.Kind]
+	if counter == nil {
+		return
+	}
+	attrs := m.hosts.attributes(e.Downstream, server{address: (&url.URL{Host: e.Host}).Hostname()})
+	if e.Kind == transport.EventCall || e.Kind == transport.EventRetry {
+		attrs = append(attrs, outcomeKey.String(e.Outcome.String()))
+	}
+	if e.Reason != "" {
+		attrs = append(attrs, reasonKey.String(string(e.Reason)))
+	}
+	if e.To != "" {
+		attrs = append(attrs, stateKey.String(string(e.To)))
+	}
+	counter.Add(ctx, 1, metric.WithAttributes(attrs...))
+}

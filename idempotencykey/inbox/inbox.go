@@ -43,7 +43,8 @@ func New(store Store, scope func(*http.Request) string, options ...Option) (*Inb
 //
 //   - 307, 308, 401, 403, 407, 421, 425 or 429: nothing, and a repeat may run.
 //   - 408, 499, 5xx or a panic: unknown. A shared transaction is rolled back, and a
-//     repeat runs. Without one, a repeat gets a 5xx and does not run.
+//     repeat runs. Without one, a repeat gets a 5xx and does not run, and 499 is
+//     sent as 500. Clients take 501 and 505 to mean that nothing ran.
 //   - Any other 4xx: nothing. A shared transaction is rolled back, and the answer
 //     is recorded.
 //   - Anything else: it took effect. The answer is recorded, and is held back until
@@ -149,10 +150,12 @@ func (b *Inbox) first(x *exchange, run *run) {
 		}
 		return end, response.answer(b.keeper.unstored).encode()
 	})
+	// A client would take a 499 for a rejection, though nothing has undone the work.
+	misleads := response.status == statusClientClosed && !b.keeper.records.Transactional()
 	switch {
-	case err == nil || response.sent:
+	case err == nil && !misleads || response.sent:
 		response.finish()
-	case errors.Is(err, ErrUnknown):
+	case err == nil || errors.Is(err, ErrUnknown):
 		outcomeUnknown.write(x.w)
 	default:
 		notRecorded.write(x.w)

@@ -19,17 +19,19 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestMemoryStoreConforms(t *testing.T) {
-	inboxtest.Run(t, false, func(*testing.T) inboxtest.Backend {
-		var effects atomic.Int64
-		store := inbox.NewMemoryStore()
-		return inboxtest.Backend{
-			Here: store, There: store,
-			Apply:   func(context.Context) error { effects.Add(1); return nil },
-			Effects: func() int { return int(effects.Load()) },
-		}
-	})
+func memoryBackend(*testing.T) inboxtest.Backend {
+	var effects atomic.Int64
+	store := inbox.NewMemoryStore()
+	return inboxtest.Backend{
+		Here: store, There: store,
+		Apply:   func(context.Context) error { effects.Add(1); return nil },
+		Effects: func() int { return int(effects.Load()) },
+	}
 }
+
+func TestMemoryStoreConforms(t *testing.T) { inboxtest.Run(t, false, memoryBackend) }
+
+func TestMemoryStorePassesTheAudit(t *testing.T) { inboxtest.Audit(t, memoryBackend(t)) }
 
 func TestFullMemoryStoreRefusesNewKeysAndEvictsNothingLive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

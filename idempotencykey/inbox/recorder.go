@@ -12,7 +12,7 @@ import (
 const maxStoredHeaderBytes = 64 << 10
 
 // recorder holds a handler's response back until its record is safe. If it may
-// stream, it lets go as soon as the handler flushes or passes the limit.
+// stream, it lets a success go as soon as the handler flushes or passes the limit.
 type recorder struct {
 	w         http.ResponseWriter
 	limit     int64
@@ -49,6 +49,7 @@ func (r *recorder) WriteHeader(status int) {
 		return
 	}
 	r.status, r.fields = status, make([]field, 0, len(r.live))
+	r.mayStream = r.mayStream && endingOf(status) == applied
 	for name, values := range r.live {
 		// A marker copied from a downstream would speak for a record that is not ours.
 		if !strings.EqualFold(name, replayedHeader) {

@@ -39,7 +39,7 @@ const (
 
 // Run runs the suite. It calls open in each test, inside its synctest bubble.
 func Run(t *testing.T, transactional bool, open func(*testing.T) Backend) {
-	groups := []map[string]func(*world){requestTests, messageTests}
+	groups := []map[string]func(*world){requestTests, messageTests, clientTests}
 	if !transactional {
 		groups = append(groups, leaseTests)
 	}

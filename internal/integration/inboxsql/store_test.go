@@ -96,6 +96,15 @@ func TestSQLStoreConforms(t *testing.T) {
 	})
 }
 
+func TestSQLStorePassesTheAudit(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, d testdb.Database) {
+		t.Parallel()
+		exec(t, d.Open(t), createEffects)
+		t.Run("shared transaction", func(t *testing.T) { inboxtest.Audit(t, backend(d)(t)) })
+		t.Run("leases", func(t *testing.T) { inboxtest.Audit(t, backend(d, sqlstore.WithoutTransaction())(t)) })
+	})
+}
+
 func backend(d testdb.Database, options ...sqlstore.Option) func(*testing.T) inboxtest.Backend {
 	return func(t *testing.T) inboxtest.Backend {
 		db := d.Open(t)

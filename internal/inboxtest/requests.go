@@ -105,7 +105,11 @@ var requestTests = map[string]func(*world){
 		// A repeat never gets 408 or 499, which as a replay would mean "not applied".
 		for status, again := range map[int]int{500: 500, 503: 503, 408: 500, 499: 500} {
 			key := strconv.Itoa(status)
-			w.want(send(w.wrap(w.Here, w.answer(status)), post(key)), status, fresh, "run")
+			if got := send(w.wrap(w.Here, w.answer(status)), post(key)); status == 499 && !w.transactional {
+				w.want(got, 500, fresh, "outcome-unknown")
+			} else {
+				w.want(got, status, fresh, "run")
+			}
 			if got := send(w.wrap(w.There, w.answer(201)), post(key)); w.transactional {
 				w.want(got, 201, fresh, "run")
 			} else {

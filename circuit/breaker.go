@@ -12,11 +12,12 @@ import (
 	"github.com/saferetry/saferetry/internal/trip"
 )
 
-// How results reach gobreaker.
-var (
-	errIgnored = errors.New("ignored")
-	errFailure = errors.New("failure")
-)
+// A result reaches gobreaker as nil, errIgnored or a failure.
+var errIgnored = errors.New("ignored")
+
+type failure struct{ took time.Duration }
+
+func (failure) Error() string { return "failure" }
 
 var states = map[gobreaker.State]State{
 	gobreaker.StateClosed: Closed, gobreaker.StateOpen: Open, gobreaker.StateHalfOpen: HalfOpen,
@@ -44,26 +45,33 @@ type change struct{ from, to State }
 
 func newBreaker(s *atomic.Pointer[settings]) *breaker {
 	b := &breaker{settings: s}
-	b.current.Store(&phase{state: Closed, machine: b.newMachine()})
+	b.current.Store(&phase{state: Closed, since: time.Now(), machine: b.newMachine()})
 	return b
 }
 
 func (b *breaker) newMachine() *gobreaker.CircuitBreaker[struct{}] {
-	var history trip.History // guarded by the machine's lock
+	// The machine's lock guards these, and is held from IsSuccessful to ReadyToTrip.
+	var history trip.History
+	var last failure
 	var machine *gobreaker.CircuitBreaker[struct{}]
 	machine = gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{
 		// A machine's Timeout cannot change, and OpenFor can: do keeps work
 		// away from an open machine for the rest of that time.
 		Timeout:    trip.MinOpenFor - 1,
 		IsExcluded: func(err error) bool { return errors.Is(err, errIgnored) },
+		IsSuccessful: func(err error) bool {
+			last, _ = errors.AsType[failure](err)
+			return err == nil
+		},
 		ReadyToTrip: func(c gobreaker.Counts) bool {
 			totals := trip.Totals{Successes: c.TotalSuccesses, Failures: c.TotalFailures, FailuresInARow: c.ConsecutiveFailures}
-			return history.Failed(&b.settings.Load().rule, totals, time.Now())
+			return history.Failed(&b.settings.Load().rule, totals, last.took, time.Now())
 		},
 		OnStateChange: func(_ string, _, to gobreaker.State) {
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			if b.current.Load().machine == machine {
+			// Work that ends late turns a machine half-open too; only a probe counts.
+			if b.current.Load().machine == machine && to != gobreaker.StateHalfOpen {
 				b.enter(states[to], machine)
 			}
 		},
@@ -84,13 +92,16 @@ func (b *breaker) do(ctx context.Context, host string, work func() Result) error
 	defer b.tell(ctx, host)
 	ran := false
 	_, _ = now.machine.Execute(func() (struct{}, error) {
+		if ran = b.admit(now.machine); !ran {
+			return struct{}{}, errIgnored
+		}
 		b.tell(ctx, host)
-		ran = true
+		began := time.Since(now.since) // cheaper than time.Now
 		switch work() {
 		case Success:
 			return struct{}{}, nil
 		case Failure:
-			return struct{}{}, errFailure
+			return struct{}{}, failure{took: time.Since(now.since) - began}
 		}
 		return struct{}{}, errIgnored
 	})
@@ -98,6 +109,24 @@ func (b *breaker) do(ctx context.Context, host string, work func() Result) error
 		return ErrOpen
 	}
 	return nil
+}
+
+// admit has the last word on work that the machine lets through, and takes the
+// first after a rest for the probe.
+func (b *breaker) admit(machine *gobreaker.CircuitBreaker[struct{}]) bool {
+	if b.state() != Open {
+		return true
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := b.current.Load()
+	if now.machine != machine || b.resting(now) {
+		return false
+	}
+	if now.state == Open {
+		b.enter(HalfOpen, machine)
+	}
+	return true
 }
 
 func (b *breaker) resting(p *phase) bool {

@@ -11,6 +11,10 @@ import (
 type Settings struct {
 	// Failures in a row open a breaker. The default is 20.
 	Failures int
+	// SlowFailures among those in a row are enough, as each has cost the
+	// downstream work. A slow one took at least 1s, and at least FailingFor.
+	// The default is 5, or Failures if that is set.
+	SlowFailures int
 	// FailingFor is the least time that the failures must span, so that a blip
 	// does not become an outage. The default is 1s; 1ns turns it off.
 	FailingFor time.Duration
@@ -35,7 +39,7 @@ type settings struct {
 
 func (s Settings) compile() (*settings, error) {
 	rule := trip.Rule{
-		Failures: s.Failures, FailingFor: s.FailingFor, OpenFor: s.OpenFor,
+		Failures: s.Failures, SlowFailures: s.SlowFailures, FailingFor: s.FailingFor, OpenFor: s.OpenFor,
 		Ratio: s.Ratio, MinAttempts: s.MinAttempts, Window: s.Window,
 	}
 	return &settings{rule: rule.WithDefaults(), onChange: s.OnChange}, rule.Check()

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/internal/redact"
 )
 
@@ -93,7 +94,7 @@ func (e *Error) Error() string {
 	} else if r.Attempts > 1 {
 		fmt.Fprintf(&text, " after %d attempts", r.Attempts)
 	}
-	if r.Key != "" {
+	if idempotencykey.Check(r.Key) == nil {
 		fmt.Fprintf(&text, " (key %s)", r.Key)
 	}
 

@@ -25,7 +25,7 @@ func (p Policy) WithDefaults() Policy {
 
 	rule := p.Breaker.rule().WithDefaults()
 	p.Breaker.Failures, p.Breaker.FailingFor, p.Breaker.OpenFor = rule.Failures, rule.FailingFor, rule.OpenFor
-	p.Breaker.MinAttempts, p.Breaker.Window = rule.MinAttempts, rule.Window
+	p.Breaker.SlowFailures, p.Breaker.MinAttempts, p.Breaker.Window = rule.SlowFailures, rule.MinAttempts, rule.Window
 	return p
 }
 
@@ -41,7 +41,7 @@ func (r Retries) withDefaults() Retries {
 
 func (b Breaker) rule() trip.Rule {
 	return trip.Rule{
-		Failures: b.Failures, FailingFor: b.FailingFor, OpenFor: b.OpenFor,
+		Failures: b.Failures, SlowFailures: b.SlowFailures, FailingFor: b.FailingFor, OpenFor: b.OpenFor,
 		Ratio: b.Ratio, MinAttempts: b.MinAttempts, Window: b.Window,
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/classify"
@@ -21,6 +20,10 @@ type attempt struct {
 	number int
 	began  time.Duration
 
+	key         string
+	admitted    bool
+	provisional bool // a send further down is expected to take over
+
 	req     http.Request // the copy that leaves
 	keySlot [1]string
 	sent    io.ReadCloser  // its body
@@ -32,16 +35,7 @@ type attempt struct {
 	witness sendproof.Witness
 	body    responseBody
 
-	mu       sync.Mutex
-	admitted bool
-	returned bool
-	below    *heard // non-nil once a segment further down has taken over
-}
-
-// heard is the last result from a segment further down, and its error as delivered.
-type heard struct {
-	result
-	delivered error
+	handover handover
 }
 
 type attemptKey struct{}
@@ -71,7 +65,8 @@ func (a *attempt) start(body io.ReadCloser, left time.Duration, direct bool) *ht
 	x := &a.x
 	a.Context = x.req.Context()
 	if !x.call.read {
-		if traced := a.witness.Watch(a.Context, a, direct, !x.body.Empty()); traced != nil {
+		write := sendproof.Write{Direct: direct, HasBody: !x.body.Empty(), Cleartext: x.req.URL.Scheme == "http"}
+		if traced := a.witness.Watch(a.Context, a, write); traced != nil {
 			a.Context = traced
 		}
 	}
@@ -83,7 +78,7 @@ func (a *attempt) start(body io.ReadCloser, left time.Duration, direct bool) *ht
 	if x.key.add {
 		a.req.Header = x.key.addTo(x.req.Header, &a.keySlot)
 	}
-	if !x.guarded {
+	if !a.provisional {
 		x.kept.Free()
 		if !x.call.read {
 			a.req.GetBody = nil // with it, net/http would resend the write by itself
@@ -104,6 +99,7 @@ func (a *attempt) start(body io.ReadCloser, left time.Duration, direct bool) *ht
 
 // Abort stops the attempt from another goroutine.
 func (a *attempt) Abort(cause error) {
+	a.body.aborted.Store(true)
 	a.cancel(cause)
 	a.body.abort()
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/internal/replay"
-	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/policy"
 )
 
@@ -64,7 +63,7 @@ func (c *call) enter(x *exchange) error {
 	}
 	if c.context == nil {
 		c.op = &c.bare
-		return c.op.Enter(nil, "")
+		return c.op.Enter(nil)
 	}
 
 	write := &operation.Write{Method: c.method, URL: req.Host + " " + req.URL.String(), Label: redact.Label(c.method, req.URL)}
@@ -74,7 +73,7 @@ func (c *call) enter(x *exchange) error {
 	var unreadable error
 	write.Digest, write.Digested, unreadable = c.body.Digest(req.Context(), c.clock.In(x.timeouts().Total))
 	c.op = c.context
-	if err := c.op.Enter(write, route.Host(req.URL)); err != nil || unreadable == nil {
+	if err := c.op.Enter(write); err != nil || unreadable == nil {
 		return err
 	}
 	return fmt.Errorf("reading the request's body: %w", cmp.Or(interruption(req), redact.Error(unreadable, req.URL)))

@@ -42,11 +42,13 @@ func (r *router) through(layers []Layer, next step) step {
 	if len(layers) == 0 {
 		return next
 	}
-	var rt http.RoundTripper = &segment{router: r, first: next}
+	var rt http.RoundTripper = &segment{router: r, first: next, closes: true}
 	for _, layer := range slices.Backward(layers) {
 		rt = layer(rt)
 	}
-	return &send{next: rt, toLayers: true}
+	down := newSend(rt)
+	down.opens = true
+	return down
 }
 
 // alone makes a Layer of one step.
@@ -59,9 +61,7 @@ func alone(p policy.Policy, wrap func(next step) step) Layer {
 		if err := cmp.Or(checkBase(next), r.update(p, nil)); err != nil {
 			return r.broken(err)
 		}
-		down := newSend(next)
-		down.layered = true
-		return &segment{router: r, first: wrap(down), below: next}
+		return &segment{router: r, first: wrap(newSend(next)), below: next}
 	}
 }
 

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -42,12 +41,13 @@ type state struct {
 }
 
 type host struct {
-	budget budget.Budget
-	limits limits
+	budget  budget.Budget
+	limits  limits
+	tripped atomic.Bool // its breaker is not simply closed
 }
 
 type limits struct {
-	bucket *rate.Limiter
+	bucket atomic.Pointer[rate.Limiter] // nil without a rate
 	pacer  pace.Pacer
 	slots  slots.Slots
 
@@ -71,9 +71,10 @@ func newState() *state {
 func (d *downstream) configureState() {
 	b := d.policy.Breaker
 	_ = d.state.breakers.Update(circuit.Settings{ // the policy has been validated
-		Failures: b.Failures, FailingFor: b.FailingFor, OpenFor: b.OpenFor,
+		Failures: b.Failures, SlowFailures: b.SlowFailures, FailingFor: b.FailingFor, OpenFor: b.OpenFor,
 		Ratio: b.Ratio, MinAttempts: b.MinAttempts, Window: b.Window,
 		OnChange: func(ctx context.Context, host string, from, to circuit.State) {
+			d.state.hosts.Get(host).tripped.Store(to != circuit.Closed)
 			d.router.hooks.emit(ctx, Event{Kind: EventBreaker, Downstream: d.name, Host: host, From: from, To: to})
 		},
 	})
@@ -99,12 +100,14 @@ func (l *limits) follow(newest *atomic.Pointer[limitRule]) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	rule := newest.Load()
-	switch perSecond := rate.Limit(rule.rate.PerSecond); {
-	case l.bucket == nil:
-		l.bucket = rate.NewLimiter(cmp.Or(perSecond, rate.Inf), rule.rate.Burst)
-	case perSecond > 0: // with no limit, the bucket is not asked
-		l.bucket.SetLimit(perSecond)
-		l.bucket.SetBurst(rule.rate.Burst)
+	switch bucket := l.bucket.Load(); {
+	case rule.rate.PerSecond == 0:
+		l.bucket.Store(nil)
+	case bucket == nil:
+		l.bucket.Store(rate.NewLimiter(rate.Limit(rule.rate.PerSecond), rule.rate.Burst))
+	default:
+		bucket.SetLimit(rate.Limit(rule.rate.PerSecond))
+		bucket.SetBurst(rule.rate.Burst)
 	}
 	l.slots.Resize(rule.bulkhead.MaxInFlight, rule.bulkhead.MaxQueue)
 	l.rule.Store(rule)
@@ -114,7 +117,7 @@ func (l *limits) follow(newest *atomic.Pointer[limitRule]) {
 func (h *host) worth() int {
 	taken, _ := h.limits.slots.Use()
 	switch {
-	case taken > 0 || h.limits.pacer.HeldFor() > 0:
+	case taken > 0 || h.tripped.Load() || h.limits.pacer.HeldFor() > 0:
 		return 2
 	case !h.budget.Full():
 		return 1

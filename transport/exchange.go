@@ -38,7 +38,10 @@ type exchange struct {
 	deadline deadline.Deadline
 	bodyIdle time.Duration
 	kept     *peek.Body // of the response that this attempt may replace
-	guarded  bool       // a send further down admits each attempt
+
+	finalTerms  bool // no layer further down is expected to replace terms
+	amongLayers bool // this is within a run of the user's layers, so another send is further down
+	sendsBelow  int  // as an earlier attempt found
 }
 
 // result is an attempt, or a whole call, on its way up.
@@ -49,7 +52,7 @@ type result struct {
 	health   circuit.Result
 	harmless bool // the request may be repeated even if it was applied
 	local    bool // it was refused here, and nothing was sent
-	handedOn bool // it came from a send further down
+	handedOn int  // by how many sends, each to one further down
 }
 
 func (r *result) status() int {

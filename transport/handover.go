@@ -2,41 +2,50 @@ package transport
 
 import (
 	"cmp"
-	"context"
 	"io"
 	"net/http"
 	"reflect"
+	"sync"
 
+	"github.com/saferetry/saferetry/internal/classify"
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/replay"
+	"github.com/saferetry/saferetry/policy"
 )
 
-// liveAttempt returns the attempt whose RoundTrip ctx is being used within, or nil.
-func liveAttempt(ctx context.Context) *attempt {
-	a, _ := ctx.Value(attemptKey{}).(*attempt)
-	if a == nil {
-		return nil
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.returned {
-		return nil
-	}
-	return a
+// handover is what an attempt knows of the segments further down that have
+// continued it. A user's layer may start several, on any goroutine.
+type handover struct {
+	mu       sync.Mutex
+	returned bool
+	running  int
+	below    *heard // nil if none has
+}
+
+// heard is the result from further down, and its error as delivered.
+type heard struct {
+	result
+	delivered error
 }
 
 // isFor reports whether req is this attempt's request, perhaps rewritten by a
 // layer, and not another that the layer makes on the side.
 func (a *attempt) isFor(req *http.Request) bool {
-	method := cmp.Or(req.Method, http.MethodGet)
-	if method != a.x.call.method {
+	c, ctx := a.x.call, req.Context()
+	if method := cmp.Or(req.Method, http.MethodGet); classify.IsRead(method) || classify.IsRead(c.method) {
+		return method == c.method
+	}
+	if operation.From(ctx) != operation.From(a) || declarationsOf(ctx).read && declarationsOf(ctx) != declarationsOf(a) && !c.read {
 		return false
 	}
 	header := a.x.contract().Key.Header
 	key := a.req.Header.Get(header)
-	return method == http.MethodGet || method == http.MethodHead ||
-		req.URL.Path == a.x.req.URL.Path ||
-		a.sourceOf(req.Body) != nil ||
-		key != "" && key == req.Header.Get(header)
+	if a.sourceOf(req.Body) != nil || key != "" && key == req.Header.Get(header) {
+		return true
+	}
+	// Where an API has one URL, a request that lacks both body and key is another.
+	another := key != "" && req.Header.Get(header) == "" && req.Body != nil && req.Body != http.NoBody
+	return req.URL.Host == a.x.req.URL.Host && req.URL.Path == a.x.req.URL.Path && !another
 }
 
 // sourceOf returns the attempt's source if body is the reader that it gave out.
@@ -50,27 +59,40 @@ func (a *attempt) sourceOf(body io.ReadCloser) *replay.Source {
 // handOn leaves the admission and the verdict to a segment further down, unless
 // the attempt has returned in the meantime.
 func (a *attempt) handOn() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.returned {
+	h := &a.handover
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.returned {
 		return false
 	}
 	a.withdraw()
 	a.witness.Dismiss()
-	a.below = &heard{} // Unknown, until the segment says more
+	h.running++
 	return true
 }
 
-func (a *attempt) heard(r result, delivered error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.below = &heard{result: r, delivered: delivered}
+// hear takes the result of a segment further down. If a layer repeats the
+// request, a later failure does not hide a success, nor a refusal what was sent.
+func (h *handover) hear(r result, delivered error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.running--
+	if earlier := h.below; earlier != nil && !earlier.local && (r.local || earlier.Outcome == policy.Succeeded) {
+		kept := earlier.result
+		kept.err, kept.Stop = r.err, r.Stop
+		r = kept
+	}
+	h.below = &heard{result: r, delivered: delivered}
 }
 
-// takeBack marks the attempt as returned, and gives what was heard from below.
-func (a *attempt) takeBack() *heard {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.returned = true
-	return a.below
+// takeBack marks the attempt as returned. It gives what was heard from below,
+// and whether a segment is still at work there.
+func (h *handover) takeBack() (below *heard, running bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.returned = true
+	if h.below == nil && h.running > 0 {
+		return &heard{}, true
+	}
+	return h.below, h.running > 0
 }

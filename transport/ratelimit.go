@@ -49,7 +49,7 @@ func (x *exchange) awaitTurn(limits *limits) (ticket pace.Ticket, err error) {
 		if ticket, err = x.awaitServer(&limits.pacer); err != nil {
 			return ticket, x.waitError(err)
 		}
-		waited, err := x.awaitToken(limits.bucket)
+		waited, err := x.awaitToken(limits.bucket.Load())
 		// The server may have asked for a pause in the meantime.
 		if err != nil || !waited || !x.to.limitRule.rate.FollowServer || limits.pacer.HeldFor() == 0 {
 			return ticket, x.waitError(err)
@@ -68,7 +68,7 @@ func (x *exchange) awaitServer(pacer *pace.Pacer) (pace.Ticket, error) {
 
 func (x *exchange) awaitToken(bucket *rate.Limiter) (waited bool, err error) {
 	rule := x.to.limitRule
-	if rule.limiter == nil && (rule.rate.PerSecond == 0 || bucket.Allow()) {
+	if rule.limiter == nil && (bucket == nil || bucket.Allow()) {
 		return false, nil
 	}
 	ctx, cancel := x.waitContext()

@@ -27,9 +27,13 @@ func (c *call) enterRedirect(req *http.Request) error {
 
 // enterLostRedirect continues a hop that left no report, so a write is in doubt.
 func (c *call) enterLostRedirect(req *http.Request) error {
+	if from := req.Response.Request; !c.read && c.context != nil && c.context.Summary().Wrote && from != nil && from.URL != nil {
+		c.op = c.context // it has the record
+		return c.op.Follow(route.Host(from.URL), route.Host(req.URL))
+	}
 	if !c.read {
 		c.op = operation.Lost()
-		return c.op.Enter(nil, "")
+		return c.op.Enter(nil)
 	}
 	for hop := req.Response; hop != nil && !c.declared.read; hop = hop.Request.Response {
 		if hop.Request == nil || hop.Request.Method != "" && !classify.IsRead(hop.Request.Method) {
@@ -38,6 +42,15 @@ func (c *call) enterLostRedirect(req *http.Request) error {
 		}
 	}
 	return nil
+}
+
+// answerToWrite returns the response that speaks of the write. That is resp,
+// unless the base has followed a redirect by itself, and turned it into a GET.
+func answerToWrite(resp *http.Response, write *http.Request) *http.Response {
+	for resp.Request != nil && classify.IsRead(resp.Request.Method) && resp.Request.Response != nil && resp.Request.Response != write.Response {
+		resp = resp.Request.Response
+	}
+	return resp
 }
 
 // followsWrite reports whether this is the GET after a write's 301, 302 or 303,

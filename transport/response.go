@@ -35,6 +35,7 @@ type responseBody struct {
 	io.ReadCloser
 	attempt *attempt
 	adopted atomic.Bool
+	aborted atomic.Bool
 }
 
 func (b *responseBody) Read(p []byte) (int, error) {
@@ -45,7 +46,8 @@ func (b *responseBody) Read(p []byte) (int, error) {
 	a.alarm.SetForRead(a.x.bodyIdle)
 	n, err := b.ReadCloser.Read(p)
 	a.alarm.Stop()
-	if err != nil && err != io.EOF { //nolint:errorlint // a reader returns io.EOF itself
+	// Even io.EOF may only be the other side's reply to our hanging up.
+	if err != nil && b.aborted.Load() {
 		if stalled, ok := errors.AsType[*deadline.Error](context.Cause(a.ctx)); ok {
 			err = stalled
 		}

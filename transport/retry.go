@@ -22,7 +22,7 @@ type retry struct{ next step }
 const keepWait = 100 * time.Millisecond
 
 func (t retry) roundTrip(x exchange) result {
-	x.terms = &x.to.policy
+	x.terms, x.finalTerms = &x.to.policy, true
 	last := t.next.roundTrip(x)
 	x.earn(&last, false)
 
@@ -40,10 +40,10 @@ func (t retry) roundTrip(x exchange) result {
 			return last
 		}
 
-		x.guarded = x.guarded || last.handedOn
+		x.sendsBelow = last.handedOn
 		next := t.next.roundTrip(x)
 		x.earn(&next, true)
-		if next.local {
+		if next.local && next.resp == nil {
 			return x.afterRefusal(last, next)
 		}
 		last.discard()

@@ -3,6 +3,7 @@ package transport
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 
 	"github.com/saferetry/saferetry/internal/replay"
@@ -17,20 +18,31 @@ type segment struct {
 	router *router
 	first  step
 	below  http.RoundTripper // for CloseIdleConnections
+	whole  bool              // it is the top of a Transport, which has every layer
+	closes bool              // it ends a run of the user's layers
 }
 
 func (s *segment) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil {
-		if req.Body != nil {
-			_ = req.Body.Close()
-		}
-		return nil, &policy.Error{Report: policy.Report{Outcome: policy.Permanent, Cause: errors.New("the request has no URL")}}
+		return nil, reject(req, policy.Permanent, errors.New("the request has no URL"))
 	}
-	outer := liveAttempt(req.Context())
-	if outer != nil && outer.isFor(req) && outer.handOn() {
+	outer, _ := req.Context().Value(attemptKey{}).(*attempt)
+	switch {
+	case outer == nil || !outer.isFor(req):
+	case outer.handOn():
 		return s.continueCall(outer, req)
+	case !outer.x.call.read:
+		return nil, reject(req, policy.Unknown, fmt.Errorf("%w: the attempt that this request repeats has already returned", ErrOperation))
 	}
 	return s.beginCall(outer, req)
+}
+
+// reject refuses a request that cannot begin a call.
+func reject(req *http.Request, outcome policy.Outcome, cause error) error {
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
+	return &policy.Error{Report: policy.Report{Outcome: outcome, Cause: cause}}
 }
 
 func (s *segment) CloseIdleConnections() { closeIdle(s.below) }
@@ -42,7 +54,7 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 	c.body.Init(req, &c.clock, nil)
 	defer c.body.Release()
 
-	x := exchange{req: req, body: &c.body, call: c, hooks: s.router.hooks}
+	x := exchange{req: req, body: &c.body, call: c, hooks: s.router.hooks, finalTerms: s.whole}
 	s.router.resolve(&x)
 	if !s.router.borrows {
 		x.terms = &x.to.policy
@@ -66,6 +78,7 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 func (s *segment) continueCall(outer *attempt, req *http.Request) (*http.Response, error) {
 	x := outer.x
 	x.req, x.key, x.bodyIdle, x.body = req, carriedKey{}, 0, new(replay.Source)
+	x.amongLayers, x.sendsBelow = x.amongLayers && !s.closes, x.sendsBelow-1
 	x.body.Init(req, &x.call.clock, outer.sourceOf(req.Body))
 	defer x.body.Release()
 
@@ -81,6 +94,6 @@ func (s *segment) continueCall(outer *attempt, req *http.Request) (*http.Respons
 	receipt := new(receipt)
 	x.call.finish(&x, &r, receipt)
 	resp, err := receipt.deliver(&r)
-	outer.heard(r, err)
+	outer.handover.hear(r, err)
 	return resp, err
 }

@@ -11,24 +11,23 @@ import (
 )
 
 // send is the last step of a segment: it hands one attempt to what is below.
-// The send nearest the base asks the operation whether a write may leave, so no
-// order of layers above it can repeat one unsafely.
+// Every send asks the operation whether a write may leave, and the one nearest
+// the base has the last word, so no order of layers can repeat a write unsafely.
 type send struct {
-	next     http.RoundTripper
-	direct   bool // next is net/http itself
-	toLayers bool // next leads to another send
-	layered  bool // this is a lone layer's, so a Chain around it may have another
+	next   http.RoundTripper
+	direct bool // next is net/http itself
+	ours   bool // next is another segment
+	opens  bool // next is a run of the user's layers, which ends in another segment
 }
 
 func newSend(next http.RoundTripper) *send {
 	_, direct := next.(*http.Transport)
-	_, ours := next.(*segment)
+	_, segment := next.(*segment)
 	_, whole := next.(*Transport)
-	return &send{next: next, direct: direct, toLayers: ours || whole}
+	return &send{next: next, direct: direct, ours: segment || whole}
 }
 
 func (s *send) roundTrip(x exchange) result {
-	x.guarded = s.toLayers || s.layered && x.guarded
 	if err := interruption(x.req); err != nil {
 		return x.refuse(policy.Transient, reasonFor(err), err)
 	}
@@ -39,7 +38,9 @@ func (s *send) roundTrip(x exchange) result {
 
 	a := x.call.newAttempt()
 	a.x = x
-	if err := a.admit(); err != nil {
+	a.x.amongLayers = s.opens || x.amongLayers
+	a.provisional = !s.direct && (s.ours || a.x.amongLayers || x.sendsBelow > 0)
+	if err := a.admit(s.ours); err != nil {
 		reason := policy.ReasonPermanent
 		if errors.Is(err, ErrOperation) {
 			reason = policy.ReasonUnsafe
@@ -62,8 +63,8 @@ func (s *send) roundTrip(x exchange) result {
 	return r
 }
 
-// admit describes the attempt, and has the operation admit it if it is about to leave.
-func (a *attempt) admit() error {
+// admit describes the attempt, and has the operation admit a write.
+func (a *attempt) admit(toSegment bool) error {
 	x, c := &a.x, a.x.call
 	a.facts = classify.Attempt{Read: c.read, Delete: c.method == http.MethodDelete}
 	if !c.read {
@@ -71,23 +72,19 @@ func (a *attempt) admit() error {
 		if err != nil {
 			return err
 		}
-		a.facts.HasKey = key != ""
+		a.key, a.facts.HasKey = key, key != ""
 		a.facts.Keyed = key != "" && x.keyed() && honoursKey(&x.contract().Key, c.method)
-		if !x.guarded {
-			admission, err := c.op.Admit(operation.Send{Key: key, Keyed: a.facts.Keyed, Idempotent: classify.IsIdempotent(c.method)})
-			if err != nil {
-				return err
-			}
-			a.facts.FirstArrival, a.facts.InDoubt = admission.FirstArrival, admission.InDoubt
+		admission, err := c.op.Admit(operation.Send{
+			Key: key, Keyed: a.facts.Keyed, Idempotent: classify.IsIdempotent(c.method),
+			Provisional: a.provisional, MayGetKey: toSegment || !x.finalTerms || x.keyed(),
+		})
+		if err != nil {
+			return err
 		}
+		a.facts.FirstArrival, a.facts.InDoubt = admission.FirstArrival, admission.InDoubt
 	}
-
-	a.admitted = !x.guarded
-	if a.admitted {
-		a.number = c.earlierAttempts() + int(c.sends.Add(1))
-	} else {
-		a.number = c.earlierAttempts() + int(c.sends.Load()) + 1
-	}
+	a.admitted = true
+	a.number = c.earlierAttempts() + int(c.sends.Add(1))
 	return nil
 }
 

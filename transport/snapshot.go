@@ -42,8 +42,8 @@ func (t *Transport) Snapshot() []Status {
 				Budget:     h.budget.Left(&d.policy.Retry.Budget, now),
 				HeldFor:    limits.pacer.HeldFor(),
 			}
-			if d.limitRule.rate.PerSecond > 0 {
-				s.RateTokens = limits.bucket.TokensAt(now)
+			if bucket := limits.bucket.Load(); bucket != nil {
+				s.RateTokens = bucket.TokensAt(now)
 			}
 			s.InFlight, s.Queued = limits.slots.Use()
 			all = append(all, s)
@@ -62,7 +62,6 @@ func (t *Transport) ForceBreaker(downstream, host string, open bool) error {
 	if d.policy.Breaker.Disabled {
 		return fmt.Errorf("policy %q: breaker.disabled is true, so there is no breaker to force", downstream)
 	}
-	d.state.hosts.Get(host)
 	d.state.breakers.Force(host, open)
 	return nil
 }

@@ -37,7 +37,7 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 	chain = r.through(cfg.callLayers, chain)
 	chain = key{chain}
 	chain = totalTimeout{chain}
-	return &Transport{top: &segment{router: r, first: chain}, base: cfg.base, router: r}, nil
+	return &Transport{top: &segment{router: r, first: chain, whole: true}, base: cfg.base, router: r}, nil
 }
 
 // MustNew is [New] for settings that are fixed in the source. It panics if one is wrong.

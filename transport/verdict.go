@@ -18,7 +18,7 @@ import (
 // judge says what the base's answer proves, and records that in the operation.
 func (a *attempt) judge(resp *http.Response, err error) result {
 	a.alarm.Stop()
-	below := a.takeBack()
+	below, running := a.handover.takeBack()
 	if resp == nil && err == nil {
 		err = errors.New("the base returned neither a response nor an error")
 	}
@@ -28,7 +28,12 @@ func (a *attempt) judge(resp *http.Response, err error) result {
 		_ = resp.Body.Close()
 	}
 	if below != nil {
-		return a.passOn(below, resp, err)
+		r := a.passOn(below, resp, err)
+		if op := a.x.call.op; op != nil && r.Outcome != policy.Succeeded && (running || a.witness.Doubted()) {
+			r.Outcome, r.Settles, r.local = policy.Unknown, false, false
+			op.Doubt(a.x.hostName)
+		}
+		return r
 	}
 
 	var r result
@@ -40,7 +45,10 @@ func (a *attempt) judge(resp *http.Response, err error) result {
 	c := a.x.call
 	r.harmless = c.read || classify.IsIdempotent(c.method) || a.facts.Keyed && !r.KeySpent
 	if c.op != nil {
-		c.op.Record(operation.Result{Outcome: operation.Outcome(r.Outcome), Admitted: a.admitted, Settles: r.Settles, KeySpent: r.KeySpent})
+		c.op.Record(operation.Result{
+			Outcome: operation.Outcome(r.Outcome), Host: a.x.hostName, Key: a.key,
+			Provisional: a.provisional, Settles: r.Settles, KeySpent: r.KeySpent,
+		})
 	}
 	if a.x.observed() {
 		took := c.clock.Elapsed() - a.began
@@ -53,7 +61,7 @@ func (a *attempt) judge(resp *http.Response, err error) result {
 // whatever the layers between have made of that answer.
 func (a *attempt) passOn(below *heard, resp *http.Response, err error) result {
 	r := below.result
-	r.handedOn = true
+	r.handedOn++
 	if err == nil {
 		r.resp, r.err = resp, nil
 		return r
@@ -71,7 +79,11 @@ func (a *attempt) passOn(below *heard, resp *http.Response, err error) result {
 func (a *attempt) judgeResponse(resp *http.Response) result {
 	x := &a.x
 	r := result{resp: resp, health: circuit.Success}
-	r.Verdict = classify.Response(x.contract(), a.facts, resp.StatusCode, resp.Header, time.Now)
+	answer := resp
+	if !x.call.read {
+		answer = answerToWrite(resp, x.req)
+	}
+	r.Verdict = classify.Response(x.contract(), a.facts, answer.StatusCode, answer.Header, time.Now)
 	if r.Throttled {
 		r.health = circuit.Ignored
 	} else if resp.StatusCode >= 500 {
@@ -97,7 +109,7 @@ func (a *attempt) judgeError(err error) result {
 	r := result{err: cause, health: circuit.Failure}
 	marked, isMarked := markedNotApplied(err)
 	switch {
-	case isMarked && a.witness.SawNothing():
+	case isMarked && a.witness.TakeOnTrust():
 		r.Outcome, r.health = marked, circuit.Ignored
 	case !a.x.call.read && !a.witness.NotSent(err, interrupted):
 		r.Outcome = policy.Unknown

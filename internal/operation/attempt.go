@@ -1,10 +1,16 @@
 package operation
 
+import "cmp"
+
 // Send describes an attempt that is about to leave.
 type Send struct {
 	Key        string // the one that it carries, or ""
 	Keyed      bool   // the downstream deduplicates it by Key
 	Idempotent bool   // its method makes a repeat harmless
+
+	// Provisional says that a send further down is expected to ask again, with
+	// the request as it leaves. MayGetKey says that it may be Keyed by then.
+	Provisional, MayGetKey bool
 }
 
 // Admission is what the record says of an attempt that it lets through.
@@ -18,17 +24,27 @@ type Admission struct {
 func (op *Op) Admit(s Send) (Admission, error) {
 	op.mu.Lock()
 	defer op.unlock()
-	if err := op.check(s); err != nil {
-		return Admission{}, err
-	}
 	risk := op.atRisk()
-	if s.Key != "" && s.Key != op.key {
-		op.key, op.madeKey = s.Key, false
+	// Layers that have once sent the write by a way of their own will do so again.
+	if !s.Provisional || op.unseen || risk && !s.MayGetKey && !s.Idempotent {
+		if err := op.check(s); err != nil {
+			return Admission{}, err
+		}
 	}
-	op.sentKey = s.Key
+	made := op.madeKey && (s.Key == "" || s.Key == op.key)
+	if !s.Provisional {
+		op.carry(s.Key)
+	}
 	op.sending++
 	op.attempts++
-	return Admission{FirstArrival: !risk && (op.madeKey || op.declared), InDoubt: risk}, nil
+	return Admission{FirstArrival: !risk && (made || op.declared), InDoubt: risk}, nil
+}
+
+func (op *Op) carry(key string) {
+	if key != "" && key != op.key {
+		op.key, op.madeKey = key, false
+	}
+	op.sentKey = key
 }
 
 func (op *Op) check(s Send) error {
@@ -66,26 +82,39 @@ func (op *Op) Withdraw() {
 
 // Result is what an attempt proved.
 type Result struct {
-	Outcome  Outcome
-	Admitted bool // false if a user's layer answered in the downstream's place
-	Settles  bool // it says what became of every attempt with this key
-	KeySpent bool // the key no longer protects a repeat
+	Outcome     Outcome
+	Host, Key   string
+	Provisional bool // it was admitted as such, and no send took over
+	Settles     bool // it says what became of every attempt with this key
+	KeySpent    bool // the key no longer protects a repeat
 }
 
 // Record ends an attempt. Doubt sticks, unless the result settles it.
 func (op *Op) Record(r Result) {
 	op.mu.Lock()
 	defer op.unlock()
-	if r.Admitted {
-		op.sending--
-	}
+	op.sending--
 	op.keySpent = op.keySpent || r.KeySpent
 	switch {
 	case r.Outcome == Succeeded:
 		op.applied = true
 	case r.Outcome == Unknown:
 		op.doubt = true
-	case r.Settles:
-		op.doubt = false
+	default:
+		op.doubt = op.doubt && !r.Settles
+		return
 	}
+	op.riskHost = cmp.Or(op.riskHost, r.Host)
+	if r.Provisional {
+		op.unseen = true
+		op.carry(r.Key)
+	}
+}
+
+// Doubt notes that the write may have reached host, or may yet, outside any
+// attempt that has been recorded.
+func (op *Op) Doubt(host string) {
+	op.mu.Lock()
+	defer op.unlock()
+	op.doubt, op.riskHost = true, cmp.Or(op.riskHost, host)
 }

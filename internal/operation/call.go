@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 )
 
@@ -32,7 +31,7 @@ type Ending struct {
 
 // Enter begins a call, which [Op.Leave] must end even if Enter fails. The
 // operation is bound to its first write; a bare call passes nil.
-func (op *Op) Enter(w *Write, host string) error {
+func (op *Op) Enter(w *Write) error {
 	op.mu.Lock()
 	defer op.unlock()
 	busy := op.atRisk() || op.calls > 0
@@ -41,7 +40,7 @@ func (op *Op) Enter(w *Write, host string) error {
 		return nil
 	}
 	if op.write == nil {
-		op.write, op.hosts = w, append(op.hosts, host)
+		op.write = w
 		return nil
 	}
 
@@ -67,16 +66,9 @@ func (op *Op) Follow(from, to string) error {
 	op.mu.Lock()
 	defer op.unlock()
 	op.calls++
-	if !slices.Contains(op.hosts, from) {
-		op.hosts = append(op.hosts, from)
-	}
-	if slices.Contains(op.hosts, to) {
-		return nil
-	}
-	if op.atRisk() {
+	if op.atRisk() && to != from && to != op.riskHost {
 		return op.refusal("the write may have been applied, and a redirect leads to a host that cannot know its key")
 	}
-	op.hosts = append(op.hosts, to)
 	return nil
 }
 

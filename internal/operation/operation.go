@@ -37,13 +37,14 @@ type Op struct {
 	madeKey   bool   // key is ours, so it has never been seen before
 	sentKey   string // that of the last attempt
 	write     *Write // nil until the first write of a declared operation
-	hosts     []string
-	calls     int // in flight
-	sending   int // attempts in flight
+	riskHost  string // the first at which it may have been applied
+	calls     int    // in flight
+	sending   int    // attempts in flight
 	attempts  int
 	applied   bool
 	doubt     bool // an attempt that has ended may have been applied
 	keySpent  bool
+	unseen    bool // it may have been applied by a provisional attempt
 	strayed   bool // a different write was refused after this one may have been applied
 	last      Ending
 	runs      runs

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"net"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -20,7 +21,8 @@ var (
 		`http: no Host in request URL$|http: nil Request\.)`)
 
 	// Checks that come as the request is written.
-	unwritable = regexp.MustCompile(`^(net/http: can't write control character|http: invalid Host header|http2: invalid )`)
+	unwritable = regexp.MustCompile(`^(net/http: can't write control character|http: invalid Host header|http2: invalid |` +
+		`http: Request.ContentLength=\d+ with nil Body|invalid Trailer key )`)
 
 	// A refused stream and one past a GOAWAY are unprocessed (RFC 9113, 8.7). An
 	// idle connection is closed on our side before anything more can be written.
@@ -44,9 +46,14 @@ func CanHeal(err error) bool {
 	// go-retryablehttp looks only inside a *url.Error, and misses the cases below.
 	retry, _ := retryablehttp.DefaultRetryPolicy(context.Background(), nil, &url.Error{Err: err})
 	return retry && !rejectedUnsent(err) && !unwritable.MatchString(err.Error()) &&
-		!errors.Is(err, http.ErrSchemeMismatch) &&
+		!errors.Is(err, http.ErrSchemeMismatch) && !invalidPort(err) &&
 		!is[*tls.CertificateVerificationError](err) && !is[tls.RecordHeaderError](err) &&
 		!is[x509.UnknownAuthorityError](err) && !is[x509.HostnameError](err) && !is[x509.CertificateInvalidError](err)
+}
+
+func invalidPort(err error) bool {
+	bad, ok := errors.AsType[*net.AddrError](err)
+	return ok && bad.Err == "invalid port"
 }
 
 func is[E error](err error) bool {

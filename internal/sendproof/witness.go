@@ -23,43 +23,64 @@ type Target interface {
 	Abort(cause error)
 }
 
+// Write describes the attempt that is watched.
+type Write struct {
+	Direct    bool // the base is an *http.Transport, with nothing around it
+	HasBody   bool
+	Cleartext bool
+}
+
 // Witness watches one attempt. Its hooks run on net/http's goroutines.
 type Witness struct {
 	target Target
-	direct bool
+	write  Write
+	hooked sync.Once
 	trace  httptrace.ClientTrace
 
-	mu         sync.Mutex
-	traced     bool // the base asked for a connection
-	connected  bool
-	sends      int // requests whose headers were written
-	answers    int
-	unanswered bool
-	doubt      bool
-	dismissed  bool
+	mu        sync.Mutex
+	traced    bool // the base asked for a connection
+	connected bool
+	sends     int // requests whose headers were written
+	answers   int
+	interim   bool // an answer began with a 1xx, after which HTTP/2 may still repeat the request
+	http2     bool
+	doubt     bool
+	dismissed bool
+	sealed    bool // the attempt has been reported as not sent
 }
 
 // Watch starts the watch, and returns a context that carries the trace, or nil
-// if [Witness.Value] suffices. direct says that the base is an *http.Transport,
-// with nothing around it that might send requests of its own.
-func (w *Witness) Watch(ctx context.Context, target Target, direct, hasBody bool) context.Context {
-	w.target, w.direct = target, direct
-	w.trace.GetConn, w.trace.GotConn, w.trace.WroteHeaders = w.getConn, w.gotConn, w.wroteHeaders
-	if !direct {
-		w.trace.GotFirstResponseByte = w.gotAnswer
-		if !hasBody {
-			w.trace.Got1xxResponse = w.gotInterimAnswer
-		}
-	}
+// if [Witness.Value] suffices.
+func (w *Witness) Watch(ctx context.Context, target Target, write Write) context.Context {
+	w.target, w.write = target, write
 	if httptrace.ContextClientTrace(ctx) == nil {
 		return nil
 	}
+	w.hooked.Do(w.hook)
 	return httptrace.WithClientTrace(ctx, &w.trace) // composes it with the caller's
 }
 
 // Value answers a context's look-up of the trace, which saves a context.
 func (w *Witness) Value(key any) (*httptrace.ClientTrace, bool) {
-	return &w.trace, w.target != nil && key == traceKey
+	if w.target == nil || key != traceKey {
+		return nil, false
+	}
+	w.hooked.Do(w.hook)
+	return &w.trace, true
+}
+
+func (w *Witness) hook() {
+	w.trace.GetConn, w.trace.GotConn, w.trace.WroteHeaders = w.getConn, w.gotConn, w.wroteHeaders
+	// A layer or a dialer may make a request of its own with this context, which
+	// only its answer tells from a first send.
+	w.trace.GotFirstResponseByte = w.gotAnswer
+	if w.write.Direct && w.write.HasBody {
+		return // without GetBody, net/http cannot repeat it
+	}
+	w.trace.Got1xxResponse = w.gotInterimAnswer
+	if w.write.Cleartext {
+		w.trace.WroteHeaderField = w.wroteField
+	}
 }
 
 // traceKey is the key under which httptrace looks for a trace.
@@ -86,24 +107,34 @@ func (w *Witness) getConn(string) {
 }
 
 // gotConn after an unanswered send means that net/http is about to repeat it.
+// After a verdict of "not sent", it means that a base has left the request running.
 func (w *Witness) gotConn(info httptrace.GotConnInfo) {
 	w.mu.Lock()
 	w.traced, w.connected = true, true
-	resend := w.unanswered && !w.dismissed
+	resend := (w.sends > w.answers || w.interim) && !w.dismissed
 	w.doubt = w.doubt || resend
+	sealed, http2 := w.sealed, w.http2
 	w.mu.Unlock()
-	if !resend {
+	if !resend && !sealed {
 		return
 	}
 	w.target.Abort(ErrResendStopped)
 
-	// HTTP/2 checks the context before it writes. HTTP/1 races it, so its
-	// connection must go too. Cleartext HTTP/2 cannot be told from HTTP/1 here.
-	if secure, ok := info.Conn.(*tls.Conn); ok && secure.ConnectionState().NegotiatedProtocol == "h2" {
-		return
+	// HTTP/2 checks the context before it writes, and shares its connection.
+	// HTTP/1 races the context, and a request that was left running ignores it.
+	if secure, ok := info.Conn.(*tls.Conn); ok {
+		http2 = secure.ConnectionState().NegotiatedProtocol == "h2"
 	}
-	if info.Conn != nil {
+	if info.Conn != nil && (sealed || !http2) {
 		_ = info.Conn.Close()
+	}
+}
+
+func (w *Witness) wroteField(name string, _ []string) {
+	if name == ":method" {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.http2 = true
 	}
 }
 
@@ -111,21 +142,18 @@ func (w *Witness) wroteHeaders() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.sends++
-	w.unanswered = w.sends > w.answers // on HTTP/2 the answer can overtake this hook
 }
 
 func (w *Witness) gotAnswer() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.answers++
-	w.unanswered = false
 }
 
-// gotInterimAnswer takes back gotAnswer: HTTP/2 repeats a request after a 103.
 func (w *Witness) gotInterimAnswer(int, textproto.MIMEHeader) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.unanswered = true
+	w.interim = true
 	return nil
 }
 
@@ -151,18 +179,33 @@ func (w *Witness) Repeated() bool {
 	return w.doubt || w.sends > 1
 }
 
-// SawNothing reports whether no request was seen to get a connection. That alone is no proof.
-func (w *Witness) SawNothing() bool {
+// Doubted reports whether [Witness.Doubt] was called, or a repeat stopped.
+func (w *Witness) Doubted() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return !w.doubt && !w.connected
+	return w.doubt
+}
+
+// TakeOnTrust reports whether a base's own word that nothing was sent agrees
+// with what was seen. If so, nothing can be sent later.
+func (w *Witness) TakeOnTrust() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sealed = !w.doubt && !w.connected
+	return w.sealed
 }
 
 // NotSent reports whether an attempt that failed with err provably left the
-// downstream untouched. interrupted says that it was cancelled or timed out.
+// downstream untouched. If so, nothing can be sent later. interrupted says that
+// it was cancelled or timed out.
 func (w *Witness) NotSent(err error, interrupted bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.sealed = w.notSent(err, interrupted)
+	return w.sealed
+}
+
+func (w *Witness) notSent(err error, interrupted bool) bool {
 	switch {
 	case w.doubt || w.answers > 0 || w.sends > 1:
 		return false
@@ -170,7 +213,7 @@ func (w *Witness) NotSent(err error, interrupted bool) bool {
 		return rejectedUnsent(err)
 	case !w.connected:
 		return true
-	case w.direct && w.sends == 0 && !interrupted:
+	case w.write.Direct && w.sends == 0 && !interrupted:
 		// Only a cancelled request is returned while its headers may still be written.
 		return true
 	}

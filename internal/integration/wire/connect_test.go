@@ -209,6 +209,7 @@ func TestRequestThatCanNeverBeSentIsPermanent(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				req := post(t.Context(), url)
 				spoil(req)
+				base := closing(t, base.Clone()) // an open HTTP/2 connection skips the check of the method
 				call(clientOver(base, keyed()), req).want(t, policy.Permanent, 1)
 			})
 		}

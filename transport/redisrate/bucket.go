@@ -49,20 +49,17 @@ func (b bucket) book(ctx context.Context, patience time.Duration) booking {
 	return booking{granted: true, wait: time.Duration(max(wait, 0))}
 }
 
-// bookInTime is book within the timeout. go-redis ignores a context while it
-// reads, unless its client was set up otherwise, so the call runs on the side.
-// The error is the caller's own, which says nothing about Redis.
-func (b bucket) bookInTime(ctx context.Context, patience time.Duration) (booking, error) {
+// startBooking books on the side, as go-redis ignores a context while it reads
+// unless its client was set up otherwise. It calls done once, within the
+// timeout, even if the caller has left: otherwise impatient callers would never
+// find out that Redis is away.
+func (b bucket) startBooking(ctx context.Context, patience time.Duration, done func(booking)) {
 	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), b.timeout)
-	defer cancel()
-	answer := make(chan booking, 1)
-	go func() { answer <- b.book(bounded, patience) }()
-	select {
-	case booked := <-answer:
-		return booked, nil
-	case <-bounded.Done():
-		return booking{err: fmt.Errorf("no answer within %v", b.timeout)}, nil
-	case <-ctx.Done():
-		return booking{}, ctx.Err()
-	}
+	inTime := context.AfterFunc(bounded, func() { done(booking{err: fmt.Errorf("no answer within %v", b.timeout)}) })
+	go func() {
+		defer cancel()
+		if booked := b.book(bounded, patience); inTime() {
+			done(booked)
+		}
+	}()
 }

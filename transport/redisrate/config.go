@@ -22,7 +22,7 @@ type Config struct {
 	// required, and is usually PerSecond divided by the number of processes.
 	LocalPerSecond float64
 	// Timeout is how long Redis may take before it counts as away. The default
-	// is 100ms.
+	// is 100ms. No caller gives Redis more than half of the time it has left.
 	Timeout time.Duration
 	// Logger is told when Redis goes away and when it returns. The default is
 	// [slog.Default].

@@ -23,7 +23,7 @@ const (
 )
 
 // A Limiter is one process's access to a shared limit. It is safe for
-// concurrent use, runs nothing in the background, and needs no closing.
+// concurrent use, runs nothing while idle, and needs no closing.
 type Limiter struct {
 	config Config
 	shared bucket
@@ -56,7 +56,8 @@ func New(client redis.UniversalClient, config Config) (*Limiter, error) {
 }
 
 // Wait blocks until an attempt may be sent. It fails only if ctx ends, or as
-// soon as it is clear that the wait would outlast ctx's deadline.
+// soon as it is clear that the wait would outlast ctx's deadline. That error
+// matches [context.DeadlineExceeded].
 func (l *Limiter) Wait(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -99,11 +100,22 @@ func (l *Limiter) take(ctx context.Context) error {
 	if !l.health.worthTrying(time.Now()) {
 		return l.takeLocal(ctx)
 	}
-	booked, err := l.shared.bookInTime(ctx, patience(ctx))
-	if err != nil {
-		return err
+	answer := make(chan booking, 1)
+	l.shared.startBooking(ctx, patience(ctx), func(booked booking) {
+		l.health.record(booked.err, time.Now())
+		answer <- booked
+	})
+	select {
+	case booked := <-answer:
+		return l.takeBooked(ctx, booked)
+	case <-time.After(patience(ctx) / 2): // the call itself needs the rest
+		return l.takeLocal(ctx)
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	l.health.record(booked.err, time.Now())
+}
+
+func (l *Limiter) takeBooked(ctx context.Context, booked booking) error {
 	switch {
 	case booked.err != nil:
 		return l.takeLocal(ctx)
@@ -120,14 +132,16 @@ func (l *Limiter) take(ctx context.Context) error {
 }
 
 func (l *Limiter) takeLocal(ctx context.Context) error {
-	if err := l.local.Wait(ctx); err != nil {
-		return fmt.Errorf("redisrate: local share of %q: %w", l.config.Key, err)
+	err := l.local.Wait(ctx)
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("redisrate: the local share of %q has no room in time: %w", l.config.Key, context.DeadlineExceeded)
 	}
-	return nil
+	return err
 }
 
 func (l *Limiter) tooLong(wait time.Duration) error {
-	return fmt.Errorf("redisrate: %q has no room for another %v, which is past the deadline", l.config.Key, wait.Round(time.Millisecond))
+	return fmt.Errorf("redisrate: %q has no room for another %v, which is past the deadline: %w",
+		l.config.Key, wait.Round(time.Millisecond), context.DeadlineExceeded)
 }
 
 func patience(ctx context.Context) time.Duration {

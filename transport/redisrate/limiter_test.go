@@ -84,7 +84,7 @@ func TestBurstIsSharedAndAWaitPastTheDeadlineFailsAtOnce(t *testing.T) {
 		}
 	}
 	before := client.Get(t.Context(), "rate:"+config.Key).Val()
-	if err := waitWithin(other, time.Minute); err == nil || !strings.Contains(err.Error(), "past the deadline") {
+	if err := waitWithin(other, time.Minute); !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "past the deadline") {
 		t.Errorf("the fourth of a burst of 3 got %v", err)
 	}
 	if after := client.Get(t.Context(), "rate:"+config.Key).Val(); before == "" || after != before {
@@ -184,10 +184,38 @@ func TestQueueLongerThanTheDeadlineFailsAtOnce(t *testing.T) {
 		for _, patience := range []time.Duration{2 * time.Second, 8 * time.Second} {
 			synctest.Wait()
 			start := time.Now()
-			if err := waitWithin(l, patience); err == nil || time.Since(start) != 0 {
+			if err := waitWithin(l, patience); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != 0 {
 				t.Errorf("with %v to spare, got %v after %v", patience, err, time.Since(start))
 			}
 			time.Sleep(time.Second)
+		}
+	})
+}
+
+func TestSlowRedisFailsNoCallWithAShortDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, hung := onHungRedis(t, new(bytes.Buffer))
+		for i := range 50 {
+			if err := waitWithin(l, 50*time.Millisecond); err != nil {
+				t.Fatalf("call %d: %v", i, err)
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		if n := hung.commands.Load(); n > 6 || l.Degraded() == nil {
+			t.Errorf("Redis was tried %d times in 5s, and the limiter is degraded by %v", n, l.Degraded())
+		}
+	})
+}
+
+func TestSpentLocalShareFailsAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, _ := onHungRedis(t, new(bytes.Buffer))
+		if err := l.Wait(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		start := time.Now()
+		if err := waitWithin(l, time.Millisecond); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != 0 {
+			t.Errorf("got %v after %v", err, time.Since(start))
 		}
 	})
 }

@@ -75,6 +75,9 @@ func (a *attempt) start(body io.ReadCloser, left time.Duration, direct bool) *ht
 
 	a.req = *x.req.WithContext(ctx)
 	a.req.Body, a.sent = body, body
+	if !direct {
+		a.req.Pattern = copyMark
+	}
 	if x.key.add {
 		a.req.Header = x.key.addTo(x.req.Header, &a.keySlot)
 	}

@@ -28,6 +28,10 @@ type heard struct {
 	delivered error
 }
 
+// copyMark marks an attempt's request, in a field that clients ignore and that
+// every copy keeps, so that it is known again however a layer has rewritten it.
+const copyMark = "saferetry"
+
 // isFor reports whether req is this attempt's request, perhaps rewritten by a
 // layer, and not another that the layer makes on the side.
 func (a *attempt) isFor(req *http.Request) bool {
@@ -40,7 +44,7 @@ func (a *attempt) isFor(req *http.Request) bool {
 	}
 	header := a.x.contract().Key.Header
 	key := a.req.Header.Get(header)
-	if a.sourceOf(req.Body) != nil || key != "" && key == req.Header.Get(header) {
+	if req.Pattern == copyMark || a.sourceOf(req.Body) != nil || key != "" && key == req.Header.Get(header) {
 		return true
 	}
 	// Where an API has one URL, a request that lacks both body and key is another.

@@ -28,6 +28,9 @@ type call struct {
 	clock deadline.Clock
 	sends atomic.Int32 // attempts handed to the base
 
+	// latest is the newest response, until the call has a result to deliver.
+	latest atomic.Pointer[http.Response]
+
 	bare      operation.Op
 	body      replay.Source
 	receipt   receipt
@@ -124,6 +127,15 @@ func ending(r *result) operation.Ending {
 		end.Reason = string(r.Stop)
 	}
 	return end
+}
+
+// release ends the call. After a panic in a user's hook, it also closes the
+// response, which would otherwise hold a connection and a slot for ever.
+func (c *call) release() {
+	c.body.Release()
+	if resp := c.latest.Load(); resp != nil {
+		_ = resp.Body.Close()
+	}
 }
 
 func (c *call) newAttempt() *attempt {

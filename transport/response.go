@@ -28,6 +28,7 @@ func (a *attempt) adopt(resp *http.Response) {
 		a.body.adopted.Store(true)
 		resp.Body = &a.body
 	}
+	a.x.call.latest.Store(resp)
 }
 
 // responseBody ends a read that stalls.

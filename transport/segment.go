@@ -52,7 +52,7 @@ func (s *segment) CloseIdleConnections() { closeIdle(s.below) }
 func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response, error) {
 	c := newCall(req, around)
 	c.body.Init(req, &c.clock, nil)
-	defer c.body.Release()
+	defer c.release()
 
 	x := exchange{req: req, body: &c.body, call: c, hooks: s.router.hooks, finalTerms: s.whole}
 	s.router.resolve(&x)
@@ -72,6 +72,7 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 		around.witness.Doubt() // it may be the same write, changed beyond recognition
 	}
 	x.emitCall(&c.receipt)
+	c.latest.Store(nil)
 	return c.receipt.deliver(&r)
 }
 

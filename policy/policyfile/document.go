@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -57,7 +58,7 @@ func onlyDocument(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, err
+			return nil, explain(err)
 		case isNull(document.Content[0]):
 		case root != nil:
 			return nil, at(document.Line, errors.New("a second document begins here, want all downstreams in one"))
@@ -65,6 +66,22 @@ func onlyDocument(data []byte) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// syntaxHints name the usual causes of the library's least helpful messages.
+var syntaxHints = map[string]string{
+	"found character that cannot start any token":    "indent with spaces, not tabs, and begin no line or value with ` or @",
+	"mapping values are not allowed in this context": "check this line and those above for indentation, a plain space after each colon, and comments that do not begin with #",
+	"found unknown escape character":                 `write / with no backslash before it, and a backslash as \\`,
+}
+
+func explain(err error) error {
+	for message, hint := range syntaxHints {
+		if strings.HasSuffix(err.Error(), message) {
+			return fmt.Errorf("%w; %s", err, hint)
+		}
+	}
+	return err
 }
 
 func checkVersion(root *yaml.Node, entries []entry) error {

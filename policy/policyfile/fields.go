@@ -110,6 +110,7 @@ func breakerFields(b *policy.Breaker) []setting {
 	return []setting{
 		{name: "disabled", set: into(&b.Disabled, boolean)},
 		{name: "failures", set: into(&b.Failures, nonZero(whole, positive))},
+		{name: "slowFailures", set: into(&b.SlowFailures, nonZero(whole, positive))},
 		{name: "failingFor", set: into(&b.FailingFor, nonZero(duration, "more than 0s; 1ns turns it off"))},
 		{name: "openFor", set: into(&b.OpenFor, nonZero(duration, positive))},
 		{name: "ratio", set: into(&b.Ratio, number)},

@@ -59,7 +59,7 @@ func sampleRoutes() []policy.Route {
 		Timeout: policy.Timeouts{Total: 20 * time.Second, Attempt: 2500 * time.Millisecond, BodyIdle: policy.Forever},
 		Rate:    policy.Rate{PerSecond: 1000, Burst: 10, FollowServer: true},
 		Breaker: policy.Breaker{
-			Failures: 10, FailingFor: 3 * time.Second, OpenFor: 15 * time.Second,
+			Failures: 10, SlowFailures: 4, FailingFor: 3 * time.Second, OpenFor: 15 * time.Second,
 			Ratio: 0.25, MinAttempts: 40, Window: time.Minute,
 		},
 		Bulkhead: policy.Bulkhead{MaxInFlight: 32, MaxQueue: 64},

@@ -47,6 +47,7 @@ downstreams:
     breaker:
       disabled: false
       failures: 10
+      slowFailures: 4
       failingFor: 3s
       openFor: 15s
       ratio: 0.25

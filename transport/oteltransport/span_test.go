@@ -100,8 +100,8 @@ func TestARedirectIsAResend(t *testing.T) {
 }
 
 func TestErrorTypes(t *testing.T) {
-	closed, dropping := transporttest.NewServer(t), transporttest.NewServer(t, transporttest.Drop)
-	hanging := transporttest.NewServer(t, transporttest.Hang)
+	dropping, hanging := transporttest.NewServer(t, transporttest.Drop), transporttest.NewServer(t, transporttest.Hang)
+	refusing, closed := inMemory(t)
 	untrusted := httptest.NewUnstartedServer(nil)
 	untrusted.Config.ErrorLog = log.New(io.Discard, "", 0)
 	untrusted.StartTLS()
@@ -116,7 +116,7 @@ func TestErrorTypes(t *testing.T) {
 		url     string
 		timeout time.Duration
 	}{
-		"connection_refused": {base: closed.Base(), url: closed.URL},
+		"connection_refused": {base: refusing, url: closed.URL},
 		"connection_closed":  {base: dropping.Base(), url: dropping.URL},
 		"timeout":            {base: hanging.Base(), url: hanging.URL, timeout: 200 * time.Millisecond},
 		"tls":                {base: &http.Transport{}, url: untrusted.URL},

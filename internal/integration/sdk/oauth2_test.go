@@ -91,3 +91,11 @@ func TestOAuth2FailedTokenFetchDoesNotLiftEarlierDoubt(t *testing.T) {
 	ctx, op = policy.Resume(t.Context(), "order-9")
 	wantOutcome(t, op.Report(post(ctx, client, api.URL)), policy.Unknown)
 }
+
+// The token request has a report of its own, which is in the write's error.
+func TestOAuth2TokensReportIsNotTakenForTheWrites(t *testing.T) {
+	tokens, api := newMock(t, token.thenLost()), newMock(t, applied("{}"))
+	ctx, _ := policy.Resume(t.Context(), "order-9")
+	err := post(ctx, authorizedClient(chain(t, policy.Keyed()), tokens), api.URL)
+	wantOutcome(t, transport.ReportOf(nil, err), policy.Unknown)
+}

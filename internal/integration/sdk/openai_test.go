@@ -38,11 +38,12 @@ func openAIClient(rt http.RoundTripper, url string) *openai.Client {
 	return &ai
 }
 
-func TestOpenAIRefusalIsRetriedOnceAsAsked(t *testing.T) {
+func TestOpenAIRefusalIsRetried(t *testing.T) {
 	api := newMock(t, failure(429, `{"error":{}}`).with("Retry-After-Ms", "1"), completion)
 	ai := openAIClient(chain(t, policy.OpenAI()), api.URL)
+	ctx := t.Context()
 
-	ctx, op := policy.Begin(t.Context(), "")
+	ctx, op := policy.Begin(ctx, "")
 	answer, err := ai.Chat.Completions.New(ctx, question)
 	rep := op.Report(err)
 

@@ -27,13 +27,13 @@ var (
 func init() { stripe.DefaultLeveledLogger = &stripe.LeveledLogger{Level: stripe.LevelNull} }
 
 func stripeClient(rt http.RoundTripper, api *mock) *stripe.Client {
-	const secretKey = "sk_test_mock"
-	config := &stripe.BackendConfig{
+	secretKey, mockURL := "sk_test_mock", &api.URL
+	sc := stripe.NewClient(secretKey, stripe.WithBackends(stripe.NewBackendsWithConfig(&stripe.BackendConfig{
 		HTTPClient:        &http.Client{Transport: rt},
 		MaxNetworkRetries: stripe.Int64(0),
-	}
-	config.URL = &api.URL
-	return stripe.NewClient(secretKey, stripe.WithBackends(stripe.NewBackendsWithConfig(config)))
+		URL:               mockURL, // nil for Stripe itself
+	})))
+	return sc
 }
 
 // retryingStripeClient keeps the SDK's own retries, without their waits.

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/saferetry/saferetry/internal/sqlschema"
 	"github.com/saferetry/saferetry/policy/saga"
@@ -59,6 +61,9 @@ func (t *table) swap(ctx context.Context, id string, from, to int64, state saga.
 }
 
 func (t *table) load(ctx context.Context, id string) (row, error) {
+	if !utf8.ValidString(id) || strings.ContainsRune(id, 0) {
+		return row{}, ErrNotFound // no saga can have it, and PostgreSQL would refuse to look
+	}
 	rows, err := query(ctx, t, scanRow, selectRow, t.saga, id)
 	if err != nil {
 		return row{}, err

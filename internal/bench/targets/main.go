@@ -1,0 +1,96 @@
+// Targets reads benchmark results on its standard input, and prints the median
+// figure for each of our targets. It fails if one is missed.
+package main
+
+import (
+	"fmt"
+	"io"
+	"log"
+	"math"
+	"os"
+	"slices"
+	"text/tabwriter"
+
+	"golang.org/x/perf/benchfmt"
+)
+
+func main() {
+	log.SetFlags(0)
+	if err := report(os.Stdin, os.Stdout); err != nil {
+		log.Fatal(err)
+	}
+}
+
+type series struct{ name, unit string }
+
+type results map[series][]float64
+
+// median is NaN for a benchmark that did not run, which misses every target.
+func (r results) median(name, unit string) float64 {
+	values := slices.Sorted(slices.Values(r[series{name, unit}]))
+	if len(values) == 0 {
+		return math.NaN()
+	}
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}
+
+func (r results) added(row, client, unit string) float64 {
+	return r.median(row+"/client="+client, unit) - r.median(row+"/client=net-http", unit)
+}
+
+func (r results) timeRatio(over, under string) float64 {
+	return r.median(over, "sec/op") / r.median(under, "sec/op")
+}
+
+func read(in io.Reader) (results, error) {
+	all, reader := results{}, benchfmt.NewReader(in, "input")
+	for reader.Scan() {
+		result, ok := reader.Result().(*benchfmt.Result)
+		if !ok {
+			continue
+		}
+		base, parts := result.Name.Parts()
+		name := string(base)
+		for _, part := range parts {
+			if part[0] == '/' { // the other kind is the number of cores
+				name += string(part)
+			}
+		}
+		for _, v := range result.Values {
+			all[series{name, v.Unit}] = append(all[series{name, v.Unit}], v.Value)
+		}
+	}
+	return all, reader.Err()
+}
+
+func report(in io.Reader, out io.Writer) error {
+	r, err := read(in)
+	if err != nil {
+		return err
+	}
+	const crowd = "Loopback/callers=64/client="
+	table, missed := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0), 0
+	for _, t := range []struct {
+		name        string
+		got, atMost float64
+	}{
+		{"time added to a POST, over failsafe-go's", r.added("Stub/POST", "saferetry", "sec/op") / r.added("Stub/POST", "failsafe", "sec/op"), 0.4},
+		{"allocations added to a POST", r.added("Stub/POST", "saferetry", "allocs/op"), 12},
+		{"allocations added to a GET", r.added("Stub/GET", "saferetry", "allocs/op"), 8},
+		{"allocations added over loopback", r.added("Loopback/callers=1", "saferetry", "allocs/op"), 20},
+		{"share of throughput lost, 64 callers", 1 - r.timeRatio(crowd+"net-http", crowd+"saferetry"), 0.1},
+		{"cost with 1,000 hosts, over 10", r.timeRatio("Scale/hosts=1000", "Scale/hosts=10"), 1.25},
+		{"cost with 1,000 routes, over 10", r.timeRatio("Scale/routes=1000", "Scale/routes=10"), 1.25},
+		{"cost with 640 callers, over 64", r.timeRatio("Scale/callers=640", "Scale/callers=64"), 1.25},
+	} {
+		verdict := "met"
+		if !(t.got <= t.atMost) {
+			verdict, missed = "MISSED", missed+1
+		}
+		fmt.Fprintf(table, "%s\t%.2f\tat most %v\t%s\n", t.name, t.got, t.atMost, verdict)
+	}
+	if err := table.Flush(); err != nil || missed == 0 {
+		return err
+	}
+	return fmt.Errorf("%d targets missed", missed)
+}

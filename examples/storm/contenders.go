@@ -26,23 +26,23 @@ const (
 // A contender makes the transport of one process.
 type contender struct {
 	name      string
-	transport func(base http.RoundTripper) http.RoundTripper
+	transport func(base http.RoundTripper, l layout) http.RoundTripper
 }
 
 var contenders = []contender{
-	{"no retries", func(base http.RoundTripper) http.RoundTripper { return timed{base} }},
+	{"no retries", func(base http.RoundTripper, _ layout) http.RoundTripper { return timed{base} }},
 	{"go-retryablehttp", withRetryablehttp},
 	{"failsafe-go", withFailsafe},
 	{"saferetry", withSaferetry},
 }
 
-func withSaferetry(base http.RoundTripper) http.RoundTripper {
+func withSaferetry(base http.RoundTripper, _ layout) http.RoundTripper {
 	var p policy.Policy
 	p.Timeout.Attempt = attemptTimeout
 	return transport.MustNew(p, transport.WithBase(base))
 }
 
-func withRetryablehttp(base http.RoundTripper) http.RoundTripper {
+func withRetryablehttp(base http.RoundTripper, _ layout) http.RoundTripper {
 	client := retryablehttp.NewClient()
 	client.HTTPClient = &http.Client{Transport: timed{base}}
 	client.Logger = nil
@@ -52,7 +52,13 @@ func withRetryablehttp(base http.RoundTripper) http.RoundTripper {
 	return &retryablehttp.RoundTripper{Client: client}
 }
 
-func withFailsafe(base http.RoundTripper) http.RoundTripper {
+// withFailsafe has its breaker tuned to the layout. A lower threshold opens
+// while the server is only flaky, and a higher one serves less of the surge.
+func withFailsafe(base http.RoundTripper, l layout) http.RoundTripper {
+	failuresInARow := uint(5)
+	if l.processes == 1 {
+		failuresInARow = 10
+	}
 	retry := failsafehttp.NewRetryPolicyBuilder().
 		WithMaxAttempts(attempts).
 		WithBackoff(200*time.Millisecond, 10*time.Second).
@@ -62,7 +68,7 @@ func withFailsafe(base http.RoundTripper) http.RoundTripper {
 		Build()
 	breaker := circuitbreaker.NewBuilder[*http.Response]().
 		HandleIf(func(resp *http.Response, err error) bool { return err != nil || resp.StatusCode >= 500 }).
-		WithFailureThreshold(5).
+		WithFailureThreshold(failuresInARow).
 		WithSuccessThreshold(1).
 		WithDelay(time.Second).
 		Build()

@@ -6,6 +6,7 @@ require (
 	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/hashicorp/go-retryablehttp v0.7.8
 	github.com/saferetry/saferetry v0.0.0
+	go.uber.org/goleak v1.3.0
 )
 
 require (

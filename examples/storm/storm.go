@@ -52,7 +52,7 @@ func storm(c contender, l layout, seed uint64) *tally {
 	downstream := &server{tally: t, random: rand.New(rand.NewPCG(seed, clients))}
 	processes := make([]http.RoundTripper, l.processes)
 	for i := range processes {
-		processes[i] = c.transport(downstream)
+		processes[i] = c.transport(downstream, l)
 	}
 	var calls sync.WaitGroup
 	for i := range clients {

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"bytes"
+	"encoding/xml"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func stormOf(t *testing.T, name string, l layout) *tally {
+	i := slices.IndexFunc(contenders, func(c contender) bool { return c.name == name })
+	return measure(t, contenders[i], l, 1).median()
+}
+
+// Without this, the other results would say nothing.
+func TestUnboundedRetriesKeepTheServerDown(t *testing.T) {
+	storm := stormOf(t, "go-retryablehttp", layouts[0])
+	if took, ok := storm.recovery(surge); ok || storm.load(surge) < 2 {
+		t.Errorf("recovered: %v (%d s), at %.2f requests a call", ok, took, storm.load(surge))
+	}
+}
+
+// Jitter is not seeded, so the margins allow for the spread between runs.
+func TestOurDefaultsKeepUpWithAWellSetPeer(t *testing.T) {
+	for _, l := range layouts {
+		t.Run(l.name, func(t *testing.T) {
+			ours, peer := stormOf(t, "saferetry", l), stormOf(t, "failsafe-go", l)
+			for _, during := range troubles {
+				if ours.served(during) < peer.served(during)-3 {
+					t.Errorf("%s: we served %.1f%%, and failsafe-go %.1f%%", during.name, ours.served(during), peer.served(during))
+				}
+			}
+			for _, after := range []trouble{surge, outage} {
+				if took, ok := ours.recovery(after); !ok || took > 2 {
+					t.Errorf("after the %s: %s", after.name, recovered(ours, after))
+				}
+			}
+			if load := ours.load(surge); load > 1 {
+				t.Errorf("the surge met %.2f requests a call", load)
+			}
+			if served := ours.served(flaky); served < 98 {
+				t.Errorf("%.1f%% were served while the server was flaky", served)
+			}
+		})
+	}
+}
+
+func TestBulkheadKeepsTheQueueShort(t *testing.T) {
+	bounded := contender{transport: func(base http.RoundTripper, _ layout) http.RoundTripper {
+		var p policy.Policy
+		p.Timeout.Attempt, p.Bulkhead.MaxInFlight = attemptTimeout, 200
+		return transport.MustNew(p, transport.WithBase(base))
+	}}
+	served := measure(t, bounded, layouts[0], 1).median().served(surge)
+	t.Logf("%.1f%% of calls served in the surge", served)
+	if served < 88 {
+		t.Error("want 88% or more")
+	}
+}
+
+// failingIn returns a tally of 100 calls a second, of which 6 fail in the given seconds.
+func failingIn(bad ...int) *tally {
+	t := new(tally)
+	for second := range seconds {
+		t.calls[second], t.offered[second], t.useful[second] = 100, 150, 100
+	}
+	for _, second := range bad {
+		t.failed[second], t.useful[second] = 6, 94
+	}
+	return t
+}
+
+func TestRecoveryMustLast(t *testing.T) {
+	for want, storm := range map[string]*tally{
+		"0 s":        failingIn(surge.from, surge.to-1),
+		"2 s":        failingIn(surge.to, surge.to+1),
+		"8 s":        failingIn(surge.to, surge.to+7),
+		"still down": failingIn(surge.watched - 5),
+	} {
+		if got := recovered(storm, surge); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestTableAndChartShowTheTally(t *testing.T) {
+	results := []result{{layouts[0], "<one> & only", []*tally{failingIn(outage.from, outage.to)}}}
+
+	var table strings.Builder
+	printTable(&table, results)
+	const row = "<one> & only 1.50 100.0% 0 s 1.50 99.5% 1 s 1.50 100.0%"
+	if got := strings.Join(strings.Fields(table.String()), " "); !strings.HasSuffix(got, row) {
+		t.Errorf("got %s, want the row %s", got, row)
+	}
+
+	var text strings.Builder
+	for svg := xml.NewDecoder(bytes.NewReader(drawChart(results))); ; {
+		token, err := svg.Token()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			t.Fatal(err)
+		}
+		if data, ok := token.(xml.CharData); ok {
+			text.Write(data)
+		}
+	}
+	if !strings.Contains(text.String(), "<one> & only") {
+		t.Errorf("the chart does not name its contender:\n%s", &text)
+	}
+}

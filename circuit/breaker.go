@@ -45,7 +45,7 @@ type change struct{ from, to State }
 
 func newBreaker(s *atomic.Pointer[settings]) *breaker {
 	b := &breaker{settings: s}
-	b.current.Store(&phase{state: Closed, since: time.Now(), machine: b.newMachine()})
+	b.current.Store(&phase{state: Closed, machine: b.newMachine()})
 	return b
 }
 
@@ -79,7 +79,7 @@ func (b *breaker) newMachine() *gobreaker.CircuitBreaker[struct{}] {
 	return machine
 }
 
-func (b *breaker) do(ctx context.Context, host string, work func() Result) error {
+func (b *breaker) do(ctx context.Context, host string, work func() (Result, time.Duration)) error {
 	now := b.current.Load()
 	switch {
 	case now.state == ForcedClosed:
@@ -96,12 +96,11 @@ func (b *breaker) do(ctx context.Context, host string, work func() Result) error
 			return struct{}{}, errIgnored
 		}
 		b.tell(ctx, host)
-		began := time.Since(now.since) // cheaper than time.Now
-		switch work() {
+		switch result, took := work(); result {
 		case Success:
 			return struct{}{}, nil
 		case Failure:
-			return struct{}{}, failure{took: time.Since(now.since) - began}
+			return struct{}{}, failure{took}
 		}
 		return struct{}{}, errIgnored
 	})

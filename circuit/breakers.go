@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/saferetry/saferetry/internal/hostmap"
 )
@@ -40,6 +41,15 @@ func (b *Breakers) Update(s Settings) error {
 // Do runs work and counts its result, or returns [ErrOpen]. A panic counts as a
 // failure. A probe holds its slot until it returns, so work needs a timeout.
 func (b *Breakers) Do(ctx context.Context, host string, work func() Result) error {
+	return b.DoTimed(ctx, host, func() (Result, time.Duration) {
+		began := time.Now()
+		return work(), time.Since(began)
+	})
+}
+
+// DoTimed is [Breakers.Do] for work that may wait in a queue of its own, and so
+// says how long the host took.
+func (b *Breakers) DoTimed(ctx context.Context, host string, work func() (Result, time.Duration)) error {
 	return b.hosts.Get(host).do(ctx, host, work)
 }
 

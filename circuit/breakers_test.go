@@ -41,7 +41,7 @@ func TestWhenABreakerOpens(t *testing.T) {
 	}{
 		"twenty in a row":           {circuit.Settings{}, 100 * time.Millisecond, []circuit.Result{fail}, 20},
 		"that span a second":        {circuit.Settings{}, 10 * time.Millisecond, []circuit.Result{fail}, 100},
-		"or five slow ones":         {circuit.Settings{}, 11 * time.Second, []circuit.Result{fail}, 5},
+		"or four slow ones":         {circuit.Settings{}, 11 * time.Second, []circuit.Result{fail}, 4},
 		"unless Failures is set":    {circuit.Settings{Failures: 50}, time.Minute, []circuit.Result{fail}, 50},
 		"ignored work is no break":  {circuit.Settings{}, 100 * time.Millisecond, []circuit.Result{ignore, fail}, 40},
 		"a success is":              {circuit.Settings{}, time.Second, []circuit.Result{fail, fail, fail, well}, never},

@@ -139,7 +139,7 @@ type Breaker struct {
 	Failures int
 	// SlowFailures among those in a row are enough, as each has cost the
 	// downstream work. A slow one took at least 1s, and at least FailingFor.
-	// The default is 5, or Failures if that is set.
+	// The default is 4, or Failures if that is set.
 	SlowFailures int
 	// FailingFor is the least time that the failures must span, so that a blip
 	// does not become an outage. The default is 1s; 1ns turns it off.

@@ -53,7 +53,7 @@ func TestTheDefaults(t *testing.T) {
 		},
 		Timeout: policy.Timeouts{Total: 30 * time.Second, Attempt: 10 * time.Second, BodyIdle: time.Minute},
 		Rate:    policy.Rate{Burst: 1},
-		Breaker: policy.Breaker{Failures: 20, SlowFailures: 5, FailingFor: time.Second, OpenFor: time.Second, MinAttempts: 50, Window: 30 * time.Second},
+		Breaker: policy.Breaker{Failures: 20, SlowFailures: 4, FailingFor: time.Second, OpenFor: time.Second, MinAttempts: 50, Window: 30 * time.Second},
 	}
 	if got := policy.Unkeyed().WithDefaults(); got != want || got.WithDefaults() != want || policy.Unkeyed() != (policy.Policy{}) {
 		t.Errorf("got %+v", got)

@@ -32,7 +32,8 @@ func Stripe() Policy {
 
 // Adyen returns the policy for Adyen. A key in progress is a 409 or a 422, and
 // a 5xx is retried only if it is marked transient-error. Adyen's regions do not
-// share keys.
+// share keys. A refused payment is a 200, so it is Succeeded unless a classifier
+// reads its resultCode.
 func Adyen() Policy {
 	return Policy{
 		Keyed: true,
@@ -80,7 +81,8 @@ func CheckoutCom() Policy {
 
 // GitHub returns the policy for GitHub's REST API, which takes no keys. A 403
 // that names a time to come back is a refusal, a 429 that names none means a
-// minute, and either holds back all calls.
+// minute, and either holds back all calls. Search has a quota of its own, so
+// give it a route. A limit that shows only in the body of a 403 is Permanent.
 func GitHub() Policy {
 	return Policy{
 		Key: Key{Disabled: true},

@@ -92,9 +92,7 @@ func (a *attempt) start(body io.ReadCloser, left time.Duration, direct bool) *ht
 		a.unwatch = context.AfterFunc(ctx, func() { _ = reader.Close() })
 	}
 
-	if x.observed() {
-		a.began = x.call.clock.Elapsed()
-	}
+	a.began = x.call.clock.Elapsed()
 	a.alarm.Init(&x.call.clock, a)
 	a.alarm.Set(x.deadline, left)
 	return &a.req

@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"time"
+
 	"github.com/saferetry/saferetry/circuit"
 	"github.com/saferetry/saferetry/policy"
 )
@@ -18,9 +20,9 @@ func (b breaker) roundTrip(x exchange) (r result) {
 	if x.to.policy.Breaker.Disabled {
 		return b.next.roundTrip(x)
 	}
-	err := x.to.state.breakers.Do(x.req.Context(), x.hostName, func() circuit.Result {
+	err := x.to.state.breakers.DoTimed(x.req.Context(), x.hostName, func() (circuit.Result, time.Duration) {
 		r = b.next.roundTrip(x)
-		return r.health
+		return r.health, r.took
 	})
 	if err != nil {
 		return x.refuse(policy.Transient, policy.ReasonBreaker, err)

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/saferetry/saferetry/internal/slots"
@@ -30,6 +31,9 @@ func (b bulkhead) roundTrip(x exchange) (r result) {
 }
 
 func (x *exchange) queue(places *slots.Slots) error {
+	if x.isHedge {
+		return errors.New("a hedge does not queue") // it may be behind its own twin
+	}
 	x.kept.Free() // it may hold the very slot that this attempt needs
 	ctx, cancel := x.waitContext()
 	defer cancel()

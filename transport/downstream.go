@@ -79,6 +79,14 @@ func (d *downstream) configureState() {
 		},
 	})
 	d.state.limitRule.Store(d.limitRule)
+
+	// A limit that has grown serves its queue now, not at the next call.
+	d.state.limits.follow(&d.state.limitRule)
+	for _, h := range d.state.hosts.All() {
+		if h.limits.rule.Load() != nil {
+			h.limits.follow(&d.state.limitRule)
+		}
+	}
 }
 
 func (x *exchange) limits() *limits { return x.to.limitsAt(x.hostName) }

@@ -32,8 +32,8 @@ const (
 	EventBreaker EventKind = "breaker"
 )
 
-// Event is something that the chain did. It holds no path, query, header or
-// body, as any of those can be a secret. Fields that its kind does not name are zero.
+// Event is something that the chain did. It holds no query, header or body, as
+// any of those can be a secret. Fields that its kind does not name are zero.
 type Event struct {
 	Kind       EventKind
 	Downstream string // the route's name; "" for the default policy

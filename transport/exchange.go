@@ -38,6 +38,7 @@ type exchange struct {
 	deadline deadline.Deadline
 	bodyIdle time.Duration
 	kept     *peek.Body // of the response that this attempt may replace
+	isHedge  bool
 
 	finalTerms  bool // no layer further down is expected to replace terms
 	amongLayers bool // this is within a run of the user's layers, so another send is further down
@@ -50,9 +51,10 @@ type result struct {
 	err  error
 	classify.Verdict
 	health   circuit.Result
-	harmless bool // the request may be repeated even if it was applied
-	local    bool // it was refused here, and nothing was sent
-	handedOn int  // by how many sends, each to one further down
+	took     time.Duration // set after a failure, or for an observer
+	harmless bool          // the request may be repeated even if it was applied
+	local    bool          // it was refused here, and nothing was sent
+	handedOn int           // by how many sends, each to one further down
 }
 
 func (r *result) status() int {

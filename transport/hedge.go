@@ -39,6 +39,7 @@ func (h hedge) race(x exchange) result {
 		return first.win()
 	}
 	x.emit(Event{Kind: EventHedge, Duration: x.to.policy.Hedge.After})
+	x.isHedge = true
 	second := h.start(x, func(r *result) {
 		if r.local {
 			x.earn(r, true)
@@ -54,6 +55,9 @@ func (h hedge) race(x exchange) result {
 	if !sooner.conclusive() {
 		if <-later.done; !later.result.local {
 			sooner, later = later, sooner
+		}
+		if sooner.result.Outcome != policy.Succeeded {
+			sooner.result.RetryAfter = max(sooner.result.RetryAfter, later.result.RetryAfter)
 		}
 	}
 	later.lose()

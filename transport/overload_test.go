@@ -79,6 +79,17 @@ func TestABlipDoesNotOpenTheBreaker(t *testing.T) {
 	})
 }
 
+func TestABacklogDoesNotMakeABlipLookSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := once(policy.Unkeyed())
+		p.Rate.PerSecond = 200
+		rt := over(&flaky{fail: func(n int64, _ *http.Request) bool { return n > 360 }}, p)
+		if offer(rt, 400, 0); rt.Snapshot()[0].Breaker != circuit.Closed {
+			t.Error("200ms of quick failures opened the breaker")
+		}
+	})
+}
+
 func TestEveryRetryIsGrantedWhenOneAttemptInFourFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := policy.Unkeyed()

@@ -19,7 +19,7 @@ import (
 // error. The outcome is then Unknown, unless the call got a 2xx without a
 // redirect. An operation's own report is never lost.
 func ReportOf(resp *http.Response, err error) policy.Report {
-	if failed, ok := errors.AsType[*policy.Error](err); ok && resp == nil {
+	if failed, ok := errors.AsType[*policy.Error](err); ok && resp == nil && speaksFor(failed, err) {
 		return failed.Report
 	}
 	if r := receiptOf(resp); r != nil {
@@ -37,6 +37,18 @@ func ReportOf(resp *http.Response, err error) policy.Report {
 		}
 	}
 	return rep
+}
+
+// speaksFor reports whether failed is the error of the call that returned err.
+// Behind a second client it may be that of another request, such as for a token.
+func speaksFor(failed *policy.Error, err error) bool {
+	clients := 0
+	for inner := err; inner != nil && inner != error(failed); inner = errors.Unwrap(inner) { //nolint:errorlint // walks the chain itself
+		if _, ok := inner.(*url.Error); ok { //nolint:errorlint // as above
+			clients++
+		}
+	}
+	return clients <= 1 && policy.OutcomeOf(err) == failed.Report.Outcome
 }
 
 // receipt carries a report to the caller, as the context of the response's

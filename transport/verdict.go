@@ -50,9 +50,9 @@ func (a *attempt) judge(resp *http.Response, err error) result {
 			Provisional: a.provisional, Settles: r.Settles, KeySpent: r.KeySpent,
 		})
 	}
-	if a.x.observed() {
-		took := c.clock.Elapsed() - a.began
-		a.x.emit(Event{Kind: EventAttempt, Attempt: a.number, Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: took})
+	if a.x.observed() || r.health == circuit.Failure {
+		r.took = c.clock.Elapsed() - a.began
+		a.x.emit(Event{Kind: EventAttempt, Attempt: a.number, Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: r.took})
 	}
 	return r
 }

@@ -50,12 +50,23 @@ func (s *Slots) Acquire(ctx context.Context, onWait func()) error {
 	place := s.queue.PushBack(granted)
 	s.mu.Unlock()
 
+	taken := false
+	defer func() {
+		if !taken { // after a panic too
+			s.leave(place, granted)
+		}
+	}()
 	onWait()
 	select {
 	case <-granted:
+		taken = true
 		return nil
 	case <-ctx.Done():
+		return ctx.Err()
 	}
+}
+
+func (s *Slots) leave(place *list.Element, granted chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	select {
@@ -65,7 +76,6 @@ func (s *Slots) Acquire(ctx context.Context, onWait func()) error {
 	default:
 		s.queue.Remove(place)
 	}
-	return ctx.Err()
 }
 
 // Release gives a slot back.

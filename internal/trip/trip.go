@@ -27,7 +27,7 @@ const slow = time.Second
 
 // WithDefaults returns r with each zero field set to its default.
 func (r Rule) WithDefaults() Rule {
-	r.SlowFailures = cmp.Or(r.SlowFailures, r.Failures, 5)
+	r.SlowFailures = cmp.Or(r.SlowFailures, r.Failures, 4)
 	r.Failures = cmp.Or(r.Failures, 20)
 	r.FailingFor = cmp.Or(r.FailingFor, time.Second)
 	r.OpenFor = cmp.Or(r.OpenFor, time.Second)

@@ -1,7 +1,9 @@
 # Needs only Go and make. Tests that need a server skip without one; .ci/run starts them all.
 
 MODULES       := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod)))
+NESTED        := transport/oteltransport transport/redisrate policy/saga/temporalsaga
 TESTFLAGS     ?=
+BENCHCOUNT    ?= 10
 FUZZTIME      ?= 10s
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
 
@@ -9,7 +11,7 @@ GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golang
 each = failed=; for m in $(MODULES); do (cd $$m && $(1)) || failed="$$failed $$m"; done; \
 	[ -z "$$failed" ] || { echo "failed in:$$failed"; exit 1; }
 
-.PHONY: demo test build lint tidy fuzz
+.PHONY: demo test build lint tidy fuzz soak bench api api-record install-check
 
 demo:
 	@go run ./examples/payments
@@ -31,3 +33,22 @@ fuzz:
 		echo "$$file: $${decl#func }"; \
 		(cd "$$(dirname "$$file")" && go test -run '^$$' -fuzz "^$${decl#func }\$$" -fuzztime $(FUZZTIME) .) || exit 1; \
 	done
+
+soak:
+	@cd internal/integration && go run ./soak
+
+# Whole rounds, not -count, so that a noisy minute falls on every client alike.
+bench:
+	@cd internal/bench && go test -c -o bench.test . && rm -f results.txt && \
+	for round in $$(seq $(BENCHCOUNT)); do \
+		echo "round $$round of $(BENCHCOUNT)"; ./bench.test -test.run '^$$' -test.bench . -test.benchtime 500ms >>results.txt || exit 1; \
+	done && go tool benchstat -col /client -filter '-.name:Scale' results.txt && echo && go run ./targets <results.txt
+
+api:
+	@scripts/api check . $(NESTED)
+
+api-record:
+	@scripts/api record . $(NESTED)
+
+install-check:
+	@scripts/install-check $(NESTED)

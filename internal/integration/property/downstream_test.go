@@ -48,9 +48,10 @@ const (
 	login302    fault = "302 to a login page"
 )
 
+// rapid favours the start of a list, so the faults that lead to a retry come first.
 var faults = []fault{
-	succeed, applyDrop, apply502, throttle, slow, reject, applyHang, drop, decline, declineDrop, apply500, apply408,
-	applyHint, applyCut, unavailable, early429, conflict, final, hang, movePath, moveHost, apply303, apply302, login302,
+	throttle, applyDrop, apply502, slow, reject, drop, declineDrop, applyHang, movePath, unavailable, apply500, apply408,
+	applyHint, early429, hang, moveHost, decline, conflict, final, applyCut, apply303, apply302, login302, succeed,
 }
 
 const (

@@ -42,12 +42,13 @@ const (
 	rewriting  layerKind = "changes the path"
 	tunnelling layerKind = "sends every write as a POST"
 	signingIn  layerKind = "fetches a token first"
+	loggingIn  layerKind = "fetches a token first, and does not declare it a read"
 	flattening layerKind = "replaces errors, and makes errors of statuses"
 	inventing  layerKind = "answers 400 in place of an error"
 	hurrying   layerKind = "has a timeout of its own"
 )
 
-var userLayers = []layerKind{cloning, repeating, doubling, hedging, metering, rewriting, tunnelling, signingIn, flattening, inventing, hurrying}
+var userLayers = []layerKind{cloning, repeating, doubling, hedging, metering, rewriting, tunnelling, signingIn, loggingIn, flattening, inventing, hurrying}
 
 const tokenPath = "/token"
 
@@ -117,8 +118,12 @@ func (kind layerKind) roundTrip(next http.RoundTripper, req *http.Request) (*htt
 			req.Header.Set(overrideHeader, req.Method)
 			req.Method = http.MethodPost
 		}
-	case signingIn:
-		token, _ := http.NewRequestWithContext(transport.AsRead(req.Context()), http.MethodPost, "http://"+homeHost+tokenPath, strings.NewReader("secret"))
+	case signingIn, loggingIn:
+		ctx := req.Context()
+		if kind == signingIn {
+			ctx = transport.AsRead(ctx)
+		}
+		token, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+homeHost+tokenPath, strings.NewReader("secret"))
 		discard(next.RoundTrip(token))
 	case metering:
 		if req.Body != nil && req.Body != http.NoBody {

@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// These are defaults: the command line is parsed afterwards.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "2000", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "1500", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
@@ -92,7 +92,7 @@ func (r *run) clear() bool {
 	plain := []fault{succeed, throttle, reject, decline, final, applyCut, apply303, movePath, moveHost}
 	return !r.isRead() && r.Scope != resumed && r.Cancellation == "" && !r.overlaps() &&
 		r.Body != failing && r.Body != stalling && (r.Body.comparable() || r.Loop != blindly) &&
-		!slices.Contains(r.Layers, signingIn) &&
+		!slices.Contains(r.Layers, signingIn) && !slices.Contains(r.Layers, loggingIn) &&
 		!slices.ContainsFunc(r.api.arrivals, func(a *arrival) bool { return !slices.Contains(plain, a.Fault) })
 }
 

@@ -128,8 +128,8 @@ func drawScenario(t *rapid.T) *scenario {
 	s := &scenario{
 		Downstream: pick(t, "downstream", honoursKeys, ignoresKeys, marksNoReplay, forgetsErrors),
 		HTTP2:      pick(t, "http2", false, true),
-		Faults:     rapid.SliceOfN(rapid.SampledFrom(faults), 0, 8).Draw(t, "faults"),
-		Dials:      rapid.SliceOfN(rapid.SampledFrom([]dial{connects, refused, stalls}), 0, 3).Draw(t, "dials"),
+		Faults:     rapid.SliceOfN(rapid.SampledFrom(faults), pick(t, "least faults", 0, 3, 2, 5), 10).Draw(t, "faults"),
+		Dials:      rapid.SliceOfN(rapid.SampledFrom([]dial{connects, refused, stalls}), 0, pick(t, "most dials", 0, 0, 2, 4)).Draw(t, "dials"),
 		Base:       pick(t, "base", direct, wrapped, signing),
 		Method:     pick(t, "method", http.MethodPost, http.MethodPatch, http.MethodPut, http.MethodDelete, "CHARGE", http.MethodGet),
 		Body:       pick(t, "body", inMemory, noBody, shortStream, sizedStream, reopened, file, failing, stalling, longStream),
@@ -147,18 +147,18 @@ func drawScenario(t *rapid.T) *scenario {
 
 func (s *scenario) drawSettings(t *rapid.T) {
 	s.Settings = settings{
-		Keyed:       s.Downstream != ignoresKeys && pick(t, "keyed", true, true, false),
+		Keyed:       s.Downstream != ignoresKeys && pick(t, "keyed", true, true, true, false),
 		Quoted:      pick(t, "quoted", false, true),
 		Final:       pick(t, "final", false, true),
 		Refusal503:  pick(t, "503 is a refusal", false, true),
 		MaxAttempts: pick(t, "attempts", 4, 2, 6, 1),
 		Tokens:      pick(t, "tokens", 0, 0, 0, 1),
-		Failures:    pick(t, "failures", 0, 0, 2, 1),
+		Failures:    pick(t, "failures", 0, 0, 0, 0, 2, 1),
 		Slots:       pick(t, "slots", 0, 0, 1),
 		Backoff:     pick(t, "backoff", 0, 100*time.Millisecond, 700*time.Millisecond),
 		Total:       pick(t, "total", 0, 0, 2450*time.Millisecond),
 		Hedge:       pick(t, "hedge", 0, 300*time.Millisecond),
-		PerSecond:   pick(t, "rate", 0, 0, 2, 0.01),
+		PerSecond:   pick(t, "rate", 0, 0, 0, 0, 2, 0.01),
 	}
 	s.Settings.NoKey = !s.Settings.Keyed && pick(t, "no key", false, false, true)
 }
@@ -173,7 +173,7 @@ func (s *scenario) drawLayers(t *rapid.T) {
 	}
 	users := rapid.SliceOfN(rapid.SampledFrom(userLayers), 0, 3).Draw(t, "user's layers")
 	s.Layers = rapid.Permutation(append(own, users...)).Draw(t, "order")
-	if s.Assembly == byHand && len(users) > 0 || s.Assembly == byHand && len(s.Layers) == 0 {
+	if s.Assembly == byHand && (len(users) > 0 || len(s.Layers) == 0) {
 		// Without Chain, only a layer between two of ours is within sight.
 		ends := []layerKind{total, attempt, breaker, key, retry}
 		s.Layers = slices.Concat([]layerKind{pick(t, "top", ends...)}, s.Layers, []layerKind{pick(t, "bottom", ends...)})
@@ -181,7 +181,7 @@ func (s *scenario) drawLayers(t *rapid.T) {
 }
 
 func (s *scenario) drawCaller(t *rapid.T) {
-	s.Scope = pick(t, "scope", bare, begun, resumed)
+	s.Scope = pick(t, "scope", bare, begun, begun, resumed)
 	if pick(t, "Do", false, false, true) {
 		steps := rapid.SampledFrom([]step{justCall, failBefore, failAfter, hideFailure, flattenError})
 		s.Do = rapid.SliceOfN(steps, 1, 3).Draw(t, "runs")

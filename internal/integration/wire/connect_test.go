@@ -57,7 +57,8 @@ func TestFailedHandshake(t *testing.T) {
 			server, applied := counting(t, tt.server)
 			base := trusting(server)
 			tt.client(base.TLSClientConfig)
-			for _, base := range []http.RoundTripper{base, wrapped(base), &http2.Transport{TLSClientConfig: withHTTP1(base.TLSClientConfig)}} {
+			xnet := &http2.Transport{TLSClientConfig: withHTTP1(base.TLSClientConfig)} //nolint:staticcheck // deprecated, and still in use as a base
+			for _, base := range []http.RoundTripper{base, wrapped(base), xnet} {
 				call(clientOver(base, unkeyed()), post(t.Context(), server.URL)).want(t, tt.outcome, tt.attempts)
 				call(clientOver(base, unkeyed()), request(t.Context(), http.MethodGet, server.URL, nil)).want(t, tt.outcome, tt.attempts)
 			}

@@ -97,6 +97,21 @@ func TestOperationStopsARepeatThroughALayerThatDisguisesTheWrite(t *testing.T) {
 	}
 }
 
+func TestWriteThatIsRewrittenBeforeItHasAKeyKeepsItsOperation(t *testing.T) {
+	rewrite := layer(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+		req = req.Clone(req.Context())
+		req.URL.Path = "/v2"
+		return next.RoundTrip(req)
+	})
+	api := transporttest.NewServer(t)
+	client := &http.Client{Transport: transport.Chain(closing(t, api.Base()), rewrite, transport.Key(keyed()), transport.Retry(keyed()))}
+	for range 2 {
+		ctx, _ := policy.Resume(t.Context(), "order-9")
+		call(client, request(ctx, http.MethodPost, api.URL, nil)).want(t, policy.Succeeded, 1)
+	}
+	wantCount(t, "applied", api.Applied(), 1)
+}
+
 func TestRepeatAboveAMethodOverrideIsRefused(t *testing.T) {
 	inEachPlace(t, func(t *testing.T, build builder) {
 		api := forgetful(t, transporttest.ApplyThenStatus(502))

@@ -79,6 +79,8 @@ func (s *Server) Base() *http.Transport {
 }
 
 // XNetBase returns an x/net transport that reaches the server.
+//
+//nolint:staticcheck // deprecated, and still in use as a base
 func (s *Server) XNetBase() http.RoundTripper {
 	if s.trust != nil {
 		return &http2.Transport{TLSClientConfig: s.trust.Clone()}

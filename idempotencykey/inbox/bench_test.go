@@ -11,11 +11,11 @@ import (
 )
 
 func award(w http.ResponseWriter, r *http.Request) {
-	io.Copy(io.Discard, r.Body)
+	_, _ = io.Copy(io.Discard, r.Body)
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Location", "/awards/1")
 	w.WriteHeader(http.StatusCreated)
-	io.WriteString(w, `{"id":1,"account":"account-1","points":10,"balance":120}`)
+	_, _ = io.WriteString(w, `{"id":1,"account":"account-1","points":10,"balance":120}`)
 }
 
 // discard is a response writer that costs next to nothing.

@@ -136,7 +136,7 @@ func TestBodyPastTheLimitIsRefusedWithoutBeingRead(t *testing.T) {
 			t.Errorf("with a length of %d, %d bytes were read", declared, body.read)
 		}
 	}
-	echo := wrap(t, func(w http.ResponseWriter, r *http.Request) { io.Copy(w, r.Body) })
+	echo := wrap(t, func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) })
 	for range 2 {
 		if got := send(echo, post("k", strings.Repeat("x", limit))); got.Body.Len() != limit {
 			t.Errorf("a body at both limits came back as %d bytes", got.Body.Len())
@@ -149,7 +149,7 @@ func TestWholeBodyIsReadWhateverLengthWasDeclared(t *testing.T) {
 	for _, declared := range []int64{-1, 0, 4, 9, 10, 11, 100_000} {
 		r := post("k", "0123456789")
 		r.Body, r.ContentLength = io.NopCloser(iotest.HalfReader(r.Body)), declared
-		if got := send(wrap(t, func(w http.ResponseWriter, r *http.Request) { io.Copy(w, r.Body) }), r); got.Body.String() != "0123456789" {
+		if got := send(wrap(t, func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }), r); got.Body.String() != "0123456789" {
 			t.Errorf("with a length of %d the handler read %q", declared, got.Body)
 		}
 	}
@@ -182,7 +182,7 @@ func TestMiddlewareInFrontCannotHideADifference(t *testing.T) {
 		for i, form := range []string{"points=10", "points=10", "points=20"} {
 			r := post("k", form)
 			r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-			r.ParseForm()
+			_ = r.ParseForm()
 			wantStatus(t, send(h, r), []int{201, 201, 422}[i])
 		}
 	})

@@ -38,7 +38,7 @@ func TestFullMemoryStoreRefusesNewKeysAndEvictsNothingLive(t *testing.T) {
 		runs := 0
 		h := wrapOn(t, inbox.NewMemoryStore(inbox.WithMemoryLimit(10_000)), func(w http.ResponseWriter, _ *http.Request) {
 			runs++
-			w.Write([]byte(strings.Repeat("x", 750)))
+			_, _ = w.Write([]byte(strings.Repeat("x", 750)))
 		})
 		for day := 1; day <= 3; day++ {
 			key := func(i int) string { return strconv.Itoa(100*day + i) }
@@ -80,7 +80,7 @@ func TestExpiredRecordsAreSweptThoughTheirKeysNeverReturn(t *testing.T) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		body := make([]byte, 256<<10)
-		h := wrap(t, func(w http.ResponseWriter, _ *http.Request) { w.Write(body) })
+		h := wrap(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(body) })
 		for i := range 32 {
 			send(h, post(strconv.Itoa(i), ""))
 		}

@@ -47,7 +47,7 @@ func readAll(r io.Reader, declared int64) ([]byte, error) {
 	for len(b) < cap(b) {
 		n, err := r.Read(b[len(b):cap(b)])
 		b = b[:len(b)+n]
-		if err == io.EOF { //nolint:errorlint // as in io.ReadAll: a wrapped EOF is a cut body
+		if err == io.EOF { // as in io.ReadAll: a wrapped EOF is a cut body
 			return b, nil
 		}
 		if err != nil {

@@ -78,7 +78,7 @@ func TestOversizedHeadersLeaveOnlyTheStatus(t *testing.T) {
 	h := wrap(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Link", strings.Repeat("x", 64<<10))
 		w.WriteHeader(http.StatusCreated)
-		io.WriteString(w, "body")
+		_, _ = io.WriteString(w, "body")
 	})
 	send(h, post("k", ""))
 	got := send(h, post("k", ""))
@@ -110,10 +110,10 @@ func TestResponseIsWhatTheHandlerAloneWouldSend(t *testing.T) {
 	for name, handler := range map[string]http.HandlerFunc{
 		"nothing":    func(http.ResponseWriter, *http.Request) {},
 		"no content": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) },
-		"sniffed":    func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "<html>") },
+		"sniffed":    func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<html>") },
 		"not sniffed": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header()["Content-Type"] = nil
-			io.WriteString(w, "<html>")
+			_, _ = io.WriteString(w, "<html>")
 		},
 		"early hints": func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(http.StatusEarlyHints)
@@ -125,14 +125,14 @@ func TestResponseIsWhatTheHandlerAloneWouldSend(t *testing.T) {
 		},
 		"a trailer": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Trailer", "X-Sum")
-			io.WriteString(w, "body")
+			_, _ = io.WriteString(w, "body")
 			w.Header().Set("X-Sum", "42")
 		},
 		"a stream with a deadline": func(w http.ResponseWriter, _ *http.Request) {
 			control := http.NewResponseController(w)
 			for _, err := range []error{control.SetWriteDeadline(time.Time{}), control.Flush()} {
 				if err != nil {
-					io.WriteString(w, err.Error())
+					_, _ = io.WriteString(w, err.Error())
 				}
 			}
 			w.Header().Set(http.TrailerPrefix+"X-Sum", "42")
@@ -160,14 +160,14 @@ func TestUploadLeavesNoTemporaryFile(t *testing.T) {
 	var body bytes.Buffer
 	form := multipart.NewWriter(&body)
 	file, _ := form.CreateFormFile("file", "name")
-	io.WriteString(file, "content")
+	_, _ = io.WriteString(file, "content")
 	form.Close()
 	r := post("k", body.String())
 	r.Header.Set("Content-Type", form.FormDataContentType())
 
 	var during []os.DirEntry
 	send(wrap(t, func(_ http.ResponseWriter, r *http.Request) {
-		r.ParseMultipartForm(0)
+		_ = r.ParseMultipartForm(0)
 		during, _ = os.ReadDir(dir)
 	}), r)
 	if after, _ := os.ReadDir(dir); len(during) != 1 || len(after) != 0 {

@@ -58,7 +58,7 @@ func (s *server) start() {
 	must(s.t, err)
 	must(s.t, s.process.Start())
 	go func() {
-		s.process.Wait()
+		_ = s.process.Wait()
 		close(s.exited)
 	}()
 	select {
@@ -83,7 +83,7 @@ func (s *server) kill() {
 	if s.process.Process == nil {
 		return
 	}
-	s.process.Process.Kill()
+	_ = s.process.Process.Kill()
 	<-s.exited
 	if s.process.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGKILL {
 		s.t.Errorf("the server ended with %v: %s", s.process.ProcessState, &s.stderr)

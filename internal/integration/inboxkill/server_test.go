@@ -61,7 +61,7 @@ func TestMain(m *testing.M) {
 
 func serve(role string) error {
 	go func() {
-		io.Copy(io.Discard, os.Stdin) // it ends if the test dies
+		_, _ = io.Copy(io.Discard, os.Stdin) // it ends if the test dies
 		os.Exit(1)
 	}()
 	var c config
@@ -119,14 +119,14 @@ func apply(db *sql.DB) http.HandlerFunc {
 			return
 		}
 		w.WriteHeader(http.StatusCreated)
-		io.WriteString(w, run)
+		_, _ = io.WriteString(w, run)
 		dieIfAsked(r, afterWrite)
 	}
 }
 
 func dieIfAsked(r *http.Request, moment string) {
 	if r.Header.Get(dieHeader) == moment {
-		syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		select {}
 	}
 }

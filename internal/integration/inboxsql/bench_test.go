@@ -67,14 +67,14 @@ func respond(w http.ResponseWriter, err error) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	io.WriteString(w, `{"id":1,"account":"account-1","points":10,"balance":120}`)
+	_, _ = io.WriteString(w, `{"id":1,"account":"account-1","points":10,"balance":120}`)
 }
 
 func (s shop) bare(statements int) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		tx, err := s.db.BeginTx(r.Context(), nil)
 		if err == nil {
-			defer tx.Rollback()
+			defer func() { _ = tx.Rollback() }()
 			if err = award(tx, r, statements); err == nil {
 				err = tx.Commit()
 			}

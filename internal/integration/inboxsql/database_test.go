@@ -82,9 +82,9 @@ func TestWaitForSQLitesWriteLockEndsIn503(t *testing.T) {
 }
 
 func TestHandlerThatEndsItsTransactionCausesNoSecondEffect(t *testing.T) {
-	commit := func(w http.ResponseWriter, r *http.Request, tx *sql.Tx) {
+	commit := func(_ http.ResponseWriter, r *http.Request, tx *sql.Tx) {
 		apply(httptest.NewRecorder(), r)
-		tx.Commit()
+		_ = tx.Commit()
 	}
 	cases := []struct {
 		name   string
@@ -95,9 +95,9 @@ func TestHandlerThatEndsItsTransactionCausesNoSecondEffect(t *testing.T) {
 		{"commit", commit, 201, 409},
 		{"commit and reject", commit, 402, 409},
 		{"commit and refuse", commit, 429, 409},
-		{"roll back", func(w http.ResponseWriter, r *http.Request, tx *sql.Tx) { apply(w, r); tx.Rollback() }, 201, 201},
+		{"roll back", func(w http.ResponseWriter, r *http.Request, tx *sql.Tx) { apply(w, r); _ = tx.Rollback() }, 201, 201},
 		{"write after the database has rolled back", func(w http.ResponseWriter, r *http.Request, tx *sql.Tx) {
-			tx.Exec("ROLLBACK")
+			_, _ = tx.Exec("ROLLBACK")
 			apply(w, r)
 		}, 201, 500},
 	}
@@ -213,7 +213,7 @@ func TestTransactionHasTheIsolationAskedFor(t *testing.T) {
 	d := testdb.PostgreSQL(t)
 	var got string
 	post(wrap(t, newStore(t, d, d.Open(t), sqlstore.WithIsolation(sql.LevelSerializable)), func(_ http.ResponseWriter, r *http.Request) {
-		sqlstore.Tx(r.Context()).QueryRow("SHOW transaction_isolation").Scan(&got)
+		_ = sqlstore.Tx(r.Context()).QueryRow("SHOW transaction_isolation").Scan(&got)
 	}), "k", "")
 	if got != "serializable" {
 		t.Errorf("the isolation is %q", got)

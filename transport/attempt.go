@@ -92,7 +92,6 @@ func (a *attempt) start(body io.ReadCloser, left time.Duration, direct bool) *ht
 		a.unwatch = context.AfterFunc(ctx, func() { _ = reader.Close() })
 	}
 
-	a.began = x.call.clock.Elapsed()
 	a.alarm.Init(&x.call.clock, a)
 	a.alarm.Set(x.deadline, left)
 	return &a.req

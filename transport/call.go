@@ -74,7 +74,7 @@ func (c *call) enter(x *exchange) error {
 		write.URL = " " + req.URL.String()
 	}
 	var unreadable error
-	write.Digest, write.Digested, unreadable = c.body.Digest(req.Context(), c.clock.In(x.timeouts().Total))
+	write.Digest, write.Digested, unreadable = c.body.Digest(req.Context(), deadline.After(0, x.timeouts().Total))
 	c.op = c.context
 	if err := c.op.Enter(write); err != nil || unreadable == nil {
 		return err

@@ -12,8 +12,8 @@ import (
 type EventKind string
 
 const (
-	// EventAttempt follows an attempt, with its own Outcome and Duration, and
-	// its Status or Err.
+	// EventAttempt follows an attempt, with its own Outcome, its Status or Err,
+	// and its Duration as its timeout counts it.
 	EventAttempt EventKind = "attempt"
 	// EventRetry comes before the wait of Duration for a retry, with the
 	// Outcome, and the Status or Err, of the attempt that failed.

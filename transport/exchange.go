@@ -35,7 +35,9 @@ type exchange struct {
 	hooks    *hooks
 
 	key      carriedKey
+	entered  time.Duration // this segment, by the call's clock
 	deadline deadline.Deadline
+	attempt  time.Duration // the timeout that send starts; 0 for none
 	bodyIdle time.Duration
 	kept     *peek.Body // of the response that this attempt may replace
 	isHedge  bool
@@ -78,7 +80,7 @@ func (x *exchange) refuse(outcome policy.Outcome, reason policy.Reason, err erro
 
 // timeLeft returns the time until the first deadline, ours or the caller's.
 func (x *exchange) timeLeft() time.Duration {
-	left := x.call.clock.Left(x.deadline)
+	left := x.deadline.Left(x.call.clock.Now())
 	if at, ok := x.req.Context().Deadline(); ok {
 		left = min(left, time.Until(at))
 	}

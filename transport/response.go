@@ -46,7 +46,7 @@ func (b *responseBody) Read(p []byte) (int, error) {
 	}
 	a.alarm.SetForRead(a.x.bodyIdle)
 	n, err := b.ReadCloser.Read(p)
-	a.alarm.Stop()
+	a.alarm.Clear()
 	// Even io.EOF may only be the other side's reply to our hanging up.
 	if err != nil && b.aborted.Load() {
 		if stalled, ok := errors.AsType[*deadline.Error](context.Cause(a.ctx)); ok {

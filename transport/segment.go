@@ -78,7 +78,8 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 
 func (s *segment) continueCall(outer *attempt, req *http.Request) (*http.Response, error) {
 	x := outer.x
-	x.req, x.key, x.bodyIdle, x.body = req, carriedKey{}, 0, new(replay.Source)
+	x.req, x.key, x.body = req, carriedKey{}, new(replay.Source)
+	x.entered, x.attempt, x.bodyIdle = x.call.clock.Now(), 0, 0
 	x.amongLayers, x.sendsBelow = x.amongLayers && !s.closes, x.sendsBelow-1
 	x.body.Init(req, &x.call.clock, outer.sourceOf(req.Body))
 	defer x.body.Release()

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/saferetry/saferetry/internal/classify"
+	"github.com/saferetry/saferetry/internal/deadline"
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/policy"
@@ -31,13 +32,15 @@ func (s *send) roundTrip(x exchange) result {
 	if err := interruption(x.req); err != nil {
 		return x.refuse(policy.Transient, reasonFor(err), err)
 	}
-	left := x.call.clock.Left(x.deadline)
+	now := x.call.clock.Now()
+	x.deadline = deadline.Sooner(x.deadline, deadline.After(now, x.attempt))
+	left := x.deadline.Left(now)
 	if left <= 0 {
 		return x.refuse(policy.Transient, policy.ReasonDeadline, x.deadline.Err())
 	}
 
 	a := x.call.newAttempt()
-	a.x = x
+	a.x, a.began = x, now
 	a.x.amongLayers = s.opens || x.amongLayers
 	a.provisional = !s.direct && (s.ours || a.x.amongLayers || x.sendsBelow > 0)
 	if err := a.admit(s.ours); err != nil {

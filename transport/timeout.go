@@ -16,12 +16,12 @@ func AttemptTimeout(p policy.Policy) Layer {
 	return alone(p, func(next step) step { return attemptTimeout{next} })
 }
 
-// The timeouts only bring the deadline forward. Each wait below them keeps to
-// it, and send arms one timer for both.
+// The timeouts only say how much time there is. Each wait below them keeps to
+// that, and send arms one timer for both.
 type totalTimeout struct{ next step }
 
 func (t totalTimeout) roundTrip(x exchange) result {
-	x.deadline = deadline.Sooner(x.deadline, x.call.clock.In(x.timeouts().Total))
+	x.deadline = deadline.Sooner(x.deadline, deadline.After(x.entered, x.timeouts().Total))
 	return t.next.roundTrip(x)
 }
 
@@ -29,7 +29,6 @@ type attemptTimeout struct{ next step }
 
 func (t attemptTimeout) roundTrip(x exchange) result {
 	timeouts := x.timeouts()
-	x.deadline = deadline.Sooner(x.deadline, x.call.clock.In(timeouts.Attempt))
-	x.bodyIdle = timeouts.BodyIdle
+	x.attempt, x.bodyIdle = timeouts.Attempt, timeouts.BodyIdle
 	return t.next.roundTrip(x)
 }

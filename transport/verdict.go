@@ -17,7 +17,7 @@ import (
 
 // judge says what the base's answer proves, and records that in the operation.
 func (a *attempt) judge(resp *http.Response, err error) result {
-	a.alarm.Stop()
+	a.alarm.Clear()
 	below, running := a.handover.takeBack()
 	if resp == nil && err == nil {
 		err = errors.New("the base returned neither a response nor an error")
@@ -51,7 +51,7 @@ func (a *attempt) judge(resp *http.Response, err error) result {
 		})
 	}
 	if a.x.observed() || r.health == circuit.Failure {
-		r.took = c.clock.Elapsed() - a.began
+		r.took = c.clock.Now() - a.began
 		a.x.emit(Event{Kind: EventAttempt, Attempt: a.number, Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: r.took})
 	}
 	return r

@@ -11,7 +11,8 @@ type Target interface {
 }
 
 // Alarm aborts its target when a deadline passes. One alarm, with one timer,
-// serves an attempt's wait for headers and then each read of the body.
+// serves an attempt's wait for headers and then each read of the body. The timer
+// may ring early and be set again, which spares most reads from touching it.
 type Alarm struct {
 	clock  *Clock
 	target Target
@@ -19,7 +20,9 @@ type Alarm struct {
 	mu       sync.Mutex
 	timer    *time.Timer
 	deadline Deadline
+	ringsBy  Deadline // zero unless the timer is running
 	reading  bool
+	stopped  bool
 }
 
 // Init ties the alarm to its clock and its target.
@@ -31,7 +34,9 @@ func (a *Alarm) Init(clock *Clock, target Target) {
 func (a *Alarm) Set(d Deadline, left time.Duration) { a.set(d, left, false) }
 
 // SetForRead arms the alarm for one read of the response's body.
-func (a *Alarm) SetForRead(timeout time.Duration) { a.set(a.clock.In(timeout), timeout, true) }
+func (a *Alarm) SetForRead(timeout time.Duration) {
+	a.set(After(a.clock.Now(), timeout), timeout, true)
+}
 
 func (a *Alarm) set(d Deadline, left time.Duration, reading bool) {
 	if d.timeout == 0 {
@@ -40,6 +45,13 @@ func (a *Alarm) set(d Deadline, left time.Duration, reading bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.deadline, a.reading = d, reading
+	if !a.stopped && Sooner(a.ringsBy, d) != a.ringsBy {
+		a.arm(left)
+	}
+}
+
+func (a *Alarm) arm(left time.Duration) {
+	a.ringsBy = a.deadline
 	if a.timer == nil {
 		a.timer = time.AfterFunc(left, a.ring)
 	} else {
@@ -47,14 +59,21 @@ func (a *Alarm) set(d Deadline, left time.Duration, reading bool) {
 	}
 }
 
-// Stop disarms the alarm.
+// Clear takes the deadline away, until the next is set.
+func (a *Alarm) Clear() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.deadline = Deadline{}
+}
+
+// Stop disarms the alarm for good.
 func (a *Alarm) Stop() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.deadline.timeout != 0 {
-		a.deadline = Deadline{}
+	if !a.stopped && a.timer != nil {
 		a.timer.Stop()
 	}
+	a.stopped = true
 }
 
 func (a *Alarm) ring() {
@@ -63,15 +82,16 @@ func (a *Alarm) ring() {
 	}
 }
 
-// due checks the clock again, as an upload may have moved the deadline on.
+// due checks the clock again, as a read or an upload may have moved the deadline on.
 func (a *Alarm) due() *Error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.deadline.timeout == 0 {
+	a.ringsBy = Deadline{}
+	if a.deadline.timeout == 0 || a.stopped {
 		return nil
 	}
-	if left := a.clock.Left(a.deadline); left > 0 {
-		a.timer.Reset(left)
+	if left := a.deadline.Left(a.clock.Now()); left > 0 {
+		a.arm(left)
 		return nil
 	}
 	return &Error{timeout: a.deadline.timeout, stalled: a.reading}

@@ -46,21 +46,22 @@ type Deadline struct {
 	at, timeout time.Duration
 }
 
-// In returns the deadline that is timeout away, or none if that is too far to tell.
-func (c *Clock) In(timeout time.Duration) Deadline {
+// After returns the deadline that is timeout past a reading of [Clock.Now], or
+// none if that is too far to tell or timeout is 0.
+func After(now, timeout time.Duration) Deadline {
 	if timeout > math.MaxInt64/2 {
 		return Deadline{}
 	}
 	timeout = max(timeout, -1)
-	return Deadline{at: c.Now() + timeout, timeout: timeout}
+	return Deadline{at: now + timeout, timeout: timeout}
 }
 
-// Left returns the time until d.
-func (c *Clock) Left(d Deadline) time.Duration {
+// Left returns the time from a reading of [Clock.Now] until d.
+func (d Deadline) Left(now time.Duration) time.Duration {
 	if d.timeout == 0 {
 		return math.MaxInt64
 	}
-	return d.at - c.Now()
+	return d.at - now
 }
 
 // Sooner returns the earlier of two deadlines.

@@ -32,7 +32,7 @@ func (s *Source) Digest(ctx context.Context, d deadline.Deadline) (sum [sha256.S
 		defer context.AfterFunc(ctx, func() { _ = reader.Close() })()
 		var alarm deadline.Alarm
 		alarm.Init(s.clock, reader)
-		alarm.Set(d, s.clock.Left(d))
+		alarm.Set(d, d.Left(s.clock.Now()))
 		defer alarm.Stop()
 	}
 	hash := sha256.New()

@@ -35,7 +35,7 @@ type Witness struct {
 	target Target
 	write  Write
 	hooked sync.Once
-	trace  httptrace.ClientTrace
+	trace  *httptrace.ClientTrace // made when the base asks for it
 
 	mu        sync.Mutex
 	traced    bool // the base asked for a connection
@@ -57,7 +57,7 @@ func (w *Witness) Watch(ctx context.Context, target Target, write Write) context
 		return nil
 	}
 	w.hooked.Do(w.hook)
-	return httptrace.WithClientTrace(ctx, &w.trace) // composes it with the caller's
+	return httptrace.WithClientTrace(ctx, w.trace) // composes it with the caller's
 }
 
 // Value answers a context's look-up of the trace, which saves a context.
@@ -66,11 +66,11 @@ func (w *Witness) Value(key any) (*httptrace.ClientTrace, bool) {
 		return nil, false
 	}
 	w.hooked.Do(w.hook)
-	return &w.trace, true
+	return w.trace, true
 }
 
 func (w *Witness) hook() {
-	w.trace.GetConn, w.trace.GotConn, w.trace.WroteHeaders = w.getConn, w.gotConn, w.wroteHeaders
+	w.trace = &httptrace.ClientTrace{GetConn: w.getConn, GotConn: w.gotConn, WroteHeaders: w.wroteHeaders}
 	// A layer or a dialer may make a request of its own with this context, which
 	// only its answer tells from a first send.
 	w.trace.GotFirstResponseByte = w.gotAnswer

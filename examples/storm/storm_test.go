@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/xml"
 	"errors"
+	"flag"
 	"io"
 	"net/http"
 	"slices"
@@ -23,40 +24,58 @@ func stormOf(t *testing.T, name string, l layout) *tally {
 	return measure(t, contenders[i], l, 1).median()
 }
 
-// Without this, the other results would say nothing.
-func TestUnboundedRetriesKeepTheServerDown(t *testing.T) {
+var allStorms = flag.Bool("all", false, "also run the storms of the peers and of a bulkhead")
+
+func needAllStorms(t *testing.T) {
+	if !*allStorms {
+		t.Skip("needs -all")
+	}
+}
+
+// Jitter is not seeded, so the margins here allow for the spread between runs.
+func TestOurDefaultsRideOutTheStorm(t *testing.T) {
+	for i, leastInSurge := range []float64{77.5, 71.5} {
+		t.Run(layouts[i].name, func(t *testing.T) {
+			ours := stormOf(t, "saferetry", layouts[i])
+			for during, least := range map[trouble]float64{surge: leastInSurge, outage: 56, flaky: 98} {
+				if served := ours.served(during); served < least {
+					t.Errorf("%s: %.1f%% served, want %v%%", during.name, served, least)
+				}
+			}
+			for _, after := range []trouble{surge, outage} {
+				if took, ok := ours.recovery(after); !ok || took > 2 {
+					t.Errorf("recovery after the %s: %s", after.name, recovered(ours, after))
+				}
+			}
+			if load := ours.load(surge); load > 1 {
+				t.Errorf("the surge met %.2f requests a call", load)
+			}
+		})
+	}
+}
+
+func TestRetriesWithNoBreakerKeepTheServerDown(t *testing.T) {
+	needAllStorms(t)
 	storm := stormOf(t, "go-retryablehttp", layouts[0])
 	if took, ok := storm.recovery(surge); ok || storm.load(surge) < 2 {
 		t.Errorf("recovered: %v (%d s), at %.2f requests a call", ok, took, storm.load(surge))
 	}
 }
 
-// Jitter is not seeded, so the margins allow for the spread between runs.
-func TestOurDefaultsKeepUpWithAWellSetPeer(t *testing.T) {
+func TestOurDefaultsKeepUpWithATunedPeer(t *testing.T) {
+	needAllStorms(t)
 	for _, l := range layouts {
-		t.Run(l.name, func(t *testing.T) {
-			ours, peer := stormOf(t, "saferetry", l), stormOf(t, "failsafe-go", l)
-			for _, during := range troubles {
-				if ours.served(during) < peer.served(during)-3 {
-					t.Errorf("%s: we served %.1f%%, and failsafe-go %.1f%%", during.name, ours.served(during), peer.served(during))
-				}
+		ours, peer := stormOf(t, "saferetry", l), stormOf(t, "failsafe-go", l)
+		for _, during := range troubles {
+			if ours.served(during) < peer.served(during)-1.5 {
+				t.Errorf("%s, %s: we served %.1f%%, and failsafe-go %.1f%%", l.name, during.name, ours.served(during), peer.served(during))
 			}
-			for _, after := range []trouble{surge, outage} {
-				if took, ok := ours.recovery(after); !ok || took > 2 {
-					t.Errorf("after the %s: %s", after.name, recovered(ours, after))
-				}
-			}
-			if load := ours.load(surge); load > 1 {
-				t.Errorf("the surge met %.2f requests a call", load)
-			}
-			if served := ours.served(flaky); served < 98 {
-				t.Errorf("%.1f%% were served while the server was flaky", served)
-			}
-		})
+		}
 	}
 }
 
 func TestBulkheadKeepsTheQueueShort(t *testing.T) {
+	needAllStorms(t)
 	bounded := contender{transport: func(base http.RoundTripper, _ layout) http.RoundTripper {
 		var p policy.Policy
 		p.Timeout.Attempt, p.Bulkhead.MaxInFlight = attemptTimeout, 200

@@ -2,7 +2,9 @@ package traps_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -90,9 +92,13 @@ func TestTextsOfARequestThatCannotBeWritten(t *testing.T) {
 				api := h2.Start(t, false)
 				target, base = api.URL, api.Base()
 			}
-			req := post(t.Context(), target, "{}")
-			tt.spoil(req)
-			_, err := send(base, req)
+			// HTTP/1 closes the connection, and now and then reports that in place of the cause.
+			err := io.ErrClosedPipe
+			for tries := 0; errors.Is(err, io.ErrClosedPipe) && tries < 10; tries++ {
+				req := post(t.Context(), target, "{}")
+				tt.spoil(req)
+				_, err = send(base, req)
+			}
 			wantText(t, err, tt.text)
 			if sendproof.CanHeal(err) {
 				t.Error("it can heal")

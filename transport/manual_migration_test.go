@@ -56,7 +56,7 @@ func TestManualMigrationKeepsTheScheduleAndReturnsTheLast502(t *testing.T) {
 		}
 		defer resp.Body.Close()
 		rep := transport.ReportOf(resp, err)
-		if resp.StatusCode != 502 || rep.Err() == nil || rep.Attempts != oldSent || took != oldTime {
+		if resp.StatusCode != http.StatusBadGateway || rep.Err() == nil || rep.Attempts != oldSent || took != oldTime {
 			t.Errorf("%v after %v; want a 502 after %d attempts and %v", rep.Err(), took, oldSent, oldTime)
 		}
 	})

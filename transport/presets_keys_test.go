@@ -89,6 +89,18 @@ func TestPresetsReadInFlightOnTheCallersKeyAsUnknown(t *testing.T) {
 	})
 }
 
+func TestPresetsTrustAKeyOnlyOnTheVendorsMethods(t *testing.T) {
+	vendorEachWithKeys(t, func(t *testing.T, p policy.Policy, row vendorRow, _ int) {
+		for _, method := range []string{"POST", "PATCH", "LINK"} {
+			api := newVendorMock(t, row, vendorLost)
+			rep, _ := vendorCall(transport.AsKeyed(t.Context(), true), t, api.client(p), method+" /payments", "")
+			if _, applied := api.ledger(); applied != 1 || (rep.Outcome == policy.Succeeded) != strings.Contains(row.methods, method) {
+				t.Errorf("%s: %v, applied %d", method, rep.Outcome, applied)
+			}
+		}
+	})
+}
+
 // This shows that the mock can tell, and why the cautious presets are not plain Keyed.
 func TestPlainKeyedChargesTwiceAtAVendorThatForgetsErrors(t *testing.T) {
 	vendorPlay(t, policy.Keyed(), vendorMollie, []vendorCase{

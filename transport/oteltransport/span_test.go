@@ -160,14 +160,19 @@ func TestCancellationAndALosingHedgeAreNoErrors(t *testing.T) {
 func TestARepeatThatTheOperationRefusesIsNotARequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSDK(t)
-		base, _ := inMemory(t, transporttest.ApplyThenHang)
-		rt := s.transport(policy.Unkeyed(), base)
+		base, api := inMemory(t, transporttest.ApplyThenHang)
+		p := once
+		p.Keyed = true
+		rt := s.transport(p, base)
 		ctx, _ := policy.Begin(t.Context(), "")
-		call(ctx, rt, http.MethodPost, "http://a.test")
-		call(ctx, rt, http.MethodPost, "http://a.test")
+		for _, key := range []string{"first", "second"} { // as an SDK that makes its own
+			req, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://a.test", nil)
+			req.Header.Set("Idempotency-Key", key)
+			_, _ = rt.RoundTrip(req)
+		}
 
-		if got := valueOf(s.spans.GetSpans()[1], "error.type"); got != "not_sent" {
-			t.Errorf("error.type is %q", got)
+		if spans := s.spans.GetSpans(); len(api.Arrivals()) != 1 || len(spans) != 2 || valueOf(spans[1], "error.type") != "not_sent" {
+			t.Errorf("got %+v after %v", spans, api.Arrivals())
 		}
 		s.wantCounts("http.client.request.duration", map[string]int64{
 			"error.type=timeout http.request.method=POST server.address=a.test server.port=80": 1,

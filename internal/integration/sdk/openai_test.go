@@ -67,7 +67,7 @@ func TestOpenAI502(t *testing.T) {
 		_, err := ai.Chat.Completions.New(ctx, question)
 		wantOutcome(t, op.Report(err), policy.Unknown)
 		api.want(t, 1, 1)
-		if cause, ok := errors.AsType[*openai.Error](err); !ok || cause.StatusCode != 502 {
+		if cause, ok := errors.AsType[*openai.Error](err); !ok || cause.StatusCode != http.StatusBadGateway {
 			t.Errorf("got %v", err)
 		}
 	})

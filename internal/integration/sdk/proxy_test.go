@@ -50,7 +50,7 @@ func TestProxyRetriesALostAnswerUnderOneKey(t *testing.T) {
 		api := transporttest.NewServer(t, transporttest.ApplyThenDrop)
 		resp := through(t, startProxy(t, chain(t, policy.Keyed()), api.URL), http.MethodPost, "amount=1", header)
 		sent := api.Arrivals()
-		if resp.StatusCode != 201 || api.Applied() != 1 || len(sent) != 2 || sent[1].Body != "amount=1" {
+		if resp.StatusCode != http.StatusCreated || api.Applied() != 1 || len(sent) != 2 || sent[1].Body != "amount=1" {
 			t.Fatalf("status %d after %v", resp.StatusCode, sent)
 		}
 		if own := header.Get("Idempotency-Key"); own != "" && sent[1].Key != own {
@@ -73,7 +73,7 @@ func TestProxyTellsADeadUpstreamFromALostAnswer(t *testing.T) {
 	} {
 		api := transporttest.NewServer(t)
 		resp := through(t, startProxy(t, chain(t, c.policy, c.faults...), api.URL), http.MethodPost, c.body, http.Header{})
-		if got := resp.Header.Get("Upstream-Outcome"); resp.StatusCode != 502 || got != c.want || len(api.Arrivals()) != c.applied || api.Applied() != c.applied {
+		if got := resp.Header.Get("Upstream-Outcome"); resp.StatusCode != http.StatusBadGateway || got != c.want || len(api.Arrivals()) != c.applied || api.Applied() != c.applied {
 			t.Errorf("%s: status %d, %q, %d arrivals", name, resp.StatusCode, got, len(api.Arrivals()))
 		}
 	}

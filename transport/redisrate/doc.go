@@ -4,7 +4,7 @@
 //
 // Redis is never the reason that a call fails. If it is slow, down or answers
 // with an error, each process logs a warning and keeps to its own share of the
-// limit, then returns to the shared one within about a second of Redis's return.
+// limit, then returns to the shared one within three seconds of Redis's return.
 //
 // The fleet keeps to the limit during such a time only if the shares add up to
 // no more than it, and all processes reach Redis or none does. Connecting,

@@ -171,43 +171,56 @@ func (f *fleet) awaitAway(away bool) {
 	f.await("every process to notice", func() bool { return f.away == [processes]bool{away, away, away, away} })
 }
 
-// awaitCalls waits until each process has made n more calls, and returns the
-// fleet's rate meanwhile, as a percentage of the limit.
-func (f *fleet) awaitCalls(n int) float64 {
-	f.mu.Lock()
-	before, start := f.arrivals, time.Now()
-	f.mu.Unlock()
-	total := 0
+// awaitCalls waits until each process has made n more calls.
+func (f *fleet) awaitCalls(n int) {
+	before := f.counts()
 	f.await("every process to be served", func() bool {
-		total = 0
 		for i, count := range f.arrivals {
 			if count-before[i] < n {
 				return false
 			}
-			total += count - before[i]
 		}
 		return true
 	})
+}
+
+func (f *fleet) counts() [processes]int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.arrivals
+}
+
+// measure returns the fleet's rate, as a percentage of the limit, through a
+// change and then n more calls by each process.
+func (f *fleet) measure(n int, change func()) float64 {
+	before, start := f.counts(), time.Now()
+	change()
+	f.awaitCalls(n)
+	total := 0
+	for i, count := range f.counts() {
+		total += count - before[i]
+	}
 	return 100 * float64(total) / time.Since(start).Seconds() / fleetLimit
 }
 
-// outage measures the fleet with Redis, without it, and with it again. The
-// warnings are those given while Redis was well.
+// outage measures the fleet with Redis, through its death, and through its
+// return. The warnings are those given while Redis was well.
 func outage(tb testing.TB, calls int) (percent map[string]float64, warnings int) {
 	f := startFleet(tb)
-	percent = map[string]float64{"shared": f.awaitCalls(calls)}
+	percent = map[string]float64{"shared": f.measure(calls, func() {})}
 	f.mu.Lock()
 	warnings = f.warnings
 	f.mu.Unlock()
-	if err := f.redis.Process.Kill(); err != nil {
-		tb.Fatal(err)
-	}
-	f.awaitAway(true)
-	percent["killed"] = f.awaitCalls(calls)
-	f.startRedis()
-	f.awaitAway(false)
-	f.awaitCalls(10)
-	percent["back"] = f.awaitCalls(calls)
+	percent["killed"] = f.measure(calls, func() {
+		if err := f.redis.Process.Kill(); err != nil {
+			tb.Fatal(err)
+		}
+		f.awaitAway(true)
+	})
+	percent["back"] = f.measure(calls, func() {
+		f.startRedis()
+		f.awaitAway(false)
+	})
 	return percent, warnings
 }
 
@@ -215,7 +228,7 @@ func outage(tb testing.TB, calls int) (percent map[string]float64, warnings int)
 // through, so the test leaves the close figures to the benchmark. Processes
 // that each took the whole limit would reach 400%.
 func TestKillingRedisFailsNoCall(t *testing.T) {
-	percent, _ := outage(t, 40)
+	percent, _ := outage(t, 25)
 	for phase, got := range percent {
 		if got > 150 {
 			t.Errorf("%s: the fleet sent %.0f%% of its limit", phase, got)
@@ -224,7 +237,7 @@ func TestKillingRedisFailsNoCall(t *testing.T) {
 }
 
 func BenchmarkFleet(b *testing.B) {
-	percent, warnings := outage(b, 250)
+	percent, warnings := outage(b, 500)
 	if warnings > 0 {
 		b.Error("a process fell back while Redis was well, so the shared limit was not measured")
 	}

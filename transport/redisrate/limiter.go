@@ -100,6 +100,12 @@ func (l *Limiter) take(ctx context.Context) error {
 	if !l.health.worthTrying(time.Now()) {
 		return l.takeLocal(ctx)
 	}
+	// The share comes first, as tokens from Redis that were spent late would bunch.
+	if l.health.justBack(time.Now()) {
+		if err := l.takeLocal(ctx); err != nil {
+			return err
+		}
+	}
 	answer := make(chan booking, 1)
 	l.shared.startBooking(ctx, patience(ctx), func(booked booking) {
 		l.health.record(booked.err, time.Now())

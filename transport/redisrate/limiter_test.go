@@ -120,6 +120,7 @@ func TestErrorFromRedisFailsNoCall(t *testing.T) {
 type hang struct {
 	commands atomic.Int32
 	until    <-chan struct{}
+	cured    atomic.Bool // it grants every token at once
 }
 
 func (*hang) DialHook(next redis.DialHook) redis.DialHook { return next }
@@ -129,8 +130,12 @@ func (*hang) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPi
 }
 
 func (h *hang) ProcessHook(redis.ProcessHook) redis.ProcessHook {
-	return func(context.Context, redis.Cmder) error {
+	return func(_ context.Context, cmd redis.Cmder) error {
 		h.commands.Add(1)
+		if h.cured.Load() {
+			cmd.(*redis.Cmd).SetVal([]any{int64(1000), int64(0), "-1", "0"})
+			return nil
+		}
 		<-h.until
 		return net.ErrClosed
 	}
@@ -216,6 +221,28 @@ func TestSpentLocalShareFailsAtOnce(t *testing.T) {
 		start := time.Now()
 		if err := waitWithin(l, time.Millisecond); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) != 0 {
 			t.Errorf("got %v after %v", err, time.Since(start))
+		}
+	})
+}
+
+func TestShareIsKeptUntilTheOthersHaveSeenRedisReturn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		l, hung := onHungRedis(t, &log)
+		_ = l.Wait(t.Context())
+		hung.cured.Store(true)
+		start := time.Now()
+		for range 1000 {
+			if err := l.Wait(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+		}
+		// A second until the probe, and one and a half more, all at 25 a second.
+		if took := time.Since(start); took < 2500*time.Millisecond || took > 2700*time.Millisecond {
+			t.Errorf("the local share held for %v", took)
+		}
+		if n := strings.Count(log.String(), "Redis is back"); n != 1 || l.Degraded() != nil {
+			t.Errorf("want one notice and no reason, got %v and:\n%s", l.Degraded(), &log)
 		}
 	})
 }

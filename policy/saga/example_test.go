@@ -56,7 +56,7 @@ func Example() {
 		OnEvent: func(e saga.Event) { fmt.Println(e) },
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	_, err = checkout.Run(ctx, "order-9", Order{Cents: 4200})
 	fmt.Println(errors.Is(err, saga.ErrCompensated))

@@ -58,7 +58,7 @@ func BenchmarkRun(b *testing.B) {
 func BenchmarkRecover(b *testing.B) {
 	const orphans = 10
 	for _, database := range databases {
-		for _, finished := range []int{1, 10_000, 1_000_000} {
+		for _, finished := range []int{1, 10_000, 200_000} {
 			b.Run(fmt.Sprintf("%s/finished=%d", database.name, finished), func(b *testing.B) {
 				d := database.make(b)
 				db := d.Open(b)

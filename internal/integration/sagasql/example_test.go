@@ -26,12 +26,12 @@ func Example() {
 
 	db, err := sql.Open("sqlite", "file:"+path+"?_pragma=journal_mode(WAL)")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer db.Close()
 	runner, err := sqlsaga.New(ctx, db, sqlsaga.SQLite, checkout)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	if _, err := runner.Recover(ctx); err != nil { // what an earlier process left
 		log.Print(err)
@@ -41,7 +41,7 @@ func Example() {
 
 	for halted, err := range runner.Halted(ctx) {
 		if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 		answer := saga.Resolution[Order]{Halt: halted.Halt.Number, Finding: saga.Applied, Note: "approved by phone"}
 		rep, err := runner.Resolve(ctx, halted.ID, answer)

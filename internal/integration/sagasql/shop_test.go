@@ -66,11 +66,11 @@ func newShop(t testing.TB, terms terms, script ...fault) *shop {
 	desk := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch says := s.deskSays.Load(); {
 		case says == nil:
-			io.WriteString(w, s.truth(r.URL.Path[1:]).String())
+			_, _ = io.WriteString(w, s.truth(r.URL.Path[1:]).String())
 		case *says == "down":
 			w.WriteHeader(http.StatusServiceUnavailable)
 		default:
-			io.WriteString(w, *says)
+			_, _ = io.WriteString(w, *says)
 		}
 	}))
 	t.Cleanup(desk.Close)

@@ -134,7 +134,7 @@ func (s *shop) begin(t *testing.T) {
 	defer caller.Wait()
 	defer cancel()
 	eventually(t, func() bool {
-		_, err := s.client.DescribeWorkflowExecution(ctx, s.workflowID(), "")
+		_, err := s.client.DescribeWorkflow(ctx, s.workflowID(), "")
 		return err == nil
 	})
 }

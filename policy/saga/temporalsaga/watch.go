@@ -118,11 +118,14 @@ func (r *Runner[T]) read(ctx context.Context, id string) (record, error) {
 }
 
 func (r *Runner[T]) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
-	described, err := r.client.DescribeWorkflowExecution(ctx, r.kind.id(id), "")
+	described, err := r.client.DescribeWorkflow(ctx, r.kind.id(id), "")
 	if notFound(err) {
 		return nil, ErrNotFound
 	}
-	return described.GetWorkflowExecutionInfo(), err
+	if err != nil {
+		return nil, err
+	}
+	return described.RawResponse.GetWorkflowExecutionInfo(), nil
 }
 
 func running(info *workflowpb.WorkflowExecutionInfo) bool {

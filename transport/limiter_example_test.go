@@ -3,7 +3,6 @@ package transport_test
 import (
 	"errors"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
@@ -47,7 +46,7 @@ func Example_bulkhead() {
 
 	resp, err := (&http.Client{Transport: rt}).Get(api.URL)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println("in flight:", rt.Snapshot()[0].InFlight)
 	resp.Body.Close()
@@ -72,7 +71,7 @@ func Example_hedge() {
 
 	resp, err := client.Get(api.URL)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer resp.Body.Close()
 	fmt.Println(resp.Status, "after", transport.ReportOf(resp, err).Attempts, "attempts")

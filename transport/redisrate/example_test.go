@@ -2,7 +2,6 @@ package redisrate_test
 
 import (
 	"fmt"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -20,7 +19,7 @@ func ExampleNew() {
 	defer api.Close()
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer silent.Close()
 	redisAddress := silent.Addr().String()
@@ -33,13 +32,13 @@ func ExampleNew() {
 		LocalPerSecond: 25, // one of four processes
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	client := &http.Client{Transport: transport.MustNew(policy.Keyed(), transport.WithLimiter("", fleet))}
 
 	resp, err := client.Get(api.URL)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer resp.Body.Close()
 	fmt.Println(resp.Status, "degraded:", fleet.Degraded() != nil)

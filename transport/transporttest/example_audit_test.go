@@ -3,7 +3,6 @@ package transporttest_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -29,7 +28,7 @@ func audit(handler http.Handler, charges *atomic.Int64) transporttest.Findings {
 		Base:    server.Client().Transport,
 	}.Run(ctx)
 	if err != nil {
-		log.Fatal(err) // the audit could not get its evidence
+		panic(err) // the audit could not get its evidence
 	}
 	return found
 }
@@ -38,7 +37,7 @@ func ExampleAudit() {
 	var charges atomic.Int64
 	box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "the only caller" })
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	handler := box.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { charges.Add(1) }))
 

@@ -2,7 +2,6 @@ package transporttest_test
 
 import (
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -56,7 +55,7 @@ func ExampleServer() {
 	script := []transporttest.Fault{transporttest.ApplyThenDrop, transporttest.Refuse(503)}
 	api, err := transporttest.Config{Plan: transporttest.Plan{Script: script}}.Start()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer api.Close()
 	p := policy.Keyed()
@@ -82,7 +81,7 @@ func ExamplePlan() {
 	}}
 	api, err := transporttest.Config{Plan: plan}.Start()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer api.Close()
 
@@ -100,7 +99,7 @@ func ExampleServer_SetPlan() {
 	outage := transporttest.Plan{Mix: map[transporttest.Fault]float64{transporttest.Refuse(429): 1}}
 	api, err := transporttest.Config{Plan: outage}.Start()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer api.Close()
 	p := policy.Keyed()
@@ -109,7 +108,7 @@ func ExampleServer_SetPlan() {
 
 	fmt.Println(pay(client, api.URL, "order 9").Outcome)
 	if err := api.SetPlan(transporttest.Plan{}); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(pay(client, api.URL, "order 9").Outcome)
 	// Output:
@@ -126,7 +125,7 @@ func ExampleInjector() {
 		Script: []transporttest.Fault{transporttest.FailToConnect, transporttest.ApplyThenDrop},
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	client := &http.Client{Transport: transport.MustNew(policy.Unkeyed(), transport.WithBase(faulty))}
 

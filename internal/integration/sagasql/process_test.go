@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -48,8 +49,9 @@ type job struct {
 }
 
 func (j job) work(ctx context.Context) error {
+	var passed atomic.Int64
 	boundary := func() {
-		if j.KillAt--; j.KillAt == 0 {
+		if passed.Add(1) == int64(j.KillAt) {
 			self, _ := os.FindProcess(os.Getpid())
 			_ = self.Kill()
 			time.Sleep(time.Hour)

@@ -111,7 +111,7 @@ func (m *move[T]) repeat(t task[T]) bool {
 // Besides a saga that is stopped between runs, it is the only way to compensation.
 func (m *move[T]) notApplied(t task[T]) {
 	r := m.current()
-	m.Tries.NoRepeat = false
+	m.Next, m.Tries.NoRepeat = nextRun, false // nothing is left to ask
 	switch {
 	case r.Outcome == policy.Transient && m.retry(t):
 	case m.Undoing:

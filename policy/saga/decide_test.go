@@ -79,6 +79,12 @@ func TestDecisions(t *testing.T) {
 		{name: "an undo is rejected", script: []fault{ok, ok, rejected, rejected}, status: saga.Halted, reason: saga.ReasonUndoFailed, ledger: "pay reserve (ship) (release)"},
 		{name: "an undo is in doubt", script: []fault{ok, rejected, lost}, status: saga.Halted, reason: saga.ReasonInDoubt, ledger: "pay (reserve) refund"},
 		{name: "an undo is looked up", changes: changes{inquiries}, script: []fault{ok, rejected, lost}, status: saga.Compensated, ledger: "pay (reserve) refund refund?"},
+		{name: "an undo is found to have failed", script: []fault{ok, rejected, dropped}, status: saga.Halted, reason: saga.ReasonUndoFailed, ledger: "pay (reserve) (refund)",
+			changes: changes{func(_ *shop, c *config) {
+				c.Steps[0].InquireUndo = func(context.Context, *order) (saga.Finding, error) { return saga.Failed, nil }
+			}}},
+		{name: "an undo's last attempt is not found", changes: changes{inquiries, settling}, script: []fault{ok, rejected, busy, busy, dropped},
+			status: saga.Halted, reason: saga.ReasonUndoFailed, ledger: "pay (reserve) (refund) (refund) (refund) refund? refund? refund? refund?"},
 		{name: "an undo has its own policy", script: []fault{ok, rejected, busy, busy, busy}, status: saga.Compensated, ledger: "pay (reserve) (refund) (refund) (refund) refund",
 			changes: changes{func(_ *shop, c *config) { c.Steps[0].UndoPolicy = &policy.Policy{} }}},
 

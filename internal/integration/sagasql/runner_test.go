@@ -195,26 +195,23 @@ func TestNothingIsSentWhileTheDatabaseIsDown(t *testing.T) {
 	}
 }
 
-func TestARunThatOutlastsItsTimeCannotOverwriteItsSuccessor(t *testing.T) {
-	t.Parallel()
-	together(t, map[string]databaseTest{"unkeyed": func(t *testing.T, d testdb.Database) {
-		s := newShop(t, terms{Inquires: true})
-		frozen, thaw := s.config(), make(chan struct{})
-		frozen.OnEvent = func(saga.Event) { <-thaw }
-		slow, late := newRunner(t, d, frozen), make(chan error)
-		go func() {
-			_, err := slow.Run(t.Context(), "order-9", order{ID: "order-9"})
-			late <- err
-		}()
-		s.awaitApplied(t, 1)
-		r := newRunner(t, d, s.config())
-		run(t, r, "order-9")
-		close(thaw)
-		if err := <-late; !errors.Is(err, sqlsaga.ErrOvertaken) {
-			t.Errorf("got %v, want ErrOvertaken", err)
-		}
-		s.want(t, get(t, r, "order-9"), saga.Completed, "pay reserve ship")
-	}})
+func aLateRunCannotOverwriteItsSuccessor(t *testing.T, d testdb.Database) {
+	s := newShop(t, terms{Inquires: true})
+	frozen, thaw := s.config(), make(chan struct{})
+	frozen.OnEvent = func(saga.Event) { <-thaw }
+	slow, late := newRunner(t, d, frozen), make(chan error)
+	go func() {
+		_, err := slow.Run(t.Context(), "order-9", order{ID: "order-9"})
+		late <- err
+	}()
+	s.awaitApplied(t, 1)
+	r := newRunner(t, d, s.config())
+	run(t, r, "order-9")
+	close(thaw)
+	if err := <-late; !errors.Is(err, sqlsaga.ErrOvertaken) {
+		t.Errorf("got %v, want ErrOvertaken", err)
+	}
+	s.want(t, get(t, r, "order-9"), saga.Completed, "pay reserve ship")
 }
 
 func TestBadArgumentsAreNamed(t *testing.T) {

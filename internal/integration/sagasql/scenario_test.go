@@ -52,7 +52,10 @@ func (c scenario) test(t *testing.T, d testdb.Database) {
 func TestScenarios(t *testing.T) {
 	t.Parallel()
 	keyed, inquires := terms{Keyed: true}, terms{Inquires: true}
-	tests := map[string]databaseTest{}
+	tests := map[string]databaseTest{
+		"two processes recover the same sagas":      twoProcessesRecover,
+		"a late run cannot overwrite its successor": aLateRunCannotOverwriteItsSuccessor,
+	}
 	for name, c := range map[string]scenario{
 		"sold out":    {script: []fault{ok, rejected}, status: saga.Compensated, applied: "pay refund"},
 		"bad address": {script: []fault{ok, ok, rejected}, status: saga.Compensated, applied: "pay reserve release refund"},
@@ -86,21 +89,18 @@ func TestScenarios(t *testing.T) {
 	together(t, tests)
 }
 
-func TestTwoProcessesRecoverTheSameSagas(t *testing.T) {
-	t.Parallel()
-	together(t, map[string]databaseTest{"unkeyed": func(t *testing.T, d testdb.Database) {
-		const sagas = 10
-		s := newShop(t, terms{Inquires: true})
-		r, db := newRunner(t, d, s.config()), open(t, d)
-		due := time.Now().Add(time.Second) // so that both are waiting for them
-		for i := range sagas {
-			orphan(t, db, s.config(), fmt.Sprint("order-", i), due)
-		}
-		first, second := job{Database: d, Terms: s.terms}.start(t), job{Database: d, Terms: s.terms}.start(t)
-		first.wait(t)
-		second.wait(t)
-		for i := range sagas {
-			s.want(t, get(t, r, fmt.Sprint("order-", i)), saga.Completed, "pay reserve ship")
-		}
-	}})
+func twoProcessesRecover(t *testing.T, d testdb.Database) {
+	const sagas = 10
+	s := newShop(t, terms{Inquires: true})
+	r, db := newRunner(t, d, s.config()), open(t, d)
+	due := time.Now().Add(time.Second) // so that both are waiting for them
+	for i := range sagas {
+		orphan(t, db, s.config(), fmt.Sprint("order-", i), due)
+	}
+	first, second := job{Database: d, Terms: s.terms}.start(t), job{Database: d, Terms: s.terms}.start(t)
+	first.wait(t)
+	second.wait(t)
+	for i := range sagas {
+		s.want(t, get(t, r, fmt.Sprint("order-", i)), saga.Completed, "pay reserve ship")
+	}
 }

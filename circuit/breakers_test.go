@@ -77,7 +77,7 @@ func TestABreakerRestsThenProbes(t *testing.T) {
 			if err := work(b, 0, probe); !errors.Is(err, circuit.ErrOpen) {
 				t.Errorf("during the rest: %v", err)
 			}
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			if err := work(b, 0, probe); err != nil {
 				t.Errorf("the probe: %v", err)
 			}

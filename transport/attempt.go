@@ -15,14 +15,16 @@ import (
 // attempt is one send. It is also the context that segments further down find it in.
 type attempt struct {
 	context.Context
-	x      exchange
-	facts  classify.Attempt
-	number int
-	began  time.Duration
+	x        *exchange
+	number   int
+	began    time.Duration
+	deadline deadline.Deadline
+	result   result
 
-	key         string
+	facts       classify.Attempt
 	admitted    bool
 	provisional bool // a send further down is expected to take over
+	amongLayers bool
 
 	req     http.Request // the copy that leaves
 	keySlot [1]string
@@ -61,8 +63,8 @@ func AttemptNumber(ctx context.Context) int {
 }
 
 // start arms the attempt, and returns its request.
-func (a *attempt) start(body io.ReadCloser, left time.Duration, direct bool) *http.Request {
-	x := &a.x
+func (a *attempt) start(body io.ReadCloser, direct bool) *http.Request {
+	x := a.x
 	a.Context = x.req.Context()
 	if !x.call.read {
 		write := sendproof.Write{Direct: direct, HasBody: !x.body.Empty(), Cleartext: x.req.URL.Scheme == "http"}
@@ -93,7 +95,7 @@ func (a *attempt) start(body io.ReadCloser, left time.Duration, direct bool) *ht
 	}
 
 	a.alarm.Init(&x.call.clock, a)
-	a.alarm.Set(x.deadline, left)
+	a.alarm.Set(a.deadline, a.deadline.Left(a.began))
 	return &a.req
 }
 

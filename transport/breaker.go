@@ -16,7 +16,7 @@ func Breaker(p policy.Policy) Layer {
 
 type breaker struct{ next step }
 
-func (b breaker) roundTrip(x exchange) (r result) {
+func (b breaker) roundTrip(x *exchange) (r *result) {
 	if x.to.policy.Breaker.Disabled {
 		return b.next.roundTrip(x)
 	}

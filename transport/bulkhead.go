@@ -16,7 +16,7 @@ func Bulkhead(p policy.Policy) Layer {
 
 type bulkhead struct{ next step }
 
-func (b bulkhead) roundTrip(x exchange) (r result) {
+func (b bulkhead) roundTrip(x *exchange) (r *result) {
 	if x.to.limitRule.bulkhead.MaxInFlight == 0 {
 		return b.next.roundTrip(x)
 	}
@@ -26,7 +26,7 @@ func (b bulkhead) roundTrip(x exchange) (r result) {
 			return x.refuse(policy.Transient, policy.ReasonBulkhead, fmt.Errorf("%w: %w", ErrBulkheadFull, err))
 		}
 	}
-	defer func() { afterClose(r.resp, places.Release) }()
+	defer func() { afterClose(r.response(), places.Release) }()
 	return b.next.roundTrip(x)
 }
 

@@ -31,6 +31,7 @@ type call struct {
 	// latest is the newest response, until the call has a result to deliver.
 	latest atomic.Pointer[http.Response]
 
+	exchange  exchange
 	bare      operation.Op
 	body      replay.Source
 	receipt   receipt
@@ -82,43 +83,27 @@ func (c *call) enter(x *exchange) error {
 	return fmt.Errorf("reading the request's body: %w", cmp.Or(interruption(req), redact.Error(unreadable, req.URL)))
 }
 
-func (x *exchange) refuseEntry(err error) result {
+func (x *exchange) refuseEntry(err error) *result {
 	if errors.Is(err, ErrOperation) {
 		return x.refuse(policy.Permanent, policy.ReasonUnsafe, err)
 	}
 	return x.refuse(policy.Transient, policy.ReasonBody, err)
 }
 
-// finish writes the report of the call as it stands.
-func (c *call) finish(x *exchange, r *result, into *receipt) {
-	rep := policy.Report{
-		Outcome:    r.Outcome,
-		Attempts:   c.earlierAttempts() + int(c.sends.Load()),
-		Status:     r.status(),
-		Cause:      r.err,
-		RetryAfter: r.RetryAfter,
-		Reason:     r.Stop,
-	}
+// finish writes the receipt of the call as it stands. summarise tells a write's
+// operation how it ended, and returns what the operation makes of that.
+func (c *call) finish(x *exchange, r *result, into *receipt, summarise func(operation.Ending) operation.Summary) {
+	into.write(x, r)
 	switch {
 	case c.op != nil:
-		s := c.op.SummaryAt(ending(r))
-		rep.Outcome, rep.Key, rep.Attempts = policy.Outcome(s.Outcome), s.Key, s.Attempts
+		s := summarise(ending(r))
+		into.outcome, into.key, into.attempts = policy.Outcome(s.Outcome), s.Key, int32(s.Attempts)
 	case c.followsWrite():
-		write := c.before.report
-		rep.Outcome, rep.Key, rep.Attempts, rep.Reason = write.Outcome, write.Key, write.Attempts, write.Reason
+		into.outcome, into.key, into.attempts = c.before.outcome, c.before.key, c.before.attempts
+		r.Stop = c.before.result.Stop
+	default:
+		into.outcome, into.attempts = r.Outcome, into.sends
 	}
-	if rep.Outcome == policy.Succeeded && r.err == nil {
-		rep.Reason = ""
-	}
-	into.write(x, r, rep)
-}
-
-// leave tells the operation how the call ended.
-func (c *call) leave(r *result, reported policy.Outcome) {
-	if c.op != nil {
-		c.op.Leave(ending(r))
-	}
-	c.context.CallEnded(operation.Outcome(reported))
 }
 
 func ending(r *result) operation.Ending {

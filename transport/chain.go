@@ -73,6 +73,6 @@ func (r *router) broken(err error) http.RoundTripper {
 
 type misconfigured struct{ err error }
 
-func (m misconfigured) roundTrip(x exchange) result {
+func (m misconfigured) roundTrip(x *exchange) *result {
 	return x.refuse(policy.Permanent, policy.ReasonPermanent, m.err)
 }

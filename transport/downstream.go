@@ -89,13 +89,16 @@ func (d *downstream) configureState() {
 	}
 }
 
-func (x *exchange) limits() *limits { return x.to.limitsAt(x.hostName) }
+func (x *exchange) limits() *limits { return x.to.limitsAt(x.hostName, x.host) }
 
-func (d *downstream) limitsAt(host string) *limits {
+func (d *downstream) limitsAt(name string, h *host) *limits {
 	owner := d.limitOwner.state
 	l := &owner.limits
 	if d.limitRule.perHost {
-		l = &owner.hosts.Get(host).limits
+		if d.limitOwner != d {
+			h = owner.hosts.Get(name)
+		}
+		l = &h.limits
 	}
 	if l.rule.Load() != owner.limitRule.Load() {
 		l.follow(&owner.limitRule)

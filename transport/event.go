@@ -80,7 +80,7 @@ func (x *exchange) emit(e Event) {
 
 func (x *exchange) emitCall(r *receipt) {
 	if x.observed() {
-		rep := &r.report
+		rep := r.brief()
 		x.emit(Event{Kind: EventCall, Outcome: rep.Outcome, Status: rep.Status, Err: rep.Cause, Reason: rep.Reason, Duration: x.call.clock.Elapsed()})
 	}
 }

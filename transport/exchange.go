@@ -18,11 +18,11 @@ import (
 // step is a layer as this package sees it: a RoundTripper that also passes the
 // call's state down, and the attempt's verdict up.
 type step interface {
-	roundTrip(x exchange) result
+	roundTrip(x *exchange) *result
 }
 
-// exchange is a request on its way down. It is passed by value, so what a step
-// sets holds only for the steps below it.
+// exchange is a request on its way down. Each segment has its own, and so has
+// each runner of a hedge; its steps fill it in for those below them.
 type exchange struct {
 	req  *http.Request // never changed: send makes the copy that leaves
 	body *replay.Source
@@ -59,6 +59,14 @@ type result struct {
 	handedOn int           // by how many sends, each to one further down
 }
 
+// response is nil for the nil result that a panic leaves.
+func (r *result) response() *http.Response {
+	if r == nil {
+		return nil
+	}
+	return r.resp
+}
+
 func (r *result) status() int {
 	if r.resp == nil {
 		return 0
@@ -73,9 +81,9 @@ func (r *result) discard() {
 }
 
 // refuse ends an attempt that has not been sent.
-func (x *exchange) refuse(outcome policy.Outcome, reason policy.Reason, err error) result {
+func (x *exchange) refuse(outcome policy.Outcome, reason policy.Reason, err error) *result {
 	x.emit(Event{Kind: EventRefusal, Outcome: outcome, Reason: reason, Err: err})
-	return result{err: err, Verdict: classify.Verdict{Outcome: outcome, Stop: reason}, local: true}
+	return &result{err: err, Verdict: classify.Verdict{Outcome: outcome, Stop: reason}, local: true}
 }
 
 // timeLeft returns the time until the first deadline, ours or the caller's.

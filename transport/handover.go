@@ -17,8 +17,8 @@ import (
 // continued it. A user's layer may start several, on any goroutine.
 type handover struct {
 	mu       sync.Mutex
+	running  int32
 	returned bool
-	running  int
 	below    *heard // nil if none has
 }
 
@@ -60,19 +60,21 @@ func (a *attempt) sourceOf(body io.ReadCloser) *replay.Source {
 	return nil
 }
 
-// handOn leaves the admission and the verdict to a segment further down, unless
-// the attempt has returned in the meantime.
-func (a *attempt) handOn() bool {
+// handOn leaves the admission and the verdict to a segment further down, and
+// returns its exchange, or nil if the attempt has returned in the meantime.
+func (a *attempt) handOn() *exchange {
 	h := &a.handover
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.returned {
-		return false
+		return nil
 	}
 	a.withdraw()
 	a.witness.Dismiss()
 	h.running++
-	return true
+	x := *a.x
+	x.deadline, x.amongLayers = a.deadline, a.amongLayers
+	return &x
 }
 
 // hear takes the result of a segment further down. If a layer repeats the

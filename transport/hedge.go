@@ -15,16 +15,16 @@ func Hedge(p policy.Policy) Layer {
 
 type hedge struct{ next step }
 
-func (h hedge) roundTrip(x exchange) result {
+func (h hedge) roundTrip(x *exchange) *result {
 	if x.to.policy.Hedge.After == 0 || !x.call.read || !x.body.CanShare() {
 		return h.next.roundTrip(x)
 	}
 	return h.race(x)
 }
 
-func (h hedge) race(x exchange) result {
+func (h hedge) race(x *exchange) *result {
 	sendsBefore := x.call.sends.Load()
-	first := h.start(x, func(*result) {})
+	first := h.start(*x, func(*result) {})
 	timer := time.NewTimer(x.to.policy.Hedge.After)
 	defer timer.Stop()
 	select {
@@ -39,10 +39,11 @@ func (h hedge) race(x exchange) result {
 		return first.win()
 	}
 	x.emit(Event{Kind: EventHedge, Duration: x.to.policy.Hedge.After})
-	x.isHedge = true
-	second := h.start(x, func(r *result) {
+	twin := *x
+	twin.isHedge = true
+	second := h.start(twin, func(r *result) {
 		if r.local {
-			x.earn(r, true)
+			twin.earn(r, true)
 		}
 	})
 
@@ -68,14 +69,14 @@ func (h hedge) race(x exchange) result {
 type runner struct {
 	cancel   context.CancelFunc
 	done     chan struct{}
-	result   result
+	result   *result
 	panicked func() // repeats the attempt's panic
 }
 
 func (h hedge) start(x exchange, after func(*result)) *runner {
 	ctx, cancel := context.WithCancel(x.req.Context())
 	x.req = x.req.WithContext(ctx)
-	r := &runner{cancel: cancel, done: make(chan struct{})}
+	r := &runner{cancel: cancel, done: make(chan struct{}), result: &result{}}
 	go func() {
 		defer close(r.done)
 		defer func() {
@@ -83,8 +84,8 @@ func (h hedge) start(x exchange, after func(*result)) *runner {
 				r.panicked = func() { panic(value) }
 			}
 		}()
-		r.result = h.next.roundTrip(x)
-		after(&r.result)
+		r.result = h.next.roundTrip(&x)
+		after(r.result)
 	}()
 	return r
 }
@@ -93,7 +94,7 @@ func (r *runner) conclusive() bool {
 	return r.panicked != nil || !r.result.local && (r.result.Outcome == policy.Succeeded || r.result.Outcome == policy.Permanent)
 }
 
-func (r *runner) win() result {
+func (r *runner) win() *result {
 	<-r.done
 	afterClose(r.result.resp, r.cancel)
 	if r.panicked != nil {

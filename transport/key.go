@@ -26,7 +26,7 @@ type carriedKey struct {
 	add   bool        // the request does not hold it yet
 }
 
-func (k key) roundTrip(x exchange) result {
+func (k key) roundTrip(x *exchange) *result {
 	if x.call.read {
 		return k.next.roundTrip(x)
 	}

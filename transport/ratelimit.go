@@ -22,7 +22,7 @@ func RateLimit(p policy.Policy) Layer {
 
 type rateLimit struct{ next step }
 
-func (l rateLimit) roundTrip(x exchange) result {
+func (l rateLimit) roundTrip(x *exchange) *result {
 	rule := x.to.limitRule
 	if rule.rate.PerSecond == 0 && !rule.rate.FollowServer && rule.limiter == nil {
 		return l.next.roundTrip(x)
@@ -39,7 +39,7 @@ func (l rateLimit) roundTrip(x exchange) result {
 
 	r := l.next.roundTrip(x)
 	if rule.rate.FollowServer && r.resp != nil {
-		limits.pacer.Observe(ticket, r.Throttled, min(holdAfter(&r), x.to.policy.Retry.MaxRetryAfter))
+		limits.pacer.Observe(ticket, r.Throttled, min(holdAfter(r), x.to.policy.Retry.MaxRetryAfter))
 	}
 	return r
 }

@@ -37,7 +37,7 @@ func (c *call) enterLostRedirect(req *http.Request) error {
 	}
 	for hop := req.Response; hop != nil && !c.declared.read; hop = hop.Request.Response {
 		if hop.Request == nil || hop.Request.Method != "" && !classify.IsRead(hop.Request.Method) {
-			c.before = &receipt{report: policy.Report{Outcome: policy.Unknown}, ofWrite: true}
+			c.before = &receipt{outcome: policy.Unknown, ofWrite: true, result: &result{}}
 			break
 		}
 	}
@@ -63,5 +63,5 @@ func (c *call) earlierAttempts() int {
 	if c.before == nil {
 		return 0
 	}
-	return c.before.sends
+	return int(c.before.sends)
 }

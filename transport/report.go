@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -23,7 +24,7 @@ func ReportOf(resp *http.Response, err error) policy.Report {
 		return failed.Report
 	}
 	if r := receiptOf(resp); r != nil {
-		rep := r.labelled()
+		rep := r.report()
 		rep.Cause = err // from CheckRedirect, the only error that comes with a response
 		return rep
 	}
@@ -55,16 +56,18 @@ func speaksFor(failed *policy.Error, err error) bool {
 // Request: that is the one place that http.Client passes on untouched.
 type receipt struct {
 	context.Context
-	request  http.Request
-	report   policy.Report
-	response *http.Response
+	request http.Request
+	result  *result
 
-	// For the next hop of a redirect.
-	op      *operation.Op
-	ofWrite bool
-	sends   int
-	method  string
-	url     *url.URL
+	// The operation's, as the call ended.
+	outcome  policy.Outcome
+	ofWrite  bool
+	attempts int32
+	key      string
+
+	sends int32    // by this hop and those before
+	first *receipt // of the write that a GET follows; nil if this speaks for itself
+	op    *operation.Op
 }
 
 type receiptKey struct{}
@@ -81,22 +84,18 @@ func receiptOf(resp *http.Response) *receipt {
 		return nil
 	}
 	r, _ := resp.Request.Context().Value(receiptKey{}).(*receipt)
-	if r == nil || r.response != resp && resp.Request != &r.request {
+	if r == nil || r.result.resp != resp && resp.Request != &r.request {
 		return nil // the context of one call has been used for another
 	}
 	return r
 }
 
-func (r *receipt) write(x *exchange, res *result, rep policy.Report) {
+func (r *receipt) write(x *exchange, res *result) {
 	c := x.call
-	r.Context, r.report, r.response = x.req.Context(), rep, res.resp
-	r.op, r.ofWrite, r.sends = c.op, !c.read, c.earlierAttempts()+int(c.sends.Load())
-	r.method, r.url = c.method, x.req.URL
+	r.Context, r.result = x.req.Context(), res
+	r.op, r.ofWrite, r.sends = c.op, !c.read, int32(c.earlierAttempts())+c.sends.Load()
 	if c.followsWrite() {
-		r.ofWrite = true
-		if c.before.url != nil {
-			r.method, r.url = c.before.method, c.before.url
-		}
+		r.ofWrite, r.first = true, cmp.Or(c.before.first, c.before)
 	}
 	r.request = *x.req.WithContext(r)
 	if res.resp != nil && res.resp.Request != nil && res.resp.Request.Header != nil {
@@ -104,17 +103,33 @@ func (r *receipt) write(x *exchange, res *result, rep policy.Report) {
 	}
 }
 
-// labelled fills in the one field that a call which nobody asks about can save.
-func (r *receipt) labelled() policy.Report {
-	rep := r.report
-	rep.Request = redact.Label(r.method, r.url)
+// brief returns the report without its one costly field.
+func (r *receipt) brief() policy.Report {
+	res := r.result
+	rep := policy.Report{
+		Outcome: r.outcome, Key: r.key, Attempts: int(r.attempts),
+		Status: res.status(), Cause: res.err, RetryAfter: res.RetryAfter, Reason: res.Stop,
+	}
+	if rep.Outcome == policy.Succeeded && res.err == nil {
+		rep.Reason = ""
+	}
 	return rep
 }
 
-func (r *receipt) deliver(res *result) (*http.Response, error) {
-	if res.resp == nil {
-		return nil, &policy.Error{Report: r.labelled()}
+func (r *receipt) report() policy.Report {
+	rep, of := r.brief(), &r.request
+	if r.first != nil && r.first.request.URL != nil {
+		of = &r.first.request
 	}
-	res.resp.Request = &r.request
-	return res.resp, nil
+	rep.Request = redact.Label(cmp.Or(of.Method, http.MethodGet), of.URL)
+	return rep
+}
+
+func (r *receipt) deliver() (*http.Response, error) {
+	resp := r.result.resp
+	if resp == nil {
+		return nil, &policy.Error{Report: r.report()}
+	}
+	resp.Request = &r.request
+	return resp, nil
 }

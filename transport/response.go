@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/saferetry/saferetry/internal/deadline"
 )
@@ -24,7 +25,7 @@ func (a *attempt) adopt(resp *http.Response) {
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		afterClose(resp, a.end) // an upgraded connection may idle as long as it likes
 	default:
-		a.body.ReadCloser, a.body.attempt = resp.Body, a
+		a.body.ReadCloser, a.body.attempt, a.body.idle = resp.Body, a, a.x.bodyIdle
 		a.body.adopted.Store(true)
 		resp.Body = &a.body
 	}
@@ -35,16 +36,17 @@ func (a *attempt) adopt(resp *http.Response) {
 type responseBody struct {
 	io.ReadCloser
 	attempt *attempt
+	idle    time.Duration
 	adopted atomic.Bool
 	aborted atomic.Bool
 }
 
 func (b *responseBody) Read(p []byte) (int, error) {
 	a := b.attempt
-	if a.x.bodyIdle == 0 {
+	if b.idle == 0 {
 		return b.ReadCloser.Read(p)
 	}
-	a.alarm.SetForRead(a.x.bodyIdle)
+	a.alarm.SetForRead(b.idle)
 	n, err := b.ReadCloser.Read(p)
 	a.alarm.Clear()
 	// Even io.EOF may only be the other side's reply to our hanging up.

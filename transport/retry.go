@@ -21,17 +21,17 @@ type retry struct{ next step }
 // keepWait bounds the time spent reading a response that is about to be retried.
 const keepWait = 100 * time.Millisecond
 
-func (t retry) roundTrip(x exchange) result {
+func (t retry) roundTrip(x *exchange) *result {
 	x.terms, x.finalTerms = &x.to.policy, true
 	last := t.next.roundTrip(x)
-	x.earn(&last, false)
+	x.earn(last, false)
 
 	for attempts := 1; ; attempts++ {
-		wait, again := x.plan(&last, attempts)
+		wait, again := x.plan(last, attempts)
 		if !again {
 			return last
 		}
-		if err := x.waitToRetry(&last, wait); err != nil {
+		if err := x.waitToRetry(last, wait); err != nil {
 			last.discard()
 			return last.replacedBy(err, reasonFor(err))
 		}
@@ -42,7 +42,7 @@ func (t retry) roundTrip(x exchange) result {
 
 		x.sendsBelow = last.handedOn
 		next := t.next.roundTrip(x)
-		x.earn(&next, true)
+		x.earn(next, true)
 		if next.local && next.resp == nil {
 			return x.afterRefusal(last, next)
 		}
@@ -140,7 +140,7 @@ func (x *exchange) waitToRetry(r *result, wait time.Duration) error {
 }
 
 // afterRefusal ends a call whose retry never left.
-func (x *exchange) afterRefusal(last, refusal result) result {
+func (x *exchange) afterRefusal(last, refusal *result) *result {
 	if last.resp != nil && x.kept.Intact() && interruption(x.req) == nil {
 		last.Stop, last.RetryAfter = refusal.Stop, cmp.Or(refusal.RetryAfter, last.RetryAfter)
 		return last
@@ -150,7 +150,7 @@ func (x *exchange) afterRefusal(last, refusal result) result {
 }
 
 // replacedBy returns r with err as its last word. It keeps the outcome so far.
-func (r result) replacedBy(err error, reason policy.Reason) result {
+func (r *result) replacedBy(err error, reason policy.Reason) *result {
 	if r.resp != nil {
 		r.err = fmt.Errorf("%w, after status %d", err, r.resp.StatusCode)
 	} else {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/replay"
 	"github.com/saferetry/saferetry/policy"
 )
@@ -27,12 +28,13 @@ func (s *segment) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, reject(req, policy.Permanent, errors.New("the request has no URL"))
 	}
 	outer, _ := req.Context().Value(attemptKey{}).(*attempt)
-	switch {
-	case outer == nil || !outer.isFor(req):
-	case outer.handOn():
-		return s.continueCall(outer, req)
-	case !outer.x.call.read:
-		return nil, reject(req, policy.Unknown, fmt.Errorf("%w: the attempt that this request repeats has already returned", ErrOperation))
+	if outer != nil && outer.isFor(req) {
+		if x := outer.handOn(); x != nil {
+			return s.continueCall(outer, x, req)
+		}
+		if !outer.x.call.read {
+			return nil, reject(req, policy.Unknown, fmt.Errorf("%w: the attempt that this request repeats has already returned", ErrOperation))
+		}
 	}
 	return s.beginCall(outer, req)
 }
@@ -54,30 +56,30 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 	c.body.Init(req, &c.clock, nil)
 	defer c.release()
 
-	x := exchange{req: req, body: &c.body, call: c, hooks: s.router.hooks, finalTerms: s.whole}
-	s.router.resolve(&x)
+	x := &c.exchange
+	x.req, x.body, x.call, x.hooks, x.finalTerms = req, &c.body, c, s.router.hooks, s.whole
+	s.router.resolve(x)
 	if !s.router.borrows {
 		x.terms = &x.to.policy
 	}
 
-	var r result
-	if err := c.enter(&x); err != nil {
+	var r *result
+	if err := c.enter(x); err != nil {
 		r = x.refuseEntry(err)
 	} else {
 		r = s.first.roundTrip(x)
 	}
-	c.finish(&x, &r, &c.receipt)
-	c.leave(&r, c.receipt.report.Outcome)
-	if around != nil && !c.read && c.receipt.report.Outcome == policy.Unknown {
+	c.finish(x, r, &c.receipt, c.op.Leave)
+	c.context.CallEnded(operation.Outcome(c.receipt.outcome))
+	if around != nil && !c.read && c.receipt.outcome == policy.Unknown {
 		around.witness.Doubt() // it may be the same write, changed beyond recognition
 	}
 	x.emitCall(&c.receipt)
 	c.latest.Store(nil)
-	return c.receipt.deliver(&r)
+	return c.receipt.deliver()
 }
 
-func (s *segment) continueCall(outer *attempt, req *http.Request) (*http.Response, error) {
-	x := outer.x
+func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request) (*http.Response, error) {
 	x.req, x.key, x.body = req, carriedKey{}, new(replay.Source)
 	x.entered, x.attempt, x.bodyIdle = x.call.clock.Now(), 0, 0
 	x.amongLayers, x.sendsBelow = x.amongLayers && !s.closes, x.sendsBelow-1
@@ -86,7 +88,7 @@ func (s *segment) continueCall(outer *attempt, req *http.Request) (*http.Respons
 
 	x.hooks = cmp.Or(s.router.hooks, x.hooks)
 	if x.to.router != s.router || req.URL.Host != outer.x.req.URL.Host {
-		s.router.resolve(&x)
+		s.router.resolve(x)
 	}
 	if x.terms == nil && !s.router.borrows {
 		x.terms = &x.to.policy
@@ -94,8 +96,8 @@ func (s *segment) continueCall(outer *attempt, req *http.Request) (*http.Respons
 
 	r := s.first.roundTrip(x)
 	receipt := new(receipt)
-	x.call.finish(&x, &r, receipt)
-	resp, err := receipt.deliver(&r)
-	outer.handover.hear(r, err)
+	x.call.finish(x, r, receipt, x.call.op.SummaryAt)
+	resp, err := receipt.deliver()
+	outer.handover.hear(*r, err)
 	return resp, err
 }

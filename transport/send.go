@@ -28,21 +28,19 @@ func newSend(next http.RoundTripper) *send {
 	return &send{next: next, direct: direct, ours: segment || whole}
 }
 
-func (s *send) roundTrip(x exchange) result {
+func (s *send) roundTrip(x *exchange) *result {
 	if err := interruption(x.req); err != nil {
 		return x.refuse(policy.Transient, reasonFor(err), err)
 	}
 	now := x.call.clock.Now()
-	x.deadline = deadline.Sooner(x.deadline, deadline.After(now, x.attempt))
-	left := x.deadline.Left(now)
-	if left <= 0 {
-		return x.refuse(policy.Transient, policy.ReasonDeadline, x.deadline.Err())
+	until := deadline.Sooner(x.deadline, deadline.After(now, x.attempt))
+	if until.Left(now) <= 0 {
+		return x.refuse(policy.Transient, policy.ReasonDeadline, until.Err())
 	}
 
 	a := x.call.newAttempt()
-	a.x, a.began = x, now
-	a.x.amongLayers = s.opens || x.amongLayers
-	a.provisional = !s.direct && (s.ours || a.x.amongLayers || x.sendsBelow > 0)
+	a.x, a.began, a.deadline, a.amongLayers = x, now, until, s.opens || x.amongLayers
+	a.provisional = !s.direct && (s.ours || a.amongLayers || x.sendsBelow > 0)
 	if err := a.admit(s.ours); err != nil {
 		reason := policy.ReasonPermanent
 		if errors.Is(err, ErrOperation) {
@@ -56,26 +54,26 @@ func (s *send) roundTrip(x exchange) result {
 		return x.refuse(policy.Transient, policy.ReasonBody, redact.Error(err, x.req.URL))
 	}
 
-	var r result
+	var r *result
 	defer func() {
-		if r.resp == nil { // after a panic too
+		if r.response() == nil { // after a panic too
 			a.end()
 		}
 	}()
-	r = a.judge(s.next.RoundTrip(a.start(body, left, s.direct)))
+	r = a.judge(s.next.RoundTrip(a.start(body, s.direct)))
 	return r
 }
 
 // admit describes the attempt, and has the operation admit a write.
 func (a *attempt) admit(toSegment bool) error {
-	x, c := &a.x, a.x.call
+	x, c := a.x, a.x.call
 	a.facts = classify.Attempt{Read: c.read, Delete: c.method == http.MethodDelete}
 	if !c.read {
 		key, err := x.honouredKey()
 		if err != nil {
 			return err
 		}
-		a.key, a.facts.HasKey = key, key != ""
+		a.facts.HasKey = key != ""
 		a.facts.Keyed = key != "" && x.keyed() && honoursKey(&x.contract().Key, c.method)
 		admission, err := c.op.Admit(operation.Send{
 			Key: key, Keyed: a.facts.Keyed, Idempotent: classify.IsIdempotent(c.method),

@@ -34,7 +34,7 @@ func (t *Transport) Snapshot() []Status {
 	for _, name := range slices.Sorted(maps.Keys(named)) {
 		d := named[name]
 		for hostName, h := range d.state.hosts.All() {
-			limits := d.limitsAt(hostName)
+			limits := d.limitsAt(hostName, h)
 			s := Status{
 				Downstream: name,
 				Host:       hostName,

@@ -20,14 +20,14 @@ func AttemptTimeout(p policy.Policy) Layer {
 // that, and send arms one timer for both.
 type totalTimeout struct{ next step }
 
-func (t totalTimeout) roundTrip(x exchange) result {
+func (t totalTimeout) roundTrip(x *exchange) *result {
 	x.deadline = deadline.Sooner(x.deadline, deadline.After(x.entered, x.timeouts().Total))
 	return t.next.roundTrip(x)
 }
 
 type attemptTimeout struct{ next step }
 
-func (t attemptTimeout) roundTrip(x exchange) result {
+func (t attemptTimeout) roundTrip(x *exchange) *result {
 	timeouts := x.timeouts()
 	x.attempt, x.bodyIdle = timeouts.Attempt, timeouts.BodyIdle
 	return t.next.roundTrip(x)

@@ -16,7 +16,7 @@ import (
 )
 
 // judge says what the base's answer proves, and records that in the operation.
-func (a *attempt) judge(resp *http.Response, err error) result {
+func (a *attempt) judge(resp *http.Response, err error) *result {
 	a.alarm.Clear()
 	below, running := a.handover.takeBack()
 	if resp == nil && err == nil {
@@ -36,19 +36,16 @@ func (a *attempt) judge(resp *http.Response, err error) result {
 		return r
 	}
 
-	var r result
+	r := &a.result
 	if err == nil {
-		r = a.judgeResponse(resp)
+		a.judgeResponse(r, resp)
 	} else {
-		r = a.judgeError(err)
+		a.judgeError(r, err)
 	}
 	c := a.x.call
 	r.harmless = c.read || classify.IsIdempotent(c.method) || a.facts.Keyed && !r.KeySpent
 	if c.op != nil {
-		c.op.Record(operation.Result{
-			Outcome: operation.Outcome(r.Outcome), Host: a.x.hostName, Key: a.key,
-			Provisional: a.provisional, Settles: r.Settles, KeySpent: r.KeySpent,
-		})
+		a.record(r)
 	}
 	if a.x.observed() || r.health == circuit.Failure {
 		r.took = c.clock.Now() - a.began
@@ -57,10 +54,20 @@ func (a *attempt) judge(resp *http.Response, err error) result {
 	return r
 }
 
+func (a *attempt) record(r *result) {
+	proved := operation.Result{Outcome: operation.Outcome(r.Outcome), Host: a.x.hostName, Settles: r.Settles, KeySpent: r.KeySpent}
+	if a.provisional {
+		proved.Provisional = true
+		proved.Key, _ = a.x.honouredKey() // admit has checked it
+	}
+	a.x.call.op.Record(proved)
+}
+
 // passOn keeps the verdict of the send that saw the downstream's own answer,
 // whatever the layers between have made of that answer.
-func (a *attempt) passOn(below *heard, resp *http.Response, err error) result {
-	r := below.result
+func (a *attempt) passOn(below *heard, resp *http.Response, err error) *result {
+	r := &a.result
+	*r = below.result
 	r.handedOn++
 	if err == nil {
 		r.resp, r.err = resp, nil
@@ -68,7 +75,7 @@ func (a *attempt) passOn(below *heard, resp *http.Response, err error) result {
 	}
 	r.resp = nil
 	if err != below.delivered { //nolint:errorlint // only that very error is unwrapped
-		r.err, _ = a.cause(err)
+		_, r.err = a.cause(err)
 	}
 	if a.x.call.read && r.Outcome == policy.Succeeded {
 		r.Outcome = policy.Transient // the caller has nothing to show for it
@@ -76,9 +83,9 @@ func (a *attempt) passOn(below *heard, resp *http.Response, err error) result {
 	return r
 }
 
-func (a *attempt) judgeResponse(resp *http.Response) result {
-	x := &a.x
-	r := result{resp: resp, health: circuit.Success}
+func (a *attempt) judgeResponse(r *result, resp *http.Response) {
+	x := a.x
+	r.resp, r.health = resp, circuit.Success
 	answer := resp
 	if !x.call.read {
 		answer = answerToWrite(resp, x.req)
@@ -101,12 +108,11 @@ func (a *attempt) judgeResponse(resp *http.Response) result {
 	if r.Outcome != policy.Succeeded && a.witness.Repeated() {
 		r.Outcome, r.Settles = policy.Unknown, false
 	}
-	return r
 }
 
-func (a *attempt) judgeError(err error) result {
-	cause, interrupted := a.cause(err)
-	r := result{err: cause, health: circuit.Failure}
+func (a *attempt) judgeError(r *result, err error) {
+	interrupted, cause := a.cause(err)
+	r.err, r.health = cause, circuit.Failure
 	marked, isMarked := markedNotApplied(err)
 	switch {
 	case isMarked && a.witness.TakeOnTrust():
@@ -121,7 +127,6 @@ func (a *attempt) judgeError(err error) result {
 	if a.reader.Failed() || interrupted && errors.Is(cause, context.Canceled) {
 		r.health = circuit.Ignored // the downstream is not to blame
 	}
-	return r
 }
 
 // markedNotApplied reads a base's own policy.Mark. The report of some other
@@ -135,15 +140,14 @@ func markedNotApplied(err error) (policy.Outcome, bool) {
 	return outcome, !another
 }
 
-// cause returns the error to report for the base's, and whether the attempt was
-// stopped from this side.
-func (a *attempt) cause(err error) (cause error, interrupted bool) {
+// cause returns whether the attempt was stopped from this side, and the error
+// to report for the base's.
+func (a *attempt) cause(err error) (interrupted bool, cause error) {
 	if stopped := context.Cause(a.ctx); errors.Is(stopped, sendproof.ErrResendStopped) {
-		return stopped, true
+		return true, stopped
 	}
-	stopped := interruptionIn(a.ctx, a.x.req)
-	if stopped == nil {
-		return redact.Error(err, a.x.req.URL), false
+	if stopped := interruptionIn(a.ctx, a.x.req); stopped != nil {
+		return true, stopped
 	}
-	return stopped, true
+	return false, redact.Error(err, a.x.req.URL)
 }

@@ -173,7 +173,9 @@ func TestAResponseLivesAsLongAsItMoves(t *testing.T) {
 				_, _ = events.Write([]byte("x"))
 			}
 		}()
-		base := baseFunc(func(*http.Request) (*http.Response, error) { return &http.Response{StatusCode: 200, Body: body}, nil })
+		base := baseFunc(func(*http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
+		})
 		got, took := timedGet(t.Context(), over(base, policy.Unkeyed()))
 		if took != 560*time.Second || len(got.body) != 10 || !errors.Is(got.readErr, context.DeadlineExceeded) {
 			t.Errorf("after %v: %q, %v", took, got.body, got.readErr)
@@ -194,7 +196,7 @@ func TestALargeResponseIsReadAfterRoundTripAndAStallEndsIt(t *testing.T) {
 		api.EnableHTTP2 = http2
 		api.StartTLS()
 		rt := over(api.Client().Transport, policy.Unkeyed())
-		if got, _ := timed(func() ended { return callThrough(rt, request(t.Context(), "GET", api.URL, "")) }); got.body != payload(4<<20) {
+		if got := callThrough(rt, request(t.Context(), "GET", api.URL, "")); got.body != payload(4<<20) {
 			t.Errorf("read %d bytes: %v", len(got.body), got.readErr)
 		}
 		impatient := transport.Within(t.Context(), policy.Timeouts{BodyIdle: 10 * time.Millisecond})
@@ -216,7 +218,7 @@ func TestAResponseToBeRetriedIsBoundedInBytesAndTime(t *testing.T) {
 		stalled, _ := io.Pipe()
 		bodies := []io.ReadCloser{flood, stalled, http.NoBody, http.NoBody}
 		base := baseFunc(func(req *http.Request) (*http.Response, error) {
-			return &http.Response{StatusCode: 503, Body: bodies[transport.AttemptNumber(req.Context())-1]}, nil
+			return &http.Response{StatusCode: http.StatusServiceUnavailable, Body: bodies[transport.AttemptNumber(req.Context())-1]}, nil
 		})
 		got, took := timedGet(t.Context(), over(base, briefly(policy.Unkeyed())))
 		got.want(t, policy.Transient, 4)

@@ -95,10 +95,10 @@ func (op *Op) Record(r Result) {
 	defer op.unlock()
 	op.sending--
 	op.keySpent = op.keySpent || r.KeySpent
-	switch {
-	case r.Outcome == Succeeded:
+	switch r.Outcome {
+	case Succeeded:
 		op.applied = true
-	case r.Outcome == Unknown:
+	case Unknown:
 		op.doubt = true
 	default:
 		op.doubt = op.doubt && !r.Settles

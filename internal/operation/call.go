@@ -72,17 +72,28 @@ func (op *Op) Follow(from, to string) error {
 	return nil
 }
 
-// Leave ends a call.
-func (op *Op) Leave(end Ending) {
+// Leave ends a call, and returns the operation's state as it does.
+func (op *Op) Leave(end Ending) Summary {
 	op.mu.Lock()
 	defer op.unlock()
 	op.calls--
-	op.last = end
+	if op.declared { // nothing asks a bare call's operation later
+		op.last = new(end)
+	}
+	return op.summary(end, op.calls)
+}
+
+// lastEnding is zero until a call has ended.
+func (op *Op) lastEnding() Ending {
+	if op.last == nil {
+		return Ending{}
+	}
+	return *op.last
 }
 
 // refusal keeps what the earlier call met, which an SDK would otherwise drop.
 func (op *Op) refusal(why string) error {
-	switch earlier := op.last; {
+	switch earlier := op.lastEnding(); {
 	case errors.Is(earlier.Cause, ErrRefused):
 		return fmt.Errorf("%w: %s%w", ErrRefused, why, earlierOf(earlier.Cause))
 	case earlier.Cause != nil:

@@ -46,7 +46,7 @@ type Op struct {
 	keySpent  bool
 	unseen    bool // it may have been applied by a provisional attempt
 	strayed   bool // a different write was refused after this one may have been applied
-	last      Ending
+	last      *Ending
 	runs      runs
 	announced bool // to the operations around it, as possibly applied
 }

@@ -13,7 +13,7 @@ type Summary struct {
 func (op *Op) Summary() Summary {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	return op.summary(op.last, op.calls)
+	return op.summary(op.lastEnding(), op.calls)
 }
 
 // SummaryAt returns the state as it would be if one call in flight ended now.

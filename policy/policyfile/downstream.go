@@ -1,6 +1,7 @@
 package policyfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -77,7 +78,7 @@ func (d *downstream) read(node *yaml.Node) error {
 	if d.limitsOf != "" && len(d.matches) == 0 {
 		return at(d.lines["limitsOf"], errors.New("limitsOf has no effect without routes"))
 	}
-	return nil
+	return cmp.Or(d.checkKeyIsSent(), d.checkHosts())
 }
 
 var presets = map[string]func() policy.Policy{
@@ -107,7 +108,7 @@ func readMatch(name string, node *yaml.Node) (match, error) {
 	m := match{lines: lines{"": node.Line}}
 	const want = "a value; leave the field out to match any"
 	err := m.lines.read("", node, []setting{
-		{name: "host", set: into(&m.host, nonZero(text, want))},
+		{name: "host", set: into(&m.host, nonZero(host, want))},
 		{name: "method", set: into(&m.method, nonZero(method, want))},
 		{name: "pathPrefix", set: into(&m.pathPrefix, nonZero(text, want))},
 	})

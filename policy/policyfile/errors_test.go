@@ -82,6 +82,18 @@ var badFiles = []struct{ content, want string }{
 	{pay("routes: [{host: a.example.com}]\nlimitsOf: mail"), `:5: policy "pay": limitsOf is "mail", want the name of another downstream`},
 	{pay("limitsOf: mail"), `:4: policy "pay": limitsOf has no effect without routes`},
 
+	{pay("preset: openai\nkeyed: true"), `:5: policy "pay": keyed is true, but the preset sends no key`},
+	{pay("routes:\n  - host: a.example.com\n  - pathPrefix: /v1"), `:6: policy "pay": this route has no host`},
+	{pay("routes:\n  - method: POST\n  - host: a.example.com"), `:5: policy "pay": this route has no host`},
+	{pay("routes:\n  - host: $API_HOST"), `:5: policy "pay": host is "$API_HOST", want one host`},
+	{pay("routes:\n  - host: a.example.com,b.example.com"), `:5: policy "pay": host is "a.example.com,b.example.com", want one host`},
+	{pay("routes:\n  - host: “a.example.com”"), `:5: policy "pay": host is "“a.example.com”", want one host`},
+	{pay("routes:\n  - host: a.example.com\u00a0"), `:5: policy "pay": host is "a.example.com\u00a0", want one host`},
+	{pay("routes:\n  - host: a.example.com\u200b"), `:5: policy "pay": host is "a.example.com\u200b", want one host`},
+	{head + "# caf\xe9\n", `: yaml: incomplete UTF-8 octet sequence; save the file as UTF-8`},
+	{"# caf\xe9\n" + head, `: yaml: invalid trailing UTF-8 octet; save the file as UTF-8`},
+	{"# \x93hi\x94\n" + head, `: yaml: invalid leading UTF-8 octet; save the file as UTF-8`},
+
 	{pay("routes: ['https://me:hunter2@a.example.com']"), `:4: policy "pay": an item of routes is a single value`},
 	{pay("routes: [{host: 'https://me:hunter2@a.example.com'}]"), `:4: policy "pay": host is `},
 	{pay("preset: https://a.example.com?token=hunter2"), `:4: policy "pay": preset is "https://…"`},
@@ -117,6 +129,17 @@ func TestABadFileGetsItsLineAndField(t *testing.T) {
 		if routes, routesErr := policyfile.LoadRoutes(path); routes != nil || fmt.Sprint(routesErr) != err.Error() {
 			t.Errorf("LoadRoutes says %v\nLoad says %v", routesErr, err)
 		}
+	}
+}
+
+func TestWhatOnlyLooksLikeASlipLoads(t *testing.T) {
+	for _, fields := range []string{
+		"preset: openai\nkeyed: true\nkey: {disabled: false}",
+		"preset: openai\nkeyed: true\nkey: {disabled: true}",
+		"routes: [{pathPrefix: /v1}, {method: GET}]",
+		"routes: [{host: '[::1]:8080'}, {host: bücher.example.}, {host: my_api-2}]",
+	} {
+		load(t, pay(fields))
 	}
 }
 

@@ -23,8 +23,10 @@ type Resolution[T any] struct {
 	//
 	//   - Applied: it took effect, or has been done by hand. The saga goes on.
 	//   - Failed: it was not applied, and is given up. The saga compensates. An
-	//     undo cannot be given up, so it runs again.
-	//   - NotFound: it was not applied, and runs again with fresh attempts.
+	//     undo cannot be given up, so for one this is the same as NotFound.
+	//   - NotFound: it was not applied, and runs again with the same key and fresh
+	//     attempts. This is refused before [Step.Settle] has passed, and for a
+	//     write that the downstream confirmed.
 	//   - Undecided: nothing is claimed, and the saga looks again by itself. Use
 	//     it when the inquiry is back up, or a missing step has been restored.
 	Finding Finding `json:"finding"`
@@ -83,8 +85,10 @@ func (m *move[T]) checkResolution(r Resolution[T]) error {
 		return fmt.Errorf("the note is %d bytes long, want at most %d", len(r.Note), maxTextBytes)
 	case r.Finding == Applied && r.Cancel && !m.Undoing && m.At == len(m.Steps)-1 && m.saga.undos[m.Steps[m.At].Name].run == nil:
 		return errors.New("the last step has no undo, so it would stand with the others undone; take it back by hand, then resolve it as failed")
-	case r.Finding != NotFound || !m.open():
+	case !m.open() || !m.runsAgain(r.Finding):
 		return nil
+	case m.current().is(policy.Succeeded) && m.Undoing:
+		return errors.New("the downstream confirmed the undo, so running it again could apply it twice; finish it by hand if need be, then resolve it as applied")
 	case m.current().is(policy.Succeeded):
 		return errors.New("the downstream confirmed the write, so running it again could apply it twice; resolve it as applied or as failed")
 	}
@@ -92,6 +96,11 @@ func (m *move[T]) checkResolution(r Resolution[T]) error {
 		return fmt.Errorf("a request may be on its way until %s; look again after that", settled.Format(time.RFC3339))
 	}
 	return nil
+}
+
+// runsAgain reports whether a finding lets the operation run as if it never had.
+func (m *move[T]) runsAgain(f Finding) bool {
+	return f == NotFound || f == Failed && m.Undoing
 }
 
 func (m *move[T]) follow(r Resolution[T]) {

@@ -109,3 +109,18 @@ func TestCancellingCannotRefundWhatWasShipped(t *testing.T) {
 		wantError(t, err, "the last step has no undo")
 	})
 }
+
+func TestAnUndoResolvedAsFailedIsNotAppliedTwice(t *testing.T) {
+	for want, undo := range map[string]fault{
+		"could apply it twice": transporttest.ApplyThenTruncate,
+		"may be on its way":    lost,
+	} {
+		t.Run(want, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := define(t, newShop(t, false, ok, rejected, undo).checkout(settling))
+				_, err := s.Resolve(run(t, s).State, answer{Halt: 1, Finding: saga.Failed}, time.Now())
+				wantError(t, err, want)
+			})
+		})
+	}
+}

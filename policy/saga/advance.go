@@ -153,7 +153,10 @@ func (m *move[T]) call(ctx context.Context, end time.Time, fn func(context.Conte
 			m.Tries.Spent += max(m.now.Sub(began), 0)
 		}
 	}()
-	return fn(ctx)
+	if err = fn(ctx); err != nil {
+		_ = describe(err) // an error's methods are the user's code too, and those of a typed nil panic
+	}
+	return err
 }
 
 func (m *move[T]) haltIfAsked(data *T) bool {

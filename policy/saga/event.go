@@ -1,19 +1,30 @@
 package saga
 
-import "fmt"
+import (
+	"fmt"
+	"log/slog"
+)
 
 // Event is one move of a saga, for a log, a metric or an alert.
 type Event struct {
 	Saga, ID  string
 	Operation Operation // that the move was about, as it now stands
 	Status    Status    // of the saga after the move
-	Err       error     // that the step's function returned, if any
+	Err       error     // that the step's function returned, if any; it may quote a URL's query
 
 	story string
 }
 
 // String says what happened and what follows, in one line whose words may change.
 func (e Event) String() string { return e.Operation.label() + ": " + e.story }
+
+// LogValue leaves out Err, whose fields a handler would print with any secret in them.
+func (e Event) LogValue() slog.Value {
+	return slog.GroupValue(
+		slog.String("saga", e.Saga), slog.String("id", e.ID), slog.String("status", string(e.Status)),
+		slog.String("key", e.Operation.Key), slog.String("text", e.String()),
+	)
+}
 
 func (m *move[T]) event(before *progress) Event {
 	return Event{

@@ -3,6 +3,7 @@ package saga
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +27,9 @@ type Report[T any] struct {
 	Operations []Operation
 	// Failure says why the saga turned to compensation, if it has.
 	Failure string
+	// Cancelled means that the saga was told to begin no further action. If it is
+	// halted, it will compensate once resolved, unless its last action was applied.
+	Cancelled bool
 	// Halt is nil unless the saga is halted.
 	Halt *Halt
 
@@ -80,7 +84,7 @@ const (
 func (s *Saga[T]) Report(state State) Report[T] {
 	p := &state.p
 	data, err := decode[T](p.Data)
-	rep := Report[T]{Saga: p.Saga, ID: p.ID, Status: p.status(), Data: *data, Failure: p.Failure, State: state, dataErr: err}
+	rep := Report[T]{Saga: p.Saga, ID: p.ID, Status: p.status(), Data: *data, Failure: p.Failure, Cancelled: p.Cancelled, State: state, dataErr: err}
 	for i, step := range p.Steps {
 		if step.Action.Begun {
 			rep.Operations = append(rep.Operations, p.operation(i, false))
@@ -141,6 +145,8 @@ func (r Report[T]) Err() error {
 		return policy.Mark(fmt.Errorf("%s %w: %w", name, ErrCompensated, failureError{r.Failure, r.State.p.cause}), policy.Permanent)
 	case r.Halt != nil:
 		return fmt.Errorf("%s %w: %s", name, ErrHalted, r.Halt.summary())
+	case r.Status == "":
+		return fmt.Errorf("the status of %s is not known", name)
 	}
 	return fmt.Errorf("%s is still %s", name, r.Status)
 }
@@ -176,9 +182,19 @@ func (r Report[T]) String() string {
 	}
 	if r.Failure != "" {
 		fmt.Fprintf(&text, "\n  turned back because %s", r.Failure)
+	} else if r.Cancelled && r.Status != Completed {
+		text.WriteString("\n  cancelled, so no further action will begin")
 	}
 	if r.Halt != nil {
 		fmt.Fprintf(&text, "\n  halt %d: %s", r.Halt.Number, r.Halt.summary())
 	}
 	return text.String()
+}
+
+// LogValue leaves out the data, as [Report.String] does.
+func (r Report[T]) LogValue() slog.Value {
+	return slog.GroupValue(
+		slog.String("saga", r.Saga), slog.String("id", r.ID), slog.String("status", string(r.Status)),
+		slog.String("text", r.String()),
+	)
 }

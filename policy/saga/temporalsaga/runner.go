@@ -90,7 +90,8 @@ func (r *Runner[T]) Resolve(ctx context.Context, id string, resolution saga.Reso
 }
 
 // Cancel asks a saga to compensate rather than begin another action, and does not
-// wait for it: see [saga.State.Cancel]. It leaves a finished saga as it is.
+// wait for it: see [saga.State.Cancel]. It leaves a finished saga as it is, and a
+// halted one still waits for its resolution.
 func (r *Runner[T]) Cancel(ctx context.Context, id string) error {
 	err := r.client.CancelWorkflow(ctx, r.kind.id(id), "")
 	if notFound(err) {

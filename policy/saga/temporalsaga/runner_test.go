@@ -29,6 +29,7 @@ func TestRunner(t *testing.T) {
 		"a worker may refuse an answer":         aWorkerMayRefuseAnAnswer,
 		"halted sagas are listed":               haltedSagasAreListed,
 		"cancelling lets the running step end":  cancellingLetsTheRunningStepEnd,
+		"a halted saga shows its cancellation":  aHaltedSagaShowsItsCancellation,
 		"cancelling cuts a wait short":          cancellingCutsAWaitShort,
 		"time in the queue leaves no doubt":     timeInTheQueueLeavesNoDoubt,
 		"an activity that fails leaves a doubt": aFailedActivityLeavesDoubt,
@@ -133,6 +134,18 @@ func haltedSagasAreListed(t *testing.T) {
 		t.Errorf("listed %q", got)
 	}
 	must(t, s.Cancel(t.Context(), "waiting"))
+}
+
+func aHaltedSagaShowsItsCancellation(t *testing.T) {
+	s := openShop(t, lost)
+	s.want(t, s.run(t), saga.Halted, "pay")
+	must(t, s.Cancel(t.Context(), "order-9"))
+	eventually(t, func() bool {
+		rep, err := s.Get(t.Context(), "order-9")
+		return err == nil && rep.Status == saga.Halted && rep.Cancelled
+	})
+	rep, _ := s.Resolve(t.Context(), "order-9", answer{Halt: 1, Finding: saga.Applied})
+	s.want(t, rep, saga.Compensated, "pay refund")
 }
 
 func cancellingLetsTheRunningStepEnd(t *testing.T) {

@@ -80,6 +80,9 @@ func (e *execution) query() (record, error) {
 	if e.claim != nil {
 		rec.State = *e.claim
 	}
+	if e.caller.Err() != nil {
+		rec.State = rec.State.Cancel() // drive sees it only after the move, or the halt
+	}
 	return rec, nil
 }
 

@@ -113,6 +113,23 @@ func ExampleAskPerson() {
 	// Output: asked for a person: the order is over 1,000.00
 }
 
+func ExampleActionKey() {
+	var charged string
+	checkout, _ := saga.New(saga.Config[Order]{Name: "checkout", Steps: []saga.Step[Order]{
+		{
+			Name: "pay",
+			Do:   func(ctx context.Context, _ *Order) error { charged = policy.KeyOf(ctx); return nil },
+			Undo: func(ctx context.Context, _ *Order) error {
+				fmt.Println("refunds that charge:", saga.ActionKey(ctx) == charged)
+				return nil
+			},
+		},
+		{Name: "ship", Do: func(context.Context, *Order) error { return policy.Mark(errors.New("sold out"), policy.Permanent) }},
+	}})
+	_, _ = checkout.Run(context.Background(), "order-9", Order{})
+	// Output: refunds that charge: true
+}
+
 func ExampleSaga_Resolve() {
 	ctx := context.Background()
 	checkout, _ := saga.New(saga.Config[Order]{Name: "checkout", Steps: []saga.Step[Order]{

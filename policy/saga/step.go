@@ -22,7 +22,8 @@ type Step[T any] struct {
 
 	// Do is the action: one write. If that goes through the chain, the chain's
 	// record gives the outcome. Otherwise the error does, and one without a
-	// [policy.Mark] is Unknown.
+	// [policy.Mark] is Unknown. The error of a read through the chain counts as
+	// "not applied", so mark it Unknown if it follows a write by other means.
 	Do func(ctx context.Context, data *T) error
 
 	// Undo takes back an action that succeeded. Without one, compensation passes

@@ -39,6 +39,15 @@ func ExampleRunner_Run() {
 	fmt.Println(rep.Status, err)
 }
 
+func ExampleRunner_Cancel() {
+	ctx := context.Background()
+	if err := runner.Cancel(ctx, "order-9"); err != nil {
+		log.Fatal(err)
+	}
+	rep, err := runner.Get(ctx, "order-9") // Cancel does not wait for the undos
+	fmt.Println(rep.Status, err)
+}
+
 func ExampleRunner_Halted() {
 	for rep, err := range runner.Halted(context.Background()) {
 		fmt.Println(rep, err)

@@ -41,7 +41,8 @@ func New(store Store, scope func(*http.Request) string, options ...Option) (*Inb
 // and gives its answer to every repeat, marked "Idempotent-Replayed: true". Other
 // methods pass through. The status that next writes says what happened:
 //
-//   - 307, 308, 401, 403, 407, 421, 425 or 429: nothing, and a repeat may run.
+//   - 307, 308, 401, 403, 407, 421, 425, 429, or 409 with Retry-After: nothing, and
+//     a repeat may run.
 //   - 408, 499, 5xx or a panic: unknown. A shared transaction is rolled back, and a
 //     repeat runs. Without one, a repeat gets a 5xx and does not run, and 499 is
 //     sent as 500. Clients take 501 and 505 to mean that nothing ran.
@@ -97,10 +98,16 @@ func (b *Inbox) serveKeyed(w http.ResponseWriter, r *http.Request, next http.Han
 		next.ServeHTTP(w, r)
 		return
 	}
-	if body, ok := readBody(w, r, b.keeper.maxRequest); ok {
-		terms := b.keeper.terms(id, fingerprint(r, body, b.keeper.canonicalJSON))
-		b.serve(&exchange{w: w, r: r, next: next, key: key, body: body, terms: terms})
+	body, ok := readBody(w, r, b.keeper.maxRequest)
+	if !ok {
+		return
 	}
+	sum, err := fingerprint(key, r, body, b.keeper.canonicalJSON)
+	if err != nil {
+		requestUnreadable.write(w)
+		return
+	}
+	b.serve(&exchange{w: w, r: r, next: next, key: key, body: body, terms: b.keeper.terms(id, sum)})
 }
 
 // serveUnkeyed claims a key that nobody can repeat, for the sake of the
@@ -143,7 +150,7 @@ func (b *Inbox) first(x *exchange, run *run) {
 
 	err := run.do(context.WithValue(ctx, holding{b}, x), cancel, func(ctx context.Context) (ending, []byte) {
 		x.callHandler(ctx, response)
-		end := endingOf(response.status)
+		end := response.end
 		if x.key == "" || end == refused || end == failed && response.status < 500 {
 			// A replayed 4xx would tell the client that nothing happened.
 			return end, nil
@@ -208,13 +215,19 @@ func (b *Inbox) replay(x *exchange, record inboxstore.Record) {
 // statusClientClosed is what gateways answer for work that was cancelled.
 const statusClientClosed = 499
 
-func endingOf(status int) ending {
+func endingOf(status int, header http.Header) ending {
 	switch status {
 	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect: // the next hop brings the same key
 		return refused
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired,
 		http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests:
 		return refused
+	case http.StatusConflict:
+		// An inbox behind this one says "in progress" so. Replayed, it would read as
+		// a rejection of work that has since been applied.
+		if header.Get("Retry-After") != "" {
+			return refused
+		}
 	case http.StatusRequestTimeout, statusClientClosed:
 		return failed
 	}

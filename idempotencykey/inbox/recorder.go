@@ -22,6 +22,7 @@ type recorder struct {
 	live   http.Header // the handler's own map
 	fields []field     // live, when the status was written
 	status int
+	end    ending // what the status says of the work
 	body   []byte // all that was written, or nothing if it is both sent and too large
 	size   int64
 	sent   bool
@@ -49,7 +50,8 @@ func (r *recorder) WriteHeader(status int) {
 		return
 	}
 	r.status, r.fields = status, make([]field, 0, len(r.live))
-	r.mayStream = r.mayStream && endingOf(status) == applied
+	r.end = endingOf(status, r.live)
+	r.mayStream = r.mayStream && r.end == applied
 	for name, values := range r.live {
 		// A marker copied from a downstream would speak for a record that is not ours.
 		if !strings.EqualFold(name, replayedHeader) {

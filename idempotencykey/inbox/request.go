@@ -6,8 +6,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"maps"
+	"mime/multipart"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/saferetry/saferetry/internal/inboxstore"
@@ -63,23 +66,55 @@ func recordID(scope, key string) inboxstore.Digest {
 	return sha256.Sum256(appendFields(make([]byte, 0, 256), "saferetry/inbox/id/v1", scope, key))
 }
 
-// fingerprint tells a repeat from another request under the same key. Stored
-// records depend on this function never changing.
-func fingerprint(r *http.Request, body []byte, canonical bool) inboxstore.Digest {
+// fingerprint tells a repeat from another request under the same key. The key,
+// which is not stored, goes into the sum so that a reader of the store cannot test
+// guesses at a body. Stored records depend on this function never changing.
+func fingerprint(key string, r *http.Request, body []byte, canonical bool) (inboxstore.Digest, error) {
 	// RequestURI still holds a prefix that a router has stripped from the URL.
 	target := r.RequestURI
 	if !strings.HasPrefix(target, "/") {
 		target = r.URL.RequestURI()
 	}
-	// Middleware that parsed a form has left its values in place of the body.
-	fields := appendFields(make([]byte, 0, 256), "saferetry/inbox/request/v1", r.Method, target, r.PostForm.Encode())
+	// Middleware that parsed a form has left its values and files in place of the body.
+	fields := appendFields(make([]byte, 0, 256), "saferetry/inbox/request/v1", key, r.Method, target, r.PostForm.Encode())
+	fields, err := appendFiles(fields, r.MultipartForm)
+	if err != nil {
+		return inboxstore.Digest{}, err
+	}
 	if canonical {
 		if sum, ok := jsonDigest(body); ok {
-			return sha256.Sum256(append(appendFields(fields, "json"), sum[:]...))
+			return sha256.Sum256(append(appendFields(fields, "json"), sum[:]...)), nil
 		}
 	}
 	sum := sha256.Sum256(body)
-	return sha256.Sum256(append(appendFields(fields, "bytes"), sum[:]...))
+	return sha256.Sum256(append(appendFields(fields, "bytes"), sum[:]...)), nil
+}
+
+func appendFiles(b []byte, form *multipart.Form) ([]byte, error) {
+	if form == nil {
+		return b, nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(form.File)) {
+		for _, file := range form.File[name] {
+			sum, err := fileDigest(file)
+			if err != nil {
+				return nil, err
+			}
+			b = appendFields(b, "file", name, file.Filename, file.Header.Get("Content-Type"), string(sum))
+		}
+	}
+	return b, nil
+}
+
+func fileDigest(file *multipart.FileHeader) ([]byte, error) {
+	content, err := file.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	sum := sha256.New()
+	_, err = io.Copy(sum, content)
+	return sum.Sum(nil), err
 }
 
 // appendFields puts each field's length before it, so that no two lists of fields

@@ -27,7 +27,7 @@ var schema = sqlschema.Schema{
 const (
 	tableV1 = `CREATE TABLE saferetry_inbox (
     id          %[1]s NOT NULL PRIMARY KEY, -- SHA-256 of the scope and the key
-    fingerprint %[1]s NOT NULL, -- SHA-256 of the request
+    fingerprint %[1]s NOT NULL, -- SHA-256 of the key and the request
     state       TEXT NOT NULL, -- claimed, settled or failed
     owner       BIGINT NOT NULL, -- the random token of the claim
     lease_until BIGINT NOT NULL, -- Unix milliseconds

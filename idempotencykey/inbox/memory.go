@@ -148,7 +148,12 @@ type memoryClaim struct {
 	terms inboxstore.Terms
 }
 
-func (c *memoryClaim) Context(parent context.Context) context.Context { return parent }
+func (c *memoryClaim) Context(parent context.Context) context.Context {
+	if parent.Value(inboxstore.TxKey{}) == nil {
+		return parent
+	}
+	return context.WithValue(parent, inboxstore.TxKey{}, nil)
+}
 
 func (c *memoryClaim) Renew(context.Context) error {
 	return c.ifOwner(func() { c.keep(c.terms.Lease) })

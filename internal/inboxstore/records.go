@@ -91,6 +91,11 @@ type Claim interface {
 	Free(ctx context.Context) error
 }
 
+// TxKey is the context key for the transaction that the work shares with its
+// record. A claim without one hides that of any work which it is nested in, whose
+// rollback would undo what the claim records as applied.
+type TxKey struct{}
+
 // Sealed is a store as users hold it, with no method that they can call.
 type Sealed interface{ unseal() Records }
 

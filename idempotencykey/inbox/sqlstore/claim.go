@@ -56,7 +56,7 @@ type sharedClaim struct {
 }
 
 func (c *sharedClaim) Context(parent context.Context) context.Context {
-	return context.WithValue(parent, txKey{}, c.t.tx)
+	return context.WithValue(parent, inboxstore.TxKey{}, c.t.tx)
 }
 
 func (c *sharedClaim) Renew(context.Context) error { return nil }
@@ -131,7 +131,7 @@ func commitLease(ctx context.Context, r row, t *transaction) (inboxstore.Claim, 
 
 // Context hides the transaction of any work that this work is nested in.
 func (c *leasedClaim) Context(parent context.Context) context.Context {
-	return context.WithValue(parent, txKey{}, (*sql.Tx)(nil))
+	return context.WithValue(parent, inboxstore.TxKey{}, nil)
 }
 
 func (c *leasedClaim) Renew(ctx context.Context) error {

@@ -80,15 +80,13 @@ func New(ctx context.Context, db *sql.DB, dialect Dialect, options ...Option) (*
 	return &Store{seal: inboxstore.NewSeal(r), records: r}, nil
 }
 
-type txKey struct{}
-
 // Tx returns the transaction of the request or message that ctx belongs to. The
 // inbox commits it or rolls it back; the handler must do neither.
 //
-// It returns nil where there is none: for a method other than POST or PATCH, and
-// under [WithoutTransaction].
+// It returns nil where there is none: for a method other than POST or PATCH, under
+// [WithoutTransaction], and with a memory store.
 func Tx(ctx context.Context) *sql.Tx {
-	tx, _ := ctx.Value(txKey{}).(*sql.Tx)
+	tx, _ := ctx.Value(inboxstore.TxKey{}).(*sql.Tx)
 	return tx
 }
 

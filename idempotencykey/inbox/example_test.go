@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
 )
@@ -118,4 +119,20 @@ func ExampleRelease() {
 	// unknown: true
 	// true <nil>
 	// true <nil>
+}
+
+func ExampleNewConsumer() {
+	// The records must outlast the queue's longest backlog.
+	consumer, err := inbox.NewConsumer(inbox.NewMemoryStore(), inbox.WithRetention(7*24*time.Hour))
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, reader := range []string{"points", "mail", "points"} {
+		applied, err := consumer.Do(context.Background(), reader, "message-1", func(context.Context) error { return nil })
+		fmt.Println(reader, applied, err)
+	}
+	// Output:
+	// points true <nil>
+	// mail true <nil>
+	// points false <nil>
 }

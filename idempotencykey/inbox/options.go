@@ -68,7 +68,8 @@ func checkSize(name string, n int64) error {
 }
 
 // WithRetention sets how long a record is kept; the default is 24 hours. After
-// that its key counts as new, so it must outlast the sender's last retry.
+// that its key counts as new, so it must outlast the sender's last retry. An SQL
+// store may keep a record for up to a lease (see [WithLease]) longer.
 func WithRetention(d time.Duration) Option {
 	return func(s *settings) { s.retention = d }
 }

@@ -27,6 +27,14 @@ func ExampleParse() {
 	// Output: order-9 <nil>
 }
 
+func ExampleQuote() {
+	fmt.Println(idempotencykey.Quote("order-9"))
+	fmt.Println(idempotencykey.Quote(`a "b" \c`))
+	// Output:
+	// "order-9"
+	// "a \"b\" \\c"
+}
+
 func ExampleFromHeader() {
 	h := http.Header{}
 	h.Set(idempotencykey.Header, `"order-9"`)

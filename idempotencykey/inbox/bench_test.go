@@ -26,7 +26,7 @@ func (discard) WriteHeader(int)             {}
 func (discard) Write(p []byte) (int, error) { return len(p), nil }
 
 // sender returns a function that sends h a small JSON request with the nth key.
-func sender(b *testing.B, h http.Handler) func(n int) {
+func sender(tb testing.TB, h http.Handler) func(n int) {
 	const body = `{"account":"account-1","order":"order-9","points":10}`
 	r := post("", body)
 	return func(n int) {
@@ -34,13 +34,24 @@ func sender(b *testing.B, h http.Handler) func(n int) {
 		r.Body = io.NopCloser(strings.NewReader(body))
 		w := discard{}
 		if h.ServeHTTP(w, r); w["Location"] == nil {
-			b.Fatal("the request was refused")
+			tb.Fatal("the request was refused")
 		}
 	}
 }
 
-func roomy(b *testing.B, options ...inbox.Option) http.Handler {
-	return wrapOn(b, inbox.NewMemoryStore(inbox.WithMemoryLimit(1<<40)), award, options...)
+func roomy(tb testing.TB, options ...inbox.Option) http.Handler {
+	return wrapOn(tb, inbox.NewMemoryStore(inbox.WithMemoryLimit(1<<40)), award, options...)
+}
+
+func TestMemoryInboxAllocatesLittle(t *testing.T) {
+	allocations := func(h http.Handler, step int) float64 {
+		send, n := sender(t, h), 0
+		return testing.AllocsPerRun(500, func() { send(n); n += step })
+	}
+	bare := allocations(http.HandlerFunc(award), 1)
+	if first, replay := allocations(roomy(t), 1)-bare, allocations(roomy(t), 0)-bare; first > 22 || replay > 8 {
+		t.Errorf("the inbox adds %v allocations to a first request and %v to a replay, want at most 22 and 8", first, replay)
+	}
 }
 
 // The inbox's cost is the difference from "bare".

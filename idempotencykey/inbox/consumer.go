@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/internal/inboxstore"
 )
 
@@ -37,8 +38,9 @@ func NewConsumer(store Store, options ...Option) (*Consumer, error) {
 // bytes.
 //
 // A nil error means that the message has taken effect, now or earlier: acknowledge
-// it. After [ErrUnknown], set it aside for a person. After any other error,
-// [ErrInProgress] among them, let it be delivered again.
+// it. Set it aside for a person after [ErrUnknown], and after
+// [idempotencykey.ErrInvalid], which means that its id or scope cannot be used. After
+// any other error, [ErrInProgress] among them, let it be delivered again.
 //
 // If apply fails or panics, a shared transaction is rolled back and the next
 // delivery runs. Without one, later deliveries get ErrUnknown, unless apply's error
@@ -80,9 +82,9 @@ func (c *Consumer) Do(ctx context.Context, scope, id string, apply func(context.
 func checkMessage(scope, id string, apply func(context.Context) error) error {
 	switch {
 	case scope == "":
-		return errors.New("inbox: the scope is empty, want the name of the message's reader")
+		return fmt.Errorf("inbox: %w: the scope is empty, want the name of the message's reader", idempotencykey.ErrInvalid)
 	case id == "" || len(id) > maxMessageID:
-		return fmt.Errorf("inbox: the message id is %d bytes long, want 1 to %d", len(id), maxMessageID)
+		return fmt.Errorf("inbox: %w: the message id is %d bytes long, want 1 to %d", idempotencykey.ErrInvalid, len(id), maxMessageID)
 	case apply == nil:
 		return errors.New("inbox: the function is nil")
 	}
@@ -92,7 +94,7 @@ func checkMessage(scope, id string, apply func(context.Context) error) error {
 func duplicateError(record inboxstore.Record) error {
 	switch {
 	case record.Fingerprint != inboxstore.Digest{}:
-		return errors.New("inbox: an HTTP request has used the message id as its key; give the consumer a scope of its own")
+		return fmt.Errorf("inbox: %w: an HTTP request has used the message id as its key; give the consumer a scope of its own", idempotencykey.ErrInvalid)
 	case record.State == inboxstore.Settled:
 		return nil
 	case record.State == inboxstore.Claimed:

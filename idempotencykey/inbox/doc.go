@@ -11,7 +11,7 @@
 //
 // Without a shared transaction (the memory store, or an effect outside the
 // database), the work runs at most once. Work that was cut off is answered as
-// unknown until a person has looked into it and called [Release].
+// unknown until a person has looked into it and called [Release] or [ReleaseClaim].
 //
 // Either promise lasts as long as the record is retained. Authentication is left
 // to middleware in front of the inbox, and retrying to the sender.

@@ -1,10 +1,13 @@
 package inbox_test
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -118,6 +121,30 @@ func ExampleRelease() {
 	// false the mail server did not answer
 	// unknown: true
 	// true <nil>
+	// true <nil>
+}
+
+func ExampleReleaseClaim() {
+	var logged bytes.Buffer
+	ctx, store := context.Background(), inbox.NewMemoryStore()
+	consumer, err := inbox.NewConsumer(store, inbox.WithLogger(slog.New(slog.NewJSONHandler(&logged, nil))))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(consumer.Do(ctx, "mail", "message-1", func(context.Context) error { return errors.New("no answer") }))
+
+	var entry struct{ Msg, Key, Claim string }
+	if err := json.Unmarshal(logged.Bytes(), &entry); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(entry.Key, entry.Msg)
+
+	// The mail server's log shows that nothing was sent.
+	released, err := inbox.ReleaseClaim(ctx, store, entry.Claim)
+	fmt.Println(released, err)
+	// Output:
+	// false no answer
+	// message-1 inbox: the work did not succeed, and its outcome is unknown
 	// true <nil>
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net/http"
 	"time"
@@ -73,7 +72,8 @@ func (b *Inbox) Wrap(next http.Handler) http.Handler {
 	})
 }
 
-// exchange is one request on its way through the inbox.
+// exchange is one request on its way through the inbox. It is passed by value, so
+// that only a first request moves it to the heap, all in one piece.
 type exchange struct {
 	w     http.ResponseWriter
 	r     *http.Request
@@ -81,7 +81,15 @@ type exchange struct {
 	key   string // empty if the request has none
 	body  []byte
 	terms inboxstore.Terms
+
+	// These are the handler's.
+	reader   bodyReader
+	response recorder
 }
+
+type bodyReader struct{ bytes.Reader }
+
+func (*bodyReader) Close() error { return nil }
 
 // holding is the context key for the exchange whose key an inbox has claimed.
 type holding struct{ inbox *Inbox }
@@ -107,7 +115,7 @@ func (b *Inbox) serveKeyed(w http.ResponseWriter, r *http.Request, next http.Han
 		requestUnreadable.write(w)
 		return
 	}
-	b.serve(&exchange{w: w, r: r, next: next, key: key, body: body, terms: b.keeper.terms(id, sum)})
+	b.serve(exchange{w: w, r: r, next: next, key: key, body: body, terms: b.keeper.terms(id, sum)})
 }
 
 // serveUnkeyed claims a key that nobody can repeat, for the sake of the
@@ -119,11 +127,11 @@ func (b *Inbox) serveUnkeyed(w http.ResponseWriter, r *http.Request, next http.H
 	}
 	if body, ok := readBody(w, r, b.keeper.maxRequest); ok {
 		terms := inboxstore.Terms{ID: recordID("", idempotencykey.New())}
-		b.serve(&exchange{w: w, r: r, next: next, body: body, terms: terms})
+		b.serve(exchange{w: w, r: r, next: next, body: body, terms: terms})
 	}
 }
 
-func (b *Inbox) serve(x *exchange) {
+func (b *Inbox) serve(x exchange) {
 	ctx := x.r.Context()
 	run, record, err := b.keeper.claim(ctx, x.key, x.terms)
 	switch {
@@ -139,16 +147,17 @@ func (b *Inbox) serve(x *exchange) {
 	case record.State == inboxstore.Claimed:
 		inProgress.write(x.w)
 	default:
-		b.replay(x, record)
+		b.replay(&x, record)
 	}
 }
 
-func (b *Inbox) first(x *exchange, run *run) {
+func (b *Inbox) first(x exchange, run *run) {
 	ctx, cancel := b.detach(x.r.Context())
 	defer cancel()
-	response := newRecorder(x.w, b.keeper.maxResponse, !b.keeper.records.Transactional() && !run.rerun)
+	response := &x.response
+	response.start(x.w, b.keeper.maxResponse, !b.keeper.records.Transactional() && !run.rerun)
 
-	err := run.do(context.WithValue(ctx, holding{b}, x), cancel, func(ctx context.Context) (ending, []byte) {
+	err := run.do(context.WithValue(ctx, holding{b}, &x), cancel, func(ctx context.Context) (ending, []byte) {
 		x.callHandler(ctx, response)
 		end := response.end
 		if x.key == "" || end == refused || end == failed && response.status < 500 {
@@ -171,7 +180,8 @@ func (b *Inbox) first(x *exchange, run *run) {
 
 func (x *exchange) callHandler(ctx context.Context, response *recorder) {
 	r := x.r.WithContext(ctx)
-	r.Body = io.NopCloser(bytes.NewReader(x.body))
+	x.reader.Reset(x.body)
+	r.Body = &x.reader
 	defer func() {
 		// The server only removes the files of a form on its own copy of the request.
 		if r.MultipartForm != nil && x.r.MultipartForm == nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/inboxstore"
@@ -18,11 +19,12 @@ type keeper struct {
 }
 
 func newKeeper(store Store, options []Option) (keeper, error) {
-	if store == nil {
+	records := inboxstore.Unseal(store)
+	if records == nil {
 		return keeper{}, errNoStore
 	}
 	s, err := newSettings(options)
-	return keeper{settings: s, records: inboxstore.Unseal(store)}, err
+	return keeper{settings: s, records: records}, err
 }
 
 func (k *keeper) terms(id, fingerprint inboxstore.Digest) inboxstore.Terms {
@@ -32,9 +34,14 @@ func (k *keeper) terms(id, fingerprint inboxstore.Digest) inboxstore.Terms {
 // claim returns a run, or else the record that stands in its way. The key is
 // only for the log.
 func (k *keeper) claim(ctx context.Context, key string, terms inboxstore.Terms) (*run, inboxstore.Record, error) {
+	terms.Owner = rand.Int64()
 	claim, record, err := k.records.Claim(ctx, terms)
-	if err == nil && record.State == inboxstore.Abandoned && record.Fingerprint == terms.Fingerprint {
-		k.log(ctx, slog.LevelWarn, "inbox: a claim was abandoned, so its outcome is unknown", key, nil)
+	repeat := err == nil && record.Fingerprint == terms.Fingerprint
+	if repeat && record.State == inboxstore.Failed {
+		k.log(ctx, slog.LevelWarn, "inbox: earlier work failed, so its outcome is unknown", key, nil, claimAttr(record.Owner))
+	}
+	if repeat && record.State == inboxstore.Abandoned {
+		k.log(ctx, slog.LevelWarn, "inbox: a claim was abandoned, so its outcome is unknown", key, nil, claimAttr(record.Owner))
 		if k.rerunAbandoned {
 			terms.TakeOver = true
 			claim, record, err = k.records.Claim(ctx, terms)
@@ -43,11 +50,11 @@ func (k *keeper) claim(ctx context.Context, key string, terms inboxstore.Terms) 
 	if claim == nil {
 		return nil, record, err
 	}
-	return &run{keeper: k, claim: claim, key: key, rerun: terms.TakeOver}, record, nil
+	return &run{keeper: k, claim: claim, key: key, owner: terms.Owner, rerun: terms.TakeOver}, record, nil
 }
 
-func (k *keeper) log(ctx context.Context, level slog.Level, message, key string, err error) {
-	attrs := []slog.Attr{slog.String("key", key)}
+func (k *keeper) log(ctx context.Context, level slog.Level, message, key string, err error, more ...slog.Attr) {
+	attrs := append([]slog.Attr{slog.String("key", key)}, more...)
 	if err != nil {
 		attrs = append(attrs, slog.String("error", err.Error()))
 	}
@@ -69,6 +76,7 @@ type run struct {
 	keeper *keeper
 	claim  inboxstore.Claim
 	key    string
+	owner  int64
 	rerun  bool // an abandoned run came before, and may have taken effect
 }
 
@@ -101,8 +109,12 @@ func (r *run) finish(ctx context.Context, end ending, answer []byte) error {
 		time.Sleep(pause)
 		err = r.record(ctx, end, answer)
 	}
-	if err != nil {
-		r.keeper.log(ctx, slog.LevelError, "inbox: the outcome could not be recorded", r.key, err)
+	switch {
+	case err != nil:
+		r.keeper.log(ctx, slog.LevelError, "inbox: the outcome could not be recorded", r.key, err, claimAttr(r.owner))
+	case end == failed && !transactional, end != applied && r.rerun:
+		// The work's own error or panic is left out, since it may hold a secret.
+		r.keeper.log(ctx, slog.LevelWarn, "inbox: the work did not succeed, and its outcome is unknown", r.key, nil, claimAttr(r.owner))
 	}
 	switch {
 	case end == applied && !transactional:

@@ -106,7 +106,7 @@ func (m *memory) Claim(_ context.Context, terms inboxstore.Terms) (inboxstore.Cl
 	}
 	e := &entry{
 		id:         terms.ID,
-		record:     inboxstore.Record{State: inboxstore.Claimed, Fingerprint: terms.Fingerprint},
+		record:     inboxstore.Record{State: inboxstore.Claimed, Fingerprint: terms.Fingerprint, Owner: terms.Owner},
 		leaseUntil: now.Add(terms.Lease),
 		expires:    now.Add(terms.Lease + terms.Retention),
 	}
@@ -114,6 +114,17 @@ func (m *memory) Claim(_ context.Context, terms inboxstore.Terms) (inboxstore.Cl
 	heap.Push(&m.queue, e)
 	m.used += recordBytes
 	return &memoryClaim{store: m, entry: e, terms: terms}, inboxstore.Record{}, nil
+}
+
+func (m *memory) Locate(_ context.Context, owner int64) (inboxstore.Digest, bool, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, e := range m.queue {
+		if e.record.Owner == owner {
+			return e.id, true, nil
+		}
+	}
+	return inboxstore.Digest{}, false, nil
 }
 
 func (m *memory) Release(_ context.Context, id inboxstore.Digest) (inboxstore.State, error) {

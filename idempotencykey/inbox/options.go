@@ -89,8 +89,9 @@ func WithRerunAbandoned() Option {
 	return func(s *settings) { s.rerunAbandoned = true }
 }
 
-// WithLogger sets where a store's failures and abandoned claims are logged; the
-// default is [slog.Default]. An entry names the key, never the scope or a body.
+// WithLogger sets where a store's failures and unknown outcomes are logged; the
+// default is [slog.Default]. An entry names the key, never the scope or a body. One
+// about an outcome also has the "claim" that [ReleaseClaim] takes.
 func WithLogger(logger *slog.Logger) Option {
 	return func(s *settings) { s.logger = logger }
 }

@@ -28,12 +28,13 @@ type recorder struct {
 	sent   bool
 }
 
-func newRecorder(w http.ResponseWriter, limit int64, mayStream bool) *recorder {
-	r := &recorder{w: w, limit: limit, mayStream: mayStream, live: http.Header{}}
+func (r *recorder) start(w http.ResponseWriter, limit int64, mayStream bool) {
+	*r = recorder{w: w, limit: limit, mayStream: mayStream}
 	if len(w.Header()) > 0 {
 		r.outer, r.live = w.Header().Clone(), w.Header().Clone()
+	} else {
+		r.live = http.Header{}
 	}
-	return r
 }
 
 func (r *recorder) Header() http.Header { return r.live }
@@ -113,13 +114,10 @@ func (r *recorder) finish() {
 
 // answer returns the part of the response that a repeat gets.
 func (r *recorder) answer(unstored []string) answer {
-	a := answer{status: r.status, fields: make([]field, 0, len(r.fields)), body: r.body}
+	dropped := func(f field) bool { return !r.stores(f.name, f.values, unstored) }
+	a := answer{status: r.status, fields: without(r.fields, dropped), body: r.body}
 	size := 0
-	for _, f := range r.fields {
-		if !r.stores(f.name, f.values, unstored) {
-			continue
-		}
-		a.fields = append(a.fields, f)
+	for _, f := range a.fields {
 		size += len(f.name)
 		for _, value := range f.values {
 			size += len(value)
@@ -129,11 +127,20 @@ func (r *recorder) answer(unstored []string) answer {
 	case size > maxStoredHeaderBytes:
 		a.fields = nil // and a body cannot be read without them
 	case r.size > r.limit:
-		a.fields = slices.DeleteFunc(a.fields, func(f field) bool { return describesBody(f.name) })
+		a.fields = without(a.fields, func(f field) bool { return describesBody(f.name) })
 	default:
 		return a
 	}
 	return answer{status: a.status, fields: append(a.fields, field{bodyOmittedHeader, []string{"true"}})}
+}
+
+// without copies fields only if it must drop one. Appending to its result leaves
+// fields as it is.
+func without(fields []field, drop func(field) bool) []field {
+	if !slices.ContainsFunc(fields, drop) {
+		return slices.Clip(fields)
+	}
+	return slices.DeleteFunc(slices.Clone(fields), drop)
 }
 
 func (r *recorder) stores(name string, values, unstored []string) bool {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"reflect"
 	"time"
 )
 
@@ -37,6 +38,7 @@ type Record struct {
 	State       State
 	Fingerprint Digest
 	Answer      []byte
+	Owner       int64
 }
 
 // Terms describe the claim that is asked for.
@@ -44,6 +46,9 @@ type Terms struct {
 	ID          Digest
 	Fingerprint Digest
 	Lease       time.Duration
+
+	// Owner is a random token that tells this claim from every other.
+	Owner int64
 
 	// A record is kept for at least Retention after it was saved or its lease
 	// ran out, and for at most Lease longer.
@@ -63,6 +68,10 @@ type Records interface {
 	// Claim gives a key to at most one caller at a time. The others get a nil
 	// Claim and the record that stands in their way, which is never Absent.
 	Claim(ctx context.Context, terms Terms) (Claim, Record, error)
+
+	// Locate returns the id of the record with this owner, if there is one. It may
+	// read every record: an index would slow each request for an operator's sake.
+	Locate(ctx context.Context, owner int64) (Digest, bool, error)
 
 	// Release deletes a record if it is Abandoned or Failed, and returns the
 	// state in which it was found.
@@ -107,5 +116,11 @@ func (s Seal) unseal() Records { return s.records }
 // NewSeal hides records.
 func NewSeal(records Records) Seal { return Seal{records} }
 
-// Unseal returns the records that s hides.
-func Unseal(s Sealed) Records { return s.unseal() }
+// Unseal returns the records that s hides, or nil if s is nil, a nil pointer or
+// a zero value.
+func Unseal(s Sealed) Records {
+	if v := reflect.ValueOf(s); s == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil
+	}
+	return s.unseal()
+}

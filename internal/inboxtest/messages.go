@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
 )
 
@@ -118,8 +120,17 @@ var messageTests = map[string]func(*world){
 
 	"a request's record does not pass for a message's": func(w *world) {
 		send(w.wrap(w.Here, w.answer(400)), post("m"))
-		if ran, err := w.deliver(w.Context(), w.Here, "m", nil); ran || err == nil {
-			w.Errorf("Do returned %t, %v; want an error", ran, err)
+		w.wantDelivery(w.Here, "m", nil, false, idempotencykey.ErrInvalid)
+	},
+
+	"a message with a bad id or scope can be told from one worth another delivery": func(w *world) {
+		w.wantDelivery(w.Here, "", nil, false, idempotencykey.ErrInvalid)
+		w.wantDelivery(w.Here, strings.Repeat("m", 1025), nil, false, idempotencykey.ErrInvalid)
+		if _, err := w.deliver(w.Context(), Faulty(w.Here, Faults{Claim: Down}), "m", nil); err == nil || errors.Is(err, idempotencykey.ErrInvalid) {
+			w.Errorf("with the store down Do returned %v", err)
 		}
+		w.scope = ""
+		w.wantDelivery(w.Here, "m", nil, false, idempotencykey.ErrInvalid)
+		w.wantLedger(0, 0)
 	},
 }

@@ -39,9 +39,9 @@ const (
 
 // Run runs the suite. It calls open in each test, inside its synctest bubble.
 func Run(t *testing.T, transactional bool, open func(*testing.T) Backend) {
-	groups := []map[string]func(*world){requestTests, messageTests, clientTests}
+	groups := []map[string]func(*world){requestTests, messageTests, clientTests, quietTests}
 	if !transactional {
-		groups = append(groups, leaseTests)
+		groups = append(groups, leaseTests, logTests)
 	}
 	for _, group := range groups {
 		for name, test := range group {
@@ -68,7 +68,7 @@ var quiet = inbox.WithLogger(slog.New(slog.DiscardHandler))
 
 func (w *world) wrap(store inbox.Store, handler http.HandlerFunc, options ...inbox.Option) http.Handler {
 	w.Helper()
-	box, err := inbox.New(store, func(r *http.Request) string { return w.scope + r.Header.Get("User") }, append(options, quiet)...)
+	box, err := inbox.New(store, func(r *http.Request) string { return w.scope + r.Header.Get("User") }, append([]inbox.Option{quiet}, options...)...)
 	if err != nil {
 		w.Fatal(err)
 	}

@@ -14,13 +14,12 @@ import (
 type row struct {
 	records *records
 	terms   inboxstore.Terms
-	owner   int64
 }
 
 func (r *row) claim(state inboxstore.State, answer []byte) statement {
 	now := time.Now()
 	leaseUntil, expires := r.ends(now, r.terms.Lease)
-	args := arguments{r.terms.ID[:], r.terms.Fingerprint[:], r.owner, leaseUntil, expires, now.UnixMilli()}
+	args := arguments{r.terms.ID[:], r.terms.Fingerprint[:], r.terms.Owner, leaseUntil, expires, now.UnixMilli()}
 	if r.terms.TakeOver {
 		return statement{r.records.queries.takeOver, args}
 	}
@@ -29,19 +28,19 @@ func (r *row) claim(state inboxstore.State, answer []byte) statement {
 
 func (r *row) lease(d time.Duration) statement {
 	leaseUntil, expires := r.ends(time.Now(), d)
-	return statement{r.records.queries.lease, arguments{r.terms.ID[:], r.owner, leaseUntil, expires}}
+	return statement{r.records.queries.lease, arguments{r.terms.ID[:], r.terms.Owner, leaseUntil, expires}}
 }
 
 func (r *row) save(state inboxstore.State, answer []byte) statement {
 	_, expires := r.ends(time.Now(), 0)
-	return statement{r.records.queries.save, arguments{r.terms.ID[:], r.owner, string(state), answer, expires}}
+	return statement{r.records.queries.save, arguments{r.terms.ID[:], r.terms.Owner, string(state), answer, expires}}
 }
 
 func (r *row) free() statement {
 	if r.terms.TakeOver {
 		return r.lease(0)
 	}
-	return statement{r.records.queries.free, arguments{r.terms.ID[:], r.owner}}
+	return statement{r.records.queries.free, arguments{r.terms.ID[:], r.terms.Owner}}
 }
 
 func (r *row) ends(now time.Time, lease time.Duration) (leaseUntil, expires int64) {

@@ -9,7 +9,7 @@ import (
 const purgeBatch = 1000
 
 type queries struct {
-	insert, takeOver, find, lease, save, free, release, purge string
+	insert, takeOver, find, locate, lease, save, free, release, purge string
 }
 
 // tryLock keeps a duplicate from queueing behind PostgreSQL's lock on a row that
@@ -34,7 +34,8 @@ func queriesFor(d sqlschema.Dialect) queries {
 			WHERE saferetry_inbox.expires_at <= $6`),
 		takeOver: d.Bind(`UPDATE saferetry_inbox SET owner = $3, lease_until = $4, expires_at = $5
 			WHERE id = $1 AND fingerprint = $2 AND state = 'claimed' AND lease_until <= $6 AND expires_at > $6 AND ` + unlocked),
-		find: d.Bind(`SELECT state, fingerprint, lease_until, answer FROM saferetry_inbox WHERE id = $1 AND expires_at > $2`),
+		find:   d.Bind(`SELECT state, fingerprint, lease_until, answer, owner FROM saferetry_inbox WHERE id = $1 AND expires_at > $2`),
+		locate: d.Bind(`SELECT id FROM saferetry_inbox WHERE owner = $1 LIMIT 1`),
 		lease: d.Bind(`UPDATE saferetry_inbox SET lease_until = $3, expires_at = $4
 			WHERE id = $1 AND owner = $2 AND state = 'claimed'`),
 		// The claim's expiry is usually late enough, and if it stays as it is,

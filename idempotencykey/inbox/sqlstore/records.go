@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -43,7 +42,7 @@ func (r *records) Claim(ctx context.Context, terms inboxstore.Terms) (inboxstore
 		}
 	}
 
-	own := row{records: r, terms: terms, owner: rand.Int64()}
+	own := row{records: r, terms: terms}
 	t, err := r.db.begin(ctx, own.claim(inboxstore.Claimed, nil))
 	switch {
 	case err != nil:
@@ -79,7 +78,7 @@ func (r *records) find(ctx context.Context, id inboxstore.Digest) (inboxstore.Re
 		now         = time.Now().UnixMilli()
 	)
 	err := untilUnlocked(ctx, func() error {
-		return r.db.queryRow(ctx, statement{r.queries.find, arguments{id[:], now}}).Scan(&found.State, &fingerprint, &leaseUntil, &found.Answer)
+		return r.db.queryRow(ctx, statement{r.queries.find, arguments{id[:], now}}).Scan(&found.State, &fingerprint, &leaseUntil, &found.Answer, &found.Owner)
 	})
 	if errors.Is(err, sql.ErrNoRows) {
 		return inboxstore.Record{}, nil
@@ -89,6 +88,19 @@ func (r *records) find(ctx context.Context, id inboxstore.Digest) (inboxstore.Re
 		found.State = inboxstore.Abandoned
 	}
 	return found, err
+}
+
+func (r *records) Locate(ctx context.Context, owner int64) (inboxstore.Digest, bool, error) {
+	var stored []byte
+	err := untilUnlocked(ctx, func() error {
+		return r.db.queryRow(ctx, statement{r.queries.locate, arguments{owner}}).Scan(&stored)
+	})
+	if errors.Is(err, sql.ErrNoRows) {
+		return inboxstore.Digest{}, false, nil
+	}
+	var id inboxstore.Digest
+	copy(id[:], stored)
+	return id, err == nil, err
 }
 
 func (r *records) Release(ctx context.Context, id inboxstore.Digest) (inboxstore.State, error) {

@@ -47,8 +47,8 @@ func WithoutTransaction() Option {
 }
 
 // WithIsolation sets the isolation level of the shared transaction; the default
-// is the database's. If the commit meets a serialization failure, the client gets
-// 503 and its retry runs.
+// is the database's. [New] refuses a level that the database cannot give. If the
+// commit meets a serialization failure, the client gets 503 and its retry runs.
 func WithIsolation(level sql.IsolationLevel) Option {
 	return func(s *settings) { s.isolation = level }
 }
@@ -68,6 +68,9 @@ func New(ctx context.Context, db *sql.DB, dialect Dialect, options ...Option) (*
 		}
 	}
 	d := sqlschema.Dialect(dialect)
+	if err := checkIsolation(ctx, db, d, s.isolation); err != nil {
+		return nil, fmt.Errorf("sqlstore: trying the isolation level %v: %w", s.isolation, err)
+	}
 	if err := schema.Migrate(ctx, db, d); err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
@@ -78,6 +81,25 @@ func New(ctx context.Context, db *sql.DB, dialect Dialect, options ...Option) (*
 	}
 	r := &records{db: database, queries: q, leased: s.leased}
 	return &Store{seal: inboxstore.NewSeal(r), records: r}, nil
+}
+
+// checkIsolation opens a transaction, since the levels on offer depend on the driver
+// and the server as well as the dialect.
+func checkIsolation(ctx context.Context, db *sql.DB, d sqlschema.Dialect, level sql.IsolationLevel) error {
+	if level == sql.LevelDefault {
+		return nil
+	}
+	if d == sqlschema.SQLite && (level < sql.LevelDefault || level > sql.LevelSerializable) {
+		// Its driver ignores the level, and so would accept any.
+		return errors.New("unsupported isolation: SQLite gives Serializable, which serves for the weaker levels too")
+	}
+	return untilUnlocked(ctx, func() error {
+		tx, err := db.BeginTx(ctx, &sql.TxOptions{Isolation: level})
+		if err != nil {
+			return err
+		}
+		return tx.Rollback()
+	})
 }
 
 // Tx returns the transaction of the request or message that ctx belongs to. The
@@ -99,6 +121,9 @@ const purgePause = 5 * time.Millisecond
 //
 // Purge only frees space: an expired record counts as absent either way.
 func (s *Store) Purge(ctx context.Context) (int64, error) {
+	if s == nil || s.records == nil {
+		return 0, errors.New("sqlstore: the store is nil or zero, want one from New")
+	}
 	now := time.Now().UnixMilli()
 	var total int64
 	for {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 )
@@ -78,8 +79,8 @@ func Example_requests() {
 type message struct{ ID, Account string }
 
 func (message) Ack()             { fmt.Println("acknowledged") }
-func (message) SetAside(e error) { fmt.Println(e) }
-func (message) Requeue(e error)  { fmt.Println(e) }
+func (message) SetAside(e error) { fmt.Println("set aside:", e) }
+func (message) Requeue(e error)  { fmt.Println("requeued:", e) }
 
 func Example_messages() {
 	withBalance(func(ctx context.Context, db *sql.DB) error {
@@ -87,7 +88,7 @@ func Example_messages() {
 		if err != nil {
 			return err
 		}
-		deliveries := []message{{"message-1", "account-1"}, {"message-1", "account-1"}}
+		deliveries := []message{{"message-1", "account-1"}, {"message-1", "account-1"}, {"", "account-1"}}
 
 		consumer, err := inbox.NewConsumer(store)
 		if err != nil {
@@ -101,7 +102,7 @@ func Example_messages() {
 			switch {
 			case err == nil: // applied, now or earlier
 				m.Ack()
-			case errors.Is(err, inbox.ErrUnknown):
+			case errors.Is(err, inbox.ErrUnknown), errors.Is(err, idempotencykey.ErrInvalid):
 				m.SetAside(err)
 			default:
 				m.Requeue(err)
@@ -112,5 +113,6 @@ func Example_messages() {
 	// Output:
 	// acknowledged
 	// acknowledged
+	// set aside: inbox: invalid idempotency key: the message id is 0 bytes long, want 1 to 1024
 	// 10 points
 }

@@ -50,17 +50,18 @@ func offer(rt http.RoundTripper, calls int, every time.Duration) int {
 }
 
 func TestAnOutageCostsLittleMoreThanOneRequestACall(t *testing.T) {
-	for _, every := range []time.Duration{200 * time.Microsecond, 10 * time.Second} {
-		for _, breakerOff := range []bool{false, true} {
-			synctest.Test(t, func(t *testing.T) {
-				p, base := policy.Unkeyed(), down()
-				p.Breaker.Disabled = breakerOff
-				offer(over(base, p), 3000, every)
-				if got := base.requests.Load(); got > 3000*1.05 {
-					t.Errorf("a call every %v, breaker off %v: %d requests for 3000 calls", every, breakerOff, got)
-				}
-			})
-		}
+	for _, c := range []struct {
+		every      time.Duration
+		breakerOff bool
+	}{{200 * time.Microsecond, false}, {200 * time.Microsecond, true}, {10 * time.Second, false}, {10 * time.Second, true}, {2 * time.Minute, false}} {
+		synctest.Test(t, func(t *testing.T) {
+			p, base := policy.Unkeyed(), down()
+			p.Breaker.Disabled = c.breakerOff
+			offer(over(base, p), 3000, c.every)
+			if got := base.requests.Load(); got > 3000*1.05 {
+				t.Errorf("%+v: %d requests for 3000 calls", c, got)
+			}
+		})
 	}
 }
 
@@ -129,7 +130,7 @@ func TestTheBudgetsArithmetic(t *testing.T) {
 		get().want(t, policy.Succeeded, 2)
 		wantLeft(1.2)
 
-		time.Sleep(time.Minute + 100*time.Second)
+		time.Sleep(100 * time.Second)
 		wantLeft(2.2)
 	})
 }

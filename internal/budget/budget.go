@@ -12,8 +12,8 @@ import (
 	"github.com/saferetry/saferetry/policy"
 )
 
-// calm is how long after a failure time starts to refill the budget. Refilling
-// during an outage would let a slow caller retry a large share of its calls.
+// calm is how long a gap between failures must be for its time to count. Were
+// an outage to refill the budget, a slow caller would retry many of its calls.
 const calm = time.Minute
 
 // Budget is full as its zero value. Its methods take the rule, which may be
@@ -21,7 +21,8 @@ const calm = time.Minute
 type Budget struct {
 	mu         sync.Mutex
 	spent      float64
-	refillFrom time.Time
+	refilledTo time.Time
+	calmFrom   time.Time
 }
 
 // Left returns the number of tokens.
@@ -58,7 +59,7 @@ func (b *Budget) Failed(rule *policy.Budget, now time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.left(rule, now)
-	b.refillFrom = now.Add(calm)
+	b.refilledTo, b.calmFrom = now, now.Add(calm)
 }
 
 // Full reports whether nothing is spent.
@@ -69,9 +70,9 @@ func (b *Budget) Full() bool {
 }
 
 func (b *Budget) left(rule *policy.Budget, now time.Time) float64 {
-	if elapsed := now.Sub(b.refillFrom); elapsed > 0 {
+	if elapsed := now.Sub(b.refilledTo); elapsed > 0 && !now.Before(b.calmFrom) {
 		b.spent = max(b.spent-elapsed.Seconds()*rule.PerSecond, 0)
-		b.refillFrom = now
+		b.refilledTo = now
 	}
 	b.spent = min(b.spent, float64(rule.Tokens))
 	return float64(rule.Tokens) - b.spent

@@ -72,7 +72,12 @@ func TestEveryAttemptSendsTheSameBytes(t *testing.T) {
 }
 
 func TestALongStreamIsSentOnce(t *testing.T) {
-	r := onSockets(t, policy.Keyed(), transporttest.Refuse(429))
+	plan := transporttest.Plan{Script: []transporttest.Fault{transporttest.Refuse(429)}}
+	r := newRig(t, transporttest.Config{Plan: plan}, policy.Keyed(), transport.WithObserver(func(_ context.Context, e transport.Event) {
+		if e.Kind == transport.EventRetry {
+			t.Error("it waited for a retry that cannot be sent")
+		}
+	}))
 	got := exchangeWith(r.client, requestFrom(t.Context(), "POST", r.api.URL, asStream(payload(1<<20+1))))
 	got.want(t, policy.Transient, 1)
 	got.wantReason(t, policy.ReasonBody)
@@ -93,6 +98,33 @@ func TestAFileThatChangedIsNotSentAgain(t *testing.T) {
 	got.wantReason(t, policy.ReasonBody)
 	if _, err := f.Stat(); !errors.Is(err, os.ErrClosed) {
 		t.Errorf("the file is not closed: %v", err)
+	}
+}
+
+func TestAFileThatShrinksIsNeverSentAsComplete(t *testing.T) {
+	f := asFile(t, "amount=500")
+	base := baseFunc(func(req *http.Request) (*http.Response, error) {
+		_ = os.Truncate(f.Name(), 12)
+		if sent, err := io.ReadAll(req.Body); err == nil {
+			t.Errorf("%q reads as the whole body", sent)
+		}
+		return reply(400), nil
+	})
+	callThrough(over(base, policy.Keyed()), requestFrom(t.Context(), "POST", apiURL, f))
+}
+
+func TestAStaleGetBodyIsNeverSent(t *testing.T) {
+	begun, _ := policy.Begin(t.Context(), "")
+	for _, ctx := range []context.Context{t.Context(), begun} {
+		r := onSockets(t, policy.Keyed(), transporttest.Refuse(429))
+		req := request(ctx, "POST", r.api.URL, "abc")
+		req.Body = io.NopCloser(strings.NewReader("ABC"))
+		got := exchangeWith(r.client, req)
+		got.want(t, policy.Transient, 1)
+		got.wantReason(t, policy.ReasonBody)
+		if sent := r.api.Arrivals()[0].Body; sent != "ABC" {
+			t.Errorf("%q arrived", sent)
+		}
 	}
 }
 

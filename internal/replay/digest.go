@@ -17,6 +17,9 @@ func (s *Source) Digest(ctx context.Context, d deadline.Deadline) (sum [sha256.S
 	if s.Empty() {
 		return sha256.Sum256(nil), true, nil
 	}
+	if s.memory.from != nil {
+		return s.memory.digest(), true, nil
+	}
 
 	// Some GetBody functions rewind the reader behind Body, so from here on
 	// every reader must come from GetBody.

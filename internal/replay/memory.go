@@ -2,6 +2,7 @@ package replay
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"io"
 	"reflect"
 	"strings"
@@ -24,14 +25,32 @@ func unwrap(body io.ReadCloser) io.Reader {
 	return body
 }
 
-func sizeInMemory(body io.ReadCloser) (int, bool) {
+// memory is the unread part of a body in memory, which stays readable after the
+// body has been read. It is zero for any other body.
+type memory struct {
+	from         io.ReaderAt
+	offset, size int64
+}
+
+func memoryOf(body io.ReadCloser) memory {
 	switch r := unwrap(body).(type) {
 	case *bytes.Reader:
-		return r.Len(), true
-	case *bytes.Buffer:
-		return r.Len(), true
+		return memory{r, r.Size() - int64(r.Len()), int64(r.Len())}
 	case *strings.Reader:
-		return r.Len(), true
+		return memory{r, r.Size() - int64(r.Len()), int64(r.Len())}
+	case *bytes.Buffer:
+		return memory{bytes.NewReader(r.Bytes()), 0, int64(r.Len())}
 	}
-	return 0, false
+	return memory{}
+}
+
+func (m memory) digest() [sha256.Size]byte {
+	hash := sha256.New()
+	_, _ = io.CopyBuffer(hash, io.NewSectionReader(m.from, m.offset, m.size), make([]byte, min(m.size+1, chunk))) // neither can fail
+	return [sha256.Size]byte(hash.Sum(nil))
+}
+
+// differs reports whether both are in memory, and hold other bytes.
+func (m memory) differs(other memory) bool {
+	return m.from != nil && other.from != nil && (m.size != other.size || m.digest() != other.digest())
 }

@@ -22,7 +22,7 @@ var ErrSpent = errors.New("the request's body cannot be sent again")
 type Source struct {
 	clock  *deadline.Clock
 	body   io.ReadCloser
-	length int64
+	memory memory // beside getBody, to check it by
 
 	// At most one of these is set. With none, there is no body.
 	outer   *Source
@@ -31,25 +31,25 @@ type Source struct {
 	stream  *stream
 
 	mu       sync.Mutex
-	handedOn bool // body is an attempt's to close
-	used     bool // body must not be read again
-	readers  int  // of the file or the stream
+	readers  int32 // of the file or the stream
+	handedOn bool  // body is an attempt's to close
+	used     bool  // body must not be read again
 	released bool
 }
 
 // Init takes over the body of req. If that is a reader from another source,
 // outer is that source. [Source.Release] must follow.
 func (s *Source) Init(req *http.Request, clock *deadline.Clock, outer *Source) {
-	s.clock, s.body, s.length = clock, req.Body, req.ContentLength
+	s.clock, s.body = clock, req.Body
 	switch {
 	case s.Empty():
 	case outer != nil:
 		s.outer = outer
 	case req.GetBody != nil:
-		s.getBody = req.GetBody
+		s.getBody, s.memory = req.GetBody, memoryOf(s.body)
 	default:
 		if s.file = asFile(s.body); s.file == nil {
-			s.stream = newStream(s.body, s.length, keepLimit)
+			s.stream = newStream(s.body, req.ContentLength, keepLimit)
 		}
 	}
 }
@@ -106,7 +106,7 @@ func (s *Source) Open() (io.ReadCloser, error) {
 	case s.outer != nil:
 		return s.outer.Open()
 	case first:
-		return s.watch(s.body), nil
+		return s.watch(s.body, s.memory), nil
 	}
 	return s.openAgain()
 }
@@ -134,20 +134,24 @@ func (s *Source) openAgain() (io.ReadCloser, error) {
 	if body == nil {
 		return nil, fmt.Errorf("%w: GetBody returned nil", ErrSpent)
 	}
-	return s.watch(body), nil
+	again := memoryOf(body)
+	if again.differs(s.memory) {
+		return nil, fmt.Errorf("%w: GetBody gives other bytes than Body; whoever replaces one must replace both", ErrSpent)
+	}
+	return s.watch(body, again), nil
 }
 
 // watch wraps a body that one attempt owns. A small one in memory goes as it is,
 // because net/http sends only such a body in the same packet as the headers.
-func (s *Source) watch(body io.ReadCloser) io.ReadCloser {
-	size, inMemory := sizeInMemory(body)
+func (s *Source) watch(body io.ReadCloser, m memory) io.ReadCloser {
+	inMemory := m.from != nil
 	switch {
-	case body == http.NoBody, inMemory && size <= smallBody:
+	case body == http.NoBody, inMemory && m.size <= smallBody:
 		return body
 	case inMemory:
 		return &Reader{from: direct{body}, clock: s.clock, onClose: func() {}}
 	}
-	pumped := newStream(body, s.length, 0)
+	pumped := newStream(body, 0, 0)
 	from, _ := pumped.open()
 	return &Reader{from: from, clock: s.clock, onClose: pumped.close}
 }

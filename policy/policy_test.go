@@ -12,6 +12,7 @@ import (
 func TestABadFieldIsNamedWithItsValueAndRange(t *testing.T) {
 	for want, spoil := range map[string]func(*policy.Policy){
 		`key.header is "Idem Key", want a header's name`:         func(p *policy.Policy) { p.Key.Header = "Idem Key" },
+		`key.header is "Authorization:…", want a header's name`:  func(p *policy.Policy) { p.Key.Header = "Authorization: Bearer secret" },
 		"key.maxLength is 8, want 36 to 255":                     func(p *policy.Policy) { p.Key.MaxLength = 8 },
 		`key.methods is "PO ST", want methods such as POST`:      func(p *policy.Policy) { p.Key.Methods = policy.Methods("PO ST") },
 		"answers.refusals is 200, want statuses from 400 to 599": func(p *policy.Policy) { p.Answers.Refusals = policy.Statuses(503, 200) },

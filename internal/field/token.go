@@ -17,5 +17,8 @@ func HeaderName(name, value string) error {
 	if value == "" || IsToken(value) {
 		return nil
 	}
+	if before, _, found := strings.Cut(value, ":"); found { // a pasted line, whose value may be a secret
+		value = before + ":…"
+	}
 	return &Error{Name: name, Value: strconv.Quote(value), Want: "a header's name"}
 }

@@ -13,7 +13,8 @@ var (
 	quotedQuery = regexp.MustCompile(`("[^\s"?]*://[^"?]*)\?(?:\\.|[^"])*`)
 	userInfo    = regexp.MustCompile(`://[^/\s"]*@`)
 	// net/http and net/textproto quote the bytes of a response that they cannot parse.
-	echoed = regexp.MustCompile(`(malformed (?:HTTP|MIME) [a-zA-Z ]*[a-zA-Z])(?:: | ")`)
+	echoed = regexp.MustCompile(`(malformed (?:HTTP|MIME) [a-zA-Z ]*[a-zA-Z]|failed to parse Location header|(?:bad|invalid empty) Content-Length|` +
+		`multiple Content-Length headers|(?:unsupported|too many) transfer encodings?|bad trailer key)(?:: | "|; got)`)
 )
 
 // Text removes the query and the user from each URL in an error's text, and any

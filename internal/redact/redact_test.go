@@ -11,11 +11,14 @@ import (
 
 func TestText(t *testing.T) {
 	for text, want := range map[string]string{
-		`Post "https://me:pw@api.test/x?token=a b": EOF`:                `Post "https://api.test/x": EOF`,
-		`GET https://api.test/x?token=a: 404 and http://b.test?c=d too`: `GET https://api.test/x 404 and http://b.test too`,
-		`transport broken: malformed HTTP response "card=4242"`:         `transport broken: malformed HTTP response`,
-		`malformed MIME header line: card=4242`:                         `malformed MIME header line`,
-		`why? dial tcp 127.0.0.1:1: refused`:                            `why? dial tcp 127.0.0.1:1: refused`,
+		`Post "https://me:pw@api.test/x?token=a b": EOF`:                   `Post "https://api.test/x": EOF`,
+		`GET https://api.test/x?token=a: 404 and http://b.test?c=d too`:    `GET https://api.test/x 404 and http://b.test too`,
+		`transport broken: malformed HTTP response "card=4242"`:            `transport broken: malformed HTTP response`,
+		`malformed MIME header line: card=4242`:                            `malformed MIME header line`,
+		`failed to parse Location header "/%zz?sig=1": parse "/%zz?sig=1"`: `failed to parse Location header`,
+		`broken: bad Content-Length "card=4242"`:                           `broken: bad Content-Length`,
+		`unsupported transfer encoding: "card=4242"`:                       `unsupported transfer encoding`,
+		`why? dial tcp 127.0.0.1:1: refused`:                               `why? dial tcp 127.0.0.1:1: refused`,
 	} {
 		if got := redact.Text(text); got != want {
 			t.Errorf("got %s, want %s", got, want)

@@ -40,8 +40,11 @@ func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error
 	if op == nil {
 		ctx, op = operation.Begin(ctx, "", false)
 	}
-	r := runner{policy: p.WithDefaults(), operation: Operation{op: op}, start: time.Now()}
+	r := runner{policy: p.WithDefaults(), operation: Operation{op: op}, record: op.Runs(), start: time.Now()}
 	for _, option := range options {
+		if option == nil {
+			return value, r.fail(r.operation.Report(Mark(errors.New("an option is nil"), Permanent)), ReasonPermanent)
+		}
 		option(&r)
 	}
 	if reason, err := r.mayStart(ctx); err != nil {
@@ -50,9 +53,10 @@ func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error
 
 	for {
 		callsBefore, _ := op.LastCall()
-		var err error
-		value, err = fn(ctx)
-		rep := r.record(err)
+		rep, err := r.run(func() (err error) {
+			value, err = fn(ctx)
+			return err
+		})
 		if err == nil && rep.Outcome == Succeeded {
 			return value, nil
 		}
@@ -72,6 +76,7 @@ func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error
 type runner struct {
 	policy      Policy
 	operation   Operation
+	record      operation.Runs
 	start       time.Time
 	runs        int
 	shouldRetry func(error) bool
@@ -86,6 +91,9 @@ func (r *runner) mayStart(ctx context.Context) (Reason, error) {
 		return reasonFor(err), Mark(err, Transient)
 	}
 	op := r.operation.op
+	if op.RanNestedWrite() {
+		return ReasonUnsafe, errors.New("not run: an earlier run made the write of a nested operation, which may have been applied")
+	}
 	if op.InDoubt() && !r.policy.Keyed {
 		return ReasonUnsafe, errors.New("not run: the operation may have been applied, and the policy is not Keyed")
 	}
@@ -95,15 +103,16 @@ func (r *runner) mayStart(ctx context.Context) (Reason, error) {
 	return "", nil
 }
 
-func (r *runner) record(err error) Report {
+func (r *runner) run(fn func() error) (Report, error) {
 	r.runs++
-	op := r.operation.op
-	if !op.Summary().Wrote {
-		op.Ran(operation.Outcome(OutcomeOf(err)))
-	}
+	err := errors.New("panicked")
+	func() {
+		defer func() { r.record.Ended(operation.Outcome(OutcomeOf(err))) }()
+		err = fn()
+	}()
 	rep := r.operation.Report(err)
 	rep.Attempts = max(rep.Attempts, r.runs)
-	return rep
+	return rep, err
 }
 
 func (r *runner) mustStop(rep Report, err error, callsBefore uint64) (Reason, bool) {

@@ -151,9 +151,42 @@ func TestDoDoesNotStartUnderABadPolicyOrAnEndedContext(t *testing.T) {
 	if policy.OutcomeOf(err) != policy.Permanent || !strings.Contains(err.Error(), "retry.maxAttempts is -1") {
 		t.Errorf("error: %v", err)
 	}
+	if _, err = policy.Do(t.Context(), policy.Keyed(), f.run, nil); policy.OutcomeOf(err) != policy.Permanent {
+		t.Errorf("with a nil option: %v", err)
+	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err = policy.Do(ctx, policy.Keyed(), f.run); policy.OutcomeOf(err) != policy.Transient || !errors.Is(err, context.Canceled) || len(f.keys) > 0 {
 		t.Errorf("%d runs: %v", len(f.keys), err)
+	}
+}
+
+func TestAQueryInsideDoLiftsNoDoubt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		query, publish := &failing{errs: []error{nil}}, &failing{errs: []error{io.EOF, errTransient}}
+		_, err := policy.Do(t.Context(), policy.Keyed(), func(ctx context.Context) (int, error) {
+			_, _ = policy.Do(ctx, policy.Idempotent(), query.run)
+			return publish.run(ctx)
+		})
+		if policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("after a lost answer: %v", err)
+		}
+
+		resumed, _ := policy.Resume(t.Context(), "k")
+		_, _ = policy.Do(resumed, policy.Idempotent(), query.run)
+		if runs, err := policy.Do(resumed, policy.Unkeyed(), publish.run); runs != 0 || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("under Resume, %d runs: %v", runs, err)
+		}
+	})
+}
+
+func TestAPanicLeavesDoubt(t *testing.T) {
+	ctx, _ := policy.Begin(t.Context(), "")
+	func() {
+		defer func() { _ = recover() }()
+		_, _ = policy.Do(ctx, policy.Unkeyed(), func(context.Context) (int, error) { panic("after the write") })
+	}()
+	if runs, err := policy.Do(ctx, policy.Unkeyed(), (&failing{errs: []error{nil}}).run); runs != 0 || policy.OutcomeOf(err) != policy.Unknown {
+		t.Errorf("%d runs: %v", runs, err)
 	}
 }

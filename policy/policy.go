@@ -40,9 +40,12 @@ func Idempotent() Policy { return Keyed() }
 
 // Key says how the idempotency key travels.
 type Key struct {
-	// Disabled attaches no key. Under Keyed, the key of an [Operation] is then
-	// taken to travel in the body.
+	// Disabled attaches no key, so Keyed then covers only a key that the caller
+	// has put in the header.
 	Disabled bool
+	// InBody attaches no key either, and is a promise that the body holds the
+	// key that was given to the write's [Operation].
+	InBody bool
 	// Header carries the key. The default is Idempotency-Key.
 	Header string
 	// MaxLength refuses a longer key before it is sent. The default is 255.
@@ -105,8 +108,8 @@ type Budget struct {
 	Tokens int
 	// PerSuccess is what a success adds. The default is 0.2.
 	PerSuccess float64
-	// PerSecond is what each second adds, from a minute after the last failure.
-	// The default is 0.01.
+	// PerSecond is what each second adds, unless it lies between failures that
+	// are under a minute apart. The default is 0.01.
 	PerSecond float64
 }
 

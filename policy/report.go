@@ -19,7 +19,7 @@ type Report struct {
 	Attempts int    // attempts handed to the base, or runs of a function
 	Request  string // such as "POST api.example.com/v1/charges"; never the query
 
-	// Status is that of the last response, and Cause is the last error.
+	// The last attempt ended with a Status, or else with the error in Cause.
 	Status int
 	Cause  error
 
@@ -38,6 +38,8 @@ type Reason string
 const (
 	ReasonPermanent  Reason = "a repeat would not help"
 	ReasonUnsafe     Reason = "a repeat could apply it twice"
+	ReasonOperation  Reason = "its operation refused it"
+	ReasonRedirect   Reason = "it was redirected"
 	ReasonAttempts   Reason = "no attempts left"
 	ReasonDeadline   Reason = "no time left"
 	ReasonBudget     Reason = "no retry budget left"

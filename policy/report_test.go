@@ -68,6 +68,7 @@ func TestWithoutAWriteTheErrorDecides(t *testing.T) {
 		{errPermanent, policy.Permanent, policy.Unknown},
 		{errTransient, policy.Transient, policy.Unknown},
 		{io.EOF, policy.Unknown, policy.Unknown},
+		{policy.Mark(io.EOF, policy.Succeeded), policy.Succeeded, policy.Unknown},
 	} {
 		_, begun := policy.Begin(t.Context(), "k")
 		_, resumed := policy.Resume(t.Context(), "k")

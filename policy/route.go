@@ -4,7 +4,8 @@ package policy
 //
 // A request takes the route with the closest host (with its port, without, then
 // any), then the longest prefix, then its own method over any. A request that
-// matches none takes the transport's default policy.
+// matches none takes the transport's default policy. If resolving a path's dot
+// segments and escaped slashes leads to another route, it takes one that is not Keyed.
 type Route struct {
 	// Name names the downstream, in errors, events and snapshots. Routes with one
 	// name must have one policy, and share their state: one rate limit and one

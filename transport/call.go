@@ -85,7 +85,7 @@ func (c *call) enter(x *exchange) error {
 
 func (x *exchange) refuseEntry(err error) *result {
 	if errors.Is(err, ErrOperation) {
-		return x.refuse(policy.Permanent, policy.ReasonUnsafe, err)
+		return x.refuse(policy.Permanent, policy.ReasonOperation, err)
 	}
 	return x.refuse(policy.Transient, policy.ReasonBody, err)
 }
@@ -100,7 +100,6 @@ func (c *call) finish(x *exchange, r *result, into *receipt, summarise func(oper
 		into.outcome, into.key, into.attempts = policy.Outcome(s.Outcome), s.Key, int32(s.Attempts)
 	case c.followsWrite():
 		into.outcome, into.key, into.attempts = c.before.outcome, c.before.key, c.before.attempts
-		r.Stop = c.before.result.Stop
 	default:
 		into.outcome, into.attempts = r.Outcome, into.sends
 	}

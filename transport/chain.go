@@ -22,6 +22,9 @@ var errNilLayer = errors.New("a layer is nil")
 // Chain composes layers over base, outermost first. A nil base means the default
 // of [New]. Both invariants hold in any order, and whatever the other layers
 // repeat: a write that is unsafe to send again is refused just above the base.
+//
+// Keys and answers are read by the policy of the [Retry] layer, or without one
+// by that of the first layer of this package.
 func Chain(base http.RoundTripper, layers ...Layer) http.RoundTripper {
 	if base == nil {
 		base = newBase()

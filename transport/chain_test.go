@@ -78,6 +78,29 @@ func TestTwoRetryLayersShareTheirAttempts(t *testing.T) {
 	}
 }
 
+func TestAChainBelowAnotherKeepsTheOuterOnesDoubts(t *testing.T) {
+	inner := over(answering(reply(424)), policy.Unkeyed())
+	callThrough(over(inner, once(policy.Stripe())), request(t.Context(), "POST", apiURL, "x")).want(t, policy.Unknown, 1)
+
+	doubting := transport.WithClassifier(func(*http.Response, policy.Outcome) policy.Outcome { return policy.Unknown })
+	callThrough(over(inner, policy.Unkeyed(), doubting), request(t.Context(), "POST", apiURL, "x")).want(t, policy.Unknown, 1)
+}
+
+func TestALayersOwnReadIsNotTakenForTheCall(t *testing.T) {
+	for _, url := range []string{"http://tokens.test/charges", "http://api.test/token"} {
+		tokens := over(answering(reply(200)), policy.Unkeyed())
+		authorised := func(next http.RoundTripper) http.RoundTripper {
+			return baseFunc(func(req *http.Request) (*http.Response, error) {
+				callThrough(tokens, request(req.Context(), "GET", url, "")).want(t, policy.Succeeded, 1)
+				return next.RoundTrip(req)
+			})
+		}
+		for _, option := range []transport.Option{transport.WithCallLayers(authorised), transport.WithAttemptLayers(authorised)} {
+			callThrough(over(down(), briefly(policy.Unkeyed()), option), request(t.Context(), "GET", apiURL, "")).want(t, policy.Transient, 4)
+		}
+	}
+}
+
 func TestAUsersLayerCannotRepeatAWriteUnsafely(t *testing.T) {
 	twice := func(next http.RoundTripper) http.RoundTripper {
 		return baseFunc(func(req *http.Request) (*http.Response, error) {

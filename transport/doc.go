@@ -1,11 +1,11 @@
-// Package transport is an [net/http.RoundTripper] that makes a POST safe to
+// Package transport is a [net/http.RoundTripper] that makes a POST safe to
 // retry, and says what became of it.
 //
 //	client := &http.Client{Transport: transport.MustNew(policy.Keyed())}
 //
 // [New] builds a chain of total timeout, idempotency key, classified retry,
-// circuit breaker, rate limit and attempt timeout. [ReportOf] gives the outcome
-// of a call.
+// hedge, circuit breaker, bulkhead, rate limit and attempt timeout. [ReportOf]
+// gives the outcome of a call.
 //
 // Provided that the policy tells the truth about the downstream, two things
 // hold: nothing that the chain does makes a downstream apply a write twice, and

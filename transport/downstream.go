@@ -20,6 +20,7 @@ type downstream struct {
 	router     *router
 	name       string
 	policy     policy.Policy // with its defaults
+	routeHosts []string      // as its routes give them; none for the default policy
 	limitRule  *limitRule
 	limitOwner *downstream // itself, unless it shares another's limits
 	state      *state

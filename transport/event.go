@@ -18,7 +18,7 @@ const (
 	// EventRetry comes before the wait of Duration for a retry, with the
 	// Outcome, and the Status or Err, of the attempt that failed.
 	EventRetry EventKind = "retry"
-	// EventHedge comes before the second attempt of a slow read.
+	// EventHedge comes before the second attempt of a slow read, which has taken Duration.
 	EventHedge EventKind = "hedge"
 	// EventWait says that the rate limit or the bulkhead, as Reason says, delays
 	// an attempt. Duration is 0 if it is not known.
@@ -81,6 +81,9 @@ func (x *exchange) emit(e Event) {
 func (x *exchange) emitCall(r *receipt) {
 	if x.observed() {
 		rep := r.brief()
+		if x.call.followsWrite() {
+			rep.Outcome = r.result.Outcome // the write has had its own event
+		}
 		x.emit(Event{Kind: EventCall, Outcome: rep.Outcome, Status: rep.Status, Err: rep.Cause, Reason: rep.Reason, Duration: x.call.clock.Elapsed()})
 	}
 }

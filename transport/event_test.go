@@ -67,3 +67,16 @@ func TestTheLogHoldsNoSecretAndNoSuccess(t *testing.T) {
 		t.Errorf("log:\n%s", &log)
 	}
 }
+
+func TestARedirectedWriteIsHeardOfOnce(t *testing.T) {
+	var calls []string
+	rt := over(answering(to(307, "/v2"), to(302, "/login"), reply(200)), policy.Unkeyed(), transport.WithObserver(func(_ context.Context, e transport.Event) {
+		if e.Kind == transport.EventCall {
+			calls = append(calls, fmt.Sprintf("%s %v (%s)", e.Method, e.Outcome, e.Reason))
+		}
+	}))
+	callThrough(rt, request(t.Context(), "POST", apiURL, "x")).wantReason(t, policy.ReasonRedirect)
+	if want := []string{"POST permanent (it was redirected)", "POST unknown (it was redirected)", "GET succeeded ()"}; !slices.Equal(calls, want) {
+		t.Errorf("heard %q", calls)
+	}
+}

@@ -134,3 +134,37 @@ func ExampleAsRead() {
 	// 1 transient
 	// 2 succeeded
 }
+
+func ExampleTransport_Update() {
+	rt := transport.MustNew(policy.Unkeyed())
+
+	payments := policy.Keyed()
+	payments.Rate.PerSecond = 25
+	fmt.Println(rt.Update(policy.Unkeyed(), policy.Route{Name: "payments", Host: "pay.example.com", Policy: payments}))
+
+	payments.Rate.Burst = -1 // a bad replacement changes nothing
+	fmt.Println(rt.Update(policy.Unkeyed(), policy.Route{Name: "payments", Host: "pay.example.com", Policy: payments}))
+	// Output:
+	// <nil>
+	// policy "payments": rate.burst is -1, want 1 or more
+}
+
+func ExampleWithClassifier() {
+	api := startAPI(transporttest.ApplyThenStatus(http.StatusConflict))
+	defer api.Close()
+
+	// This API answers 409 to a write that it already has.
+	classify := func(resp *http.Response, verdict policy.Outcome) policy.Outcome {
+		if resp.StatusCode == http.StatusConflict {
+			return policy.Succeeded
+		}
+		return verdict
+	}
+	client := &http.Client{Transport: transport.MustNew(policy.Keyed(), transport.WithClassifier(classify))}
+	resp, err := client.Post(api.URL, "text/plain", strings.NewReader("ship it"))
+	if err == nil {
+		defer resp.Body.Close()
+	}
+	fmt.Println(transport.ReportOf(resp, err).Outcome)
+	// Output: succeeded
+}

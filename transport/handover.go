@@ -36,15 +36,16 @@ const copyMark = "saferetry"
 // layer, and not another that the layer makes on the side.
 func (a *attempt) isFor(req *http.Request) bool {
 	c, ctx := a.x.call, req.Context()
-	if method := cmp.Or(req.Method, http.MethodGet); classify.IsRead(method) || classify.IsRead(c.method) {
-		return method == c.method
+	if method := cmp.Or(req.Method, http.MethodGet); method != c.method && (classify.IsRead(method) || classify.IsRead(c.method)) {
+		return false
 	}
-	if operation.From(ctx) != operation.From(a) || declarationsOf(ctx).read && declarationsOf(ctx) != declarationsOf(a) && !c.read {
+	declared, isCopy := declarationsOf(ctx), req.Pattern == copyMark
+	if operation.From(ctx) != operation.From(a) || declared.read && declared != declarationsOf(a) && (!c.read || !isCopy) {
 		return false
 	}
 	header := a.x.contract().Key.Header
 	key := a.req.Header.Get(header)
-	if req.Pattern == copyMark || a.sourceOf(req.Body) != nil || key != "" && key == req.Header.Get(header) {
+	if isCopy || a.sourceOf(req.Body) != nil || key != "" && key == req.Header.Get(header) {
 		return true
 	}
 	// Where an API has one URL, a request that lacks both body and key is another.

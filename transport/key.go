@@ -8,6 +8,7 @@ import (
 
 	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/internal/classify"
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/policy"
 )
 
@@ -35,7 +36,7 @@ func (k key) roundTrip(x *exchange) *result {
 	switch {
 	case found.value != "":
 		op.Offer(found.value)
-	case err == nil && !rule.Disabled && getsKey(rule, x.call.method, op.Given() != ""):
+	case err == nil && !rule.Disabled && !rule.InBody && getsKey(rule, x.call.method, op.Given() != ""):
 		found.value = op.Key()
 		found.add = found.value != ""
 		if op.Given() != "" {
@@ -61,7 +62,7 @@ func honoursKey(rule *policy.Key, method string) bool {
 }
 
 // findKey returns the key that a request holds already: in its header, under any
-// spelling, or in its body, if the rule sends none and the operation has one.
+// spelling, or in its body, if the rule says so and the operation has one.
 func findKey(h http.Header, rule *policy.Key, given string) (carriedKey, error) {
 	found := carriedKey{rule: rule}
 	for name, values := range h {
@@ -82,7 +83,7 @@ func findKey(h http.Header, rule *policy.Key, given string) (carriedKey, error) 
 			found.value = parsed
 		}
 	}
-	if found.value == "" && rule.Disabled && given != "" {
+	if found.value == "" && rule.InBody && given != "" {
 		if err := checkKey(given, rule); err != nil {
 			return carriedKey{}, err
 		}
@@ -115,11 +116,16 @@ func (k carriedKey) addTo(h http.Header, slot *[1]string) http.Header {
 }
 
 // honouredKey returns the key that the downstream will look at.
-func (x *exchange) honouredKey() (string, error) {
-	rule := &x.contract().Key
-	if x.key.rule != nil && x.key.rule.Header == rule.Header {
-		return x.key.value, nil
+func (x *exchange) honouredKey() (operation.SentKey, error) {
+	rule, found := &x.contract().Key, x.key
+	if found.rule == nil || found.rule.Header != rule.Header {
+		var err error
+		if found, err = findKey(x.req.Header, rule, x.call.op.Given()); err != nil {
+			return operation.SentKey{}, err
+		}
 	}
-	found, err := findKey(x.req.Header, rule, x.call.op.Given())
-	return found.value, err
+	if found.value == "" || rule.InBody {
+		return operation.SentKey{Value: found.value}, nil
+	}
+	return operation.SentKey{Value: found.value, Header: rule.Header, Quoted: rule.Quoted}, nil
 }

@@ -48,6 +48,9 @@ func TestAWriteWithoutAnHonouredKeyIsNotRepeatedUnderKeyed(t *testing.T) {
 
 	callThrough(over(answering(reply(502)), none), request(t.Context(), "POST", apiURL, "x")).want(t, policy.Unknown, 1)
 
+	given, _ := policy.Begin(t.Context(), "key-1")
+	callThrough(over(answering(reply(502)), none), request(given, "POST", apiURL, "x")).want(t, policy.Unknown, 1)
+
 	patch := request(t.Context(), "PATCH", apiURL, "x")
 	patch.Header.Set(idempotencykey.Header, "key-1")
 	callThrough(over(answering(reply(502)), postOnly), patch).want(t, policy.Unknown, 1)

@@ -139,7 +139,7 @@ func (s *manualSquare) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func TestManualKeyInTheBody(t *testing.T) {
 	square := policy.Keyed()
-	square.Key = policy.Key{Disabled: true, MaxLength: 45}
+	square.Key = policy.Key{InBody: true, MaxLength: 45}
 
 	square.Retry.Backoff = policy.Fixed(time.Millisecond)
 	client := &http.Client{Transport: transport.MustNew(square)}

@@ -3,7 +3,6 @@ package transport_test
 import (
 	"context"
 	"errors"
-	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -127,6 +126,17 @@ func TestAnotherKeyIsRefused(t *testing.T) {
 	r.wantLedger(2, 1)
 }
 
+func TestARepeatWhoseKeyWouldTravelAnotherWayIsRefused(t *testing.T) {
+	for _, key := range []policy.Key{{Header: "Request-Id"}, {Quoted: true}, {InBody: true}} {
+		r := onSockets(t, once(policy.Policy{Keyed: true, Key: key}), transporttest.ApplyThenDrop)
+		ctx, _ := policy.Begin(t.Context(), "key-1")
+		r.post(ctx)
+		_ = r.rt.Update(policy.Keyed())
+		r.post(ctx).wantRefused(t, "travelled another way")
+		r.wantLedger(1, 1)
+	}
+}
+
 func TestAStreamCannotBeShownToBeTheSameWrite(t *testing.T) {
 	r := onSockets(t, once(policy.Keyed()), transporttest.ApplyThenDrop)
 	ctx, _ := policy.Begin(t.Context(), "")
@@ -146,6 +156,22 @@ func TestACallInFlightIsInDoubt(t *testing.T) {
 		r.post(ctx).wantRefused(t, "may have been applied")
 		<-done
 		r.wantLedger(1, 1)
+	})
+}
+
+func TestACallBetweenItsAttemptsIsInDoubt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := inBubble(t, once(policy.Unkeyed()), transporttest.Refuse(429), transporttest.Refuse(429))
+		ctx, op := policy.Begin(t.Context(), "")
+		r.post(ctx)
+		wantOutcome(t, op, nil, policy.Transient)
+
+		_ = r.rt.Update(policy.Unkeyed())
+		done := make(chan ended)
+		go func() { done <- r.post(ctx) }()
+		synctest.Wait()
+		wantOutcome(t, op, nil, policy.Unknown)
+		(<-done).want(t, policy.Succeeded, 3)
 	})
 }
 
@@ -176,75 +202,5 @@ func TestAKeyThatNoLongerProtectsStopsLaterCalls(t *testing.T) {
 	ctx, _ := policy.Begin(t.Context(), "")
 	r.post(ctx).want(t, policy.Unknown, 1)
 	r.post(ctx).wantRefused(t, "would run it again")
-	r.wantLedger(1, 1)
-}
-
-func (r *rig) charge(ctx context.Context) (int, error) {
-	got := r.post(ctx)
-	return got.Status, got.Err()
-}
-
-func TestDoAroundTheChainNeitherMultipliesAttemptsNorChangesTheKey(t *testing.T) {
-	for name, wrap := range map[string]func(error) error{
-		"the report":     func(err error) error { return err },
-		"an SDK's error": func(error) error { return errors.New("api error") },
-		"a marked error": func(error) error { return policy.Mark(errors.New("api error"), policy.Transient) },
-		"no error":       func(error) error { return nil },
-	} {
-		t.Run(name, func(t *testing.T) {
-			lost := transporttest.ApplyThenDrop
-			r := onSockets(t, policy.Keyed(), lost, lost, lost, lost)
-			var key string
-			_, err := policy.Do(t.Context(), briefly(policy.Keyed()), func(ctx context.Context) (int, error) {
-				key = policy.KeyOf(ctx)
-				status, err := r.charge(ctx)
-				return status, wrap(err)
-			})
-			if policy.OutcomeOf(err) != policy.Unknown {
-				t.Errorf("error: %v", err)
-			}
-			r.wantLedger(4, 1)
-			r.wantOneKey(key)
-		})
-	}
-}
-
-func TestDoDoesNotRunAgainAfterItsWriteSucceeded(t *testing.T) {
-	r := onSockets(t, once(policy.Keyed()), transporttest.Succeed, transporttest.Refuse(503))
-	_, err := policy.Do(t.Context(), briefly(policy.Keyed()), func(ctx context.Context) (int, error) {
-		r.post(ctx)
-		return 0, exchangeWith(r.client, request(ctx, http.MethodGet, r.api.URL, "")).Err()
-	})
-	if err == nil || policy.OutcomeOf(err) != policy.Succeeded {
-		t.Errorf("%v: %v", policy.OutcomeOf(err), err)
-	}
-	r.wantLedger(2, 1)
-}
-
-func TestDoRetriesAFailureBeforeTheWrite(t *testing.T) {
-	r := onSockets(t, policy.Unkeyed())
-	runs := 0
-	status, err := policy.Do(t.Context(), briefly(policy.Unkeyed()), func(ctx context.Context) (int, error) {
-		if runs++; runs == 1 {
-			return 0, policy.Mark(errors.New("database is locked"), policy.Transient)
-		}
-		return r.charge(ctx)
-	})
-	if status != http.StatusCreated || err != nil {
-		t.Errorf("got %d, %v", status, err)
-	}
-	r.wantLedger(1, 1)
-}
-
-func TestANestedWriteStopsTheOuterOperation(t *testing.T) {
-	r := onSockets(t, policy.Keyed())
-	_, err := policy.Do(t.Context(), briefly(policy.Keyed()), func(ctx context.Context) (int, error) {
-		inner, _ := policy.Begin(ctx, "")
-		r.post(inner)
-		return 0, policy.Mark(errors.New("the second step was refused"), policy.Transient)
-	})
-	if policy.OutcomeOf(err) != policy.Unknown {
-		t.Errorf("error: %v", err)
-	}
 	r.wantLedger(1, 1)
 }

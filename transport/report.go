@@ -121,6 +121,9 @@ func (r *receipt) report() policy.Report {
 	if r.first != nil && r.first.request.URL != nil {
 		of = &r.first.request
 	}
+	if r.first != nil {
+		rep.Reason = r.first.brief().Reason
+	}
 	rep.Request = redact.Label(cmp.Or(of.Method, http.MethodGet), of.URL)
 	return rep
 }

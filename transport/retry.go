@@ -77,7 +77,7 @@ func (x *exchange) obstacle(r *result, attempts int) policy.Reason {
 	if err := interruption(x.req); err != nil && r.resp == nil {
 		return reasonFor(err)
 	}
-	if r.Outcome == policy.Unknown && !r.harmless {
+	if r.Outcome == policy.Unknown && !r.harmless && r.Stop != policy.ReasonRedirect {
 		return policy.ReasonUnsafe
 	}
 	if r.Stop != "" {

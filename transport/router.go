@@ -21,17 +21,25 @@ type router struct {
 }
 
 type table struct {
-	routes  *route.Table
-	byRoute []*downstream
-	byName  map[string]*downstream // the default policy's name is ""
+	routes   *route.Table
+	byRoute  []*downstream
+	fallback *downstream
+	byName   map[string]*downstream // the default policy's name is ""
+}
+
+func (t *table) downstream(route int) *downstream {
+	if route < 0 {
+		return t.fallback
+	}
+	return t.byRoute[route]
 }
 
 func (r *router) resolve(x *exchange) {
 	t := r.table.Load()
-	if i, ok := t.routes.Find(x.call.method, x.req.URL); ok {
-		x.to = t.byRoute[i]
-	} else {
-		x.to = t.byName[""]
+	written, resolved := t.routes.Find(x.call.method, x.req.URL)
+	x.to = t.downstream(written)
+	if written != resolved && x.to.policy.Keyed && !t.downstream(resolved).policy.Keyed {
+		x.to = t.downstream(resolved) // Keyed must be true of both
 	}
 	x.hostName = route.Host(x.req.URL)
 	x.host = x.to.state.hosts.Get(x.hostName)
@@ -45,7 +53,8 @@ func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
 	if err != nil {
 		return err
 	}
-	next := &table{routes: matcher, byName: map[string]*downstream{"": r.newDownstream("", fallback)}}
+	next := &table{routes: matcher, fallback: r.newDownstream("", fallback)}
+	next.byName = map[string]*downstream{"": next.fallback}
 	for _, rt := range routes {
 		d := next.byName[rt.Name]
 		if d == nil {
@@ -53,6 +62,7 @@ func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
 			next.byName[rt.Name] = d
 		}
 		d.limitRule.perHost = d.limitRule.perHost && rt.Host == ""
+		d.routeHosts = append(d.routeHosts, rt.Host)
 		next.byRoute = append(next.byRoute, d)
 	}
 	for i, rt := range routes {

@@ -28,19 +28,27 @@ func TestARequestTakesTheClosestRoute(t *testing.T) {
 			policy.Route{Name: "anywhere", PathPrefix: "/health"},
 		))
 	for line, want := range map[string]string{
-		"GET https://api.test":                  "host",
-		"GET https://Api.Test.:443/v1/payouts":  "host",
-		"GET https://api.test/v1/pay/../refund": "host",
-		"GET https://api.test/health":           "host",
-		"GET https://api.test:8443/v1/pay":      "port",
-		"GET https://api.test/v1/pay/9?x=1":     "prefix",
-		"POST https://api.test/v1/pay":          "method",
-		"GET https://other.test/health/db":      "anywhere",
-		"GET https://api.test.other.test":       "",
+		"GET https://api.test":                 "host",
+		"GET https://Api.Test.:443/v1/payouts": "host",
+		"GET https://api.test/health":          "host",
+		"GET https://api.test:8443/v1/pay":     "port",
+		"GET https://api.test/v1/pay/9?x=1":    "prefix",
+		"POST https://api.test/v1/pay":         "method",
+		"GET https://other.test/health/db":     "anywhere",
+		"GET https://api.test.other.test":      "",
 	} {
 		method, url, _ := strings.Cut(line, " ")
 		if callThrough(rt, request(t.Context(), method, url, "")); took != want {
 			t.Errorf("%s took %q, want %q", line, took, want)
+		}
+	}
+}
+
+func TestAPathThatServersReadDifferentlyIsNotKeyed(t *testing.T) {
+	rt := over(answering(reply(502)), briefly(policy.Unkeyed()), transport.WithRoutes(policy.Route{Name: "pay", PathPrefix: "/pay", Policy: briefly(policy.Keyed())}))
+	for path, attempts := range map[string]int{"/pay/a%2Fb": 4, "/p%61y": 4, "/mail/..%2Fpay": 1, "/mail/../pay": 1, "/pay/../mail": 1, "/pay%2Fmail": 1, "//pay": 1} {
+		if got := callThrough(rt, request(t.Context(), "POST", "http://api.test"+path, "x")); got.Attempts != attempts {
+			t.Errorf("%s: %d attempts, want %d", path, got.Attempts, attempts)
 		}
 	}
 }
@@ -163,5 +171,19 @@ func TestAnOperatorForcesABreaker(t *testing.T) {
 	}
 	if rt.ForceBreaker("payments", "api.test", true) == nil || rt.ForceBreaker("", "http://api.test", true) == nil {
 		t.Error("an unknown downstream or a URL was taken")
+	}
+}
+
+func TestForcingAHostCoversItsPortsAndNoOtherHost(t *testing.T) {
+	rt := over(answering(reply(200)), policy.Unkeyed(), transport.WithRoutes(policy.Route{Name: "api", Host: "api.test"}))
+	get := func() error { return callThrough(rt, request(t.Context(), "GET", "http://api.test:8080", "")).err }
+	if err := errors.Join(get(), rt.ForceBreaker("api", "api.test", true)); err != nil || !errors.Is(get(), circuit.ErrOpen) {
+		t.Errorf("%v; the next call: %v", err, get())
+	}
+	if err := errors.Join(rt.ReleaseBreaker("api", "api.test"), get()); err != nil {
+		t.Error(err)
+	}
+	if err := rt.ForceBreaker("api", "apo.test", true); err == nil {
+		t.Error("a misspelt host was taken")
 	}
 }

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -86,7 +85,10 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request) (
 	x.body.Init(req, &x.call.clock, outer.sourceOf(req.Body))
 	defer x.body.Release()
 
-	x.hooks = cmp.Or(s.router.hooks, x.hooks)
+	if s.whole && x.finalTerms {
+		x.outerTerms = x.terms
+	}
+	x.hooks = s.router.hooks.within(x.hooks)
 	if x.to.router != s.router || req.URL.Host != outer.x.req.URL.Host {
 		s.router.resolve(x)
 	}

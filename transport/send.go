@@ -73,8 +73,8 @@ func (a *attempt) admit(toSegment bool) error {
 		if err != nil {
 			return err
 		}
-		a.facts.HasKey = key != ""
-		a.facts.Keyed = key != "" && x.keyed() && honoursKey(&x.contract().Key, c.method)
+		a.facts.HasKey = key.Value != ""
+		a.facts.Keyed = a.facts.HasKey && x.keyed() && honoursKey(&x.contract().Key, c.method)
 		admission, err := c.op.Admit(operation.Send{
 			Key: key, Keyed: a.facts.Keyed, Idempotent: classify.IsIdempotent(c.method),
 			Provisional: a.provisional, MayGetKey: toSegment || !x.finalTerms || x.keyed(),

@@ -91,6 +91,9 @@ func (a *attempt) judgeResponse(r *result, resp *http.Response) {
 		answer = answerToWrite(resp, x.req)
 	}
 	r.Verdict = classify.Response(x.contract(), a.facts, answer.StatusCode, answer.Header, time.Now)
+	if x.outerTerms != nil && classify.Response(x.outerTerms, a.facts, answer.StatusCode, answer.Header, time.Now).Outcome == policy.Unknown {
+		r.Outcome, r.Settles = policy.Unknown, false // of two policies, the more doubtful
+	}
 	if r.Throttled {
 		r.health = circuit.Ignored
 	} else if resp.StatusCode >= 500 {

@@ -174,7 +174,10 @@ func TestAResponseLivesAsLongAsItMoves(t *testing.T) {
 			}
 		}()
 		base := baseFunc(func(*http.Request) (*http.Response, error) {
-			return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
+			return &http.Response{StatusCode: http.StatusOK, Body: struct { // hanging up makes the body end cleanly
+				io.Reader
+				io.Closer
+			}{body, events}}, nil
 		})
 		got, took := timedGet(t.Context(), over(base, policy.Unkeyed()))
 		if took != 560*time.Second || len(got.body) != 10 || !errors.Is(got.readErr, context.DeadlineExceeded) {

@@ -83,10 +83,10 @@ func redirect(a Attempt, status int) Verdict {
 	case a.Read, status == http.StatusSeeOther, status == http.StatusNotModified:
 		return Verdict{Outcome: policy.Succeeded}
 	case status == http.StatusTemporaryRedirect, status == http.StatusPermanentRedirect:
-		return Verdict{Outcome: policy.Permanent} // if it is followed, the next hop decides
+		return Verdict{Outcome: policy.Permanent, Stop: policy.ReasonRedirect} // if it is followed, the next hop decides
 	}
 	// It may lead to a receipt, or to a login page.
-	return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent}
+	return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonRedirect}
 }
 
 func failure(answers *policy.Answers, a Attempt, status int, throttled bool) policy.Outcome {

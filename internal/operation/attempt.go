@@ -2,11 +2,19 @@ package operation
 
 import "cmp"
 
+// SentKey is a key as it travels. A downstream knows it again only if all of it
+// is the same.
+type SentKey struct {
+	Value  string // "" if there is none
+	Header string // "" if it is in the body
+	Quoted bool
+}
+
 // Send describes an attempt that is about to leave.
 type Send struct {
-	Key        string // the one that it carries, or ""
-	Keyed      bool   // the downstream deduplicates it by Key
-	Idempotent bool   // its method makes a repeat harmless
+	Key        SentKey
+	Keyed      bool // the downstream deduplicates it by Key
+	Idempotent bool // its method makes a repeat harmless
 
 	// Provisional says that a send further down is expected to ask again, with
 	// the request as it leaves. MayGetKey says that it may be Keyed by then.
@@ -31,7 +39,7 @@ func (op *Op) Admit(s Send) (Admission, error) {
 			return Admission{}, err
 		}
 	}
-	made := op.madeKey && (s.Key == "" || s.Key == op.key)
+	made := op.madeKey && (s.Key.Value == "" || s.Key.Value == op.key)
 	if !s.Provisional {
 		op.carry(s.Key)
 	}
@@ -40,25 +48,29 @@ func (op *Op) Admit(s Send) (Admission, error) {
 	return Admission{FirstArrival: !risk && (made || op.declared), InDoubt: risk}, nil
 }
 
-func (op *Op) carry(key string) {
-	if key != "" && key != op.key {
-		op.key, op.madeKey = key, false
+func (op *Op) carry(key SentKey) {
+	if key.Value != "" && key.Value != op.key {
+		op.key, op.madeKey = key.Value, false
 	}
-	op.sentKey = key
+	op.sentKey, op.sent = key, true
 }
 
 func (op *Op) check(s Send) error {
 	switch {
-	case op.given != "" && s.Key != "" && s.Key != op.given:
+	case op.given != "" && s.Key.Value != "" && s.Key.Value != op.given:
 		return op.refusal("the request's key differs from the operation's; hand the SDK the operation's key")
 	case !op.atRisk():
 		return nil
+	case !s.Idempotent && op.resumed && op.declared && op.given == "" && s.Key.Value == "":
+		return op.refusal("the write may have been applied, and policy.Resume was not given the key that it had")
 	case !s.Idempotent && !s.Keyed:
 		return op.refusal("the write may have been applied, and no key that the downstream honours protects a repeat")
 	case !s.Idempotent && op.keySpent:
 		return op.refusal("the write may have been applied, and this downstream would run it again after an error")
-	case op.attempts > 0 && s.Key != op.sentKey:
+	case op.sent && s.Key.Value != op.sentKey.Value:
 		return op.refusal("the write may have been applied under another key; hand the SDK the operation's key")
+	case op.sent && s.Key != op.sentKey && !s.Idempotent:
+		return op.refusal("the write may have been applied under a policy by which its key travelled another way")
 	}
 	return nil
 }
@@ -83,7 +95,8 @@ func (op *Op) Withdraw() {
 // Result is what an attempt proved.
 type Result struct {
 	Outcome     Outcome
-	Host, Key   string
+	Host        string
+	Key         SentKey
 	Provisional bool // it was admitted as such, and no send took over
 	Settles     bool // it says what became of every attempt with this key
 	KeySpent    bool // the key no longer protects a repeat

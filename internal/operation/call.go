@@ -39,6 +39,9 @@ func (op *Op) Enter(w *Write) error {
 	if w == nil {
 		return nil
 	}
+	if op.readOnly {
+		return op.refusal("an inquiry must not write; mark a request that changes nothing with transport.AsRead")
+	}
 	if op.write == nil {
 		op.write = w
 		return nil

@@ -33,21 +33,23 @@ type Op struct {
 	nested atomic.Int32
 
 	mu        sync.Mutex
-	key       string // the one to send
-	madeKey   bool   // key is ours, so it has never been seen before
-	sentKey   string // that of the last attempt
-	write     *Write // nil until the first write of a declared operation
-	riskHost  string // the first at which it may have been applied
-	calls     int    // in flight
-	sending   int    // attempts in flight
-	attempts  int
+	key       string  // the one to send
+	sentKey   SentKey // that of the last attempt
+	write     *Write  // nil until the first write of a declared operation
+	riskHost  string  // the first at which it may have been applied
+	last      *Ending
+	runs      runs
+	calls     int32 // in flight
+	sending   int32 // attempts in flight
+	attempts  int32
+	madeKey   bool // key is ours, so it has never been seen before
+	sent      bool // sentKey is set
 	applied   bool
 	doubt     bool // an attempt that has ended may have been applied
 	keySpent  bool
 	unseen    bool // it may have been applied by a provisional attempt
 	strayed   bool // a different write was refused after this one may have been applied
-	last      *Ending
-	runs      runs
+	readOnly  bool
 	announced bool // to the operations around it, as possibly applied
 }
 
@@ -84,6 +86,13 @@ func (op *Op) Key() string {
 	return op.key
 }
 
+// ForbidWrites makes the operation one that lends its key to an inquiry.
+func (op *Op) ForbidWrites() {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.readOnly = true
+}
+
 // Given returns the key that the user chose for the operation, or "".
 func (op *Op) Given() string { return op.given }
 
@@ -100,7 +109,7 @@ func (op *Op) announce() {
 	if op.parent == nil {
 		return
 	}
-	now := op.atRisk() || op.calls > 0 || op.runs.doubt || op.runs.succeeded
+	now := op.atRisk() || op.calls > 0 || op.runs.doubts > 0 || op.runs.succeeded
 	if now == op.announced {
 		return
 	}

@@ -3,22 +3,41 @@ package operation
 // runs is what the chain cannot see of a function that policy.Do runs, and what
 // Do cannot see of the chain.
 type runs struct {
-	doubt     bool // a run that sent no write through the chain may have been applied
-	succeeded bool
-
 	callsEnded  uint64 // reads and writes, those of nested operations too
+	doubts      int32  // uses of Do whose function may have been applied, unseen by the chain
 	lastOutcome Outcome
+	succeeded   bool
+	nestedWrote bool // a run that has ended made the write of a nested operation
 }
 
-// Ran records a run that sent no write through the chain.
-func (op *Op) Ran(outcome Outcome) {
+// Runs is one use of Do. Several may share an operation, as when a function
+// retries a query of its own, so each can lift only the doubt that it raised.
+type Runs struct {
+	op           *Op
+	doubt        bool
+	nestedBefore bool
+}
+
+// Runs begins a use of Do.
+func (op *Op) Runs() Runs { return Runs{op: op, nestedBefore: op.NestedAtRisk()} }
+
+// Ended records a run, with the outcome that its error gives.
+func (r *Runs) Ended(outcome Outcome) {
+	op := r.op
 	op.mu.Lock()
 	defer op.unlock()
-	switch outcome {
-	case Succeeded:
-		op.runs.succeeded, op.runs.doubt = true, false
-	case Unknown:
-		op.runs.doubt = true
+	op.runs.nestedWrote = op.runs.nestedWrote || !r.nestedBefore && op.NestedAtRisk()
+	switch {
+	case op.write != nil: // the chain's record decides
+	case outcome == Unknown && !r.doubt:
+		r.doubt = true
+		op.runs.doubts++
+	case outcome == Succeeded:
+		op.runs.succeeded = true
+		if r.doubt {
+			r.doubt = false
+			op.runs.doubts--
+		}
 	}
 }
 
@@ -26,10 +45,14 @@ func (op *Op) Ran(outcome Outcome) {
 func (op *Op) InDoubt() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	if op.applied || op.runs.succeeded && op.write == nil && !op.runs.doubt {
-		return false
-	}
-	return op.doubt || op.runs.doubt
+	return !op.applied && (op.doubt || op.runs.doubts > 0)
+}
+
+// RanNestedWrite reports whether another run could repeat a nested operation's write.
+func (op *Op) RanNestedWrite() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.runs.nestedWrote && op.NestedAtRisk()
 }
 
 // NestedAtRisk reports whether an operation inside this one may have been applied.

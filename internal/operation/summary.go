@@ -23,8 +23,8 @@ func (op *Op) SummaryAt(end Ending) Summary {
 	return op.summary(end, op.calls-1)
 }
 
-func (op *Op) summary(end Ending, calls int) Summary {
-	s := Summary{Ending: end, Key: op.key, Attempts: op.attempts}
+func (op *Op) summary(end Ending, calls int32) Summary {
+	s := Summary{Ending: end, Key: op.key, Attempts: int(op.attempts)}
 	if op.write != nil {
 		s.Wrote, s.Label = true, op.write.Label
 	}
@@ -33,7 +33,7 @@ func (op *Op) summary(end Ending, calls int) Summary {
 		s.Outcome = Unknown
 	case op.applied:
 		s.Outcome = Succeeded
-	case op.atRisk() || calls > 0 || op.runs.doubt || op.nested.Load() > 0:
+	case op.atRisk() || calls > 0 || op.runs.doubts > 0 || op.nested.Load() > 0:
 		s.Outcome = Unknown
 	}
 	return s

@@ -74,5 +74,8 @@ func checkLimits(r policy.Route, owner *policy.Route) error {
 	if own.Rate.PerSecond != 0 && own.Rate != shared.Rate || own.Bulkhead.MaxInFlight != 0 && own.Bulkhead != shared.Bulkhead {
 		return bad("no other rate or bulkhead beside it")
 	}
+	if own.Rate.FollowServer && !shared.Rate.FollowServer {
+		return bad("a downstream that follows the server too")
+	}
 	return nil
 }

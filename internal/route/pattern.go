@@ -6,6 +6,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/saferetry/saferetry/internal/field"
 	"github.com/saferetry/saferetry/policy"
@@ -24,8 +25,8 @@ func patternOf(r policy.Route) (pattern, error) {
 	p := pattern{method: strings.ToUpper(r.Method), prefix: cleanPath(r.PathPrefix)}
 	if r.Host != "" {
 		u, err := url.Parse("//" + r.Host)
-		if err != nil || u.Host != r.Host || u.Hostname() == "" || strings.Contains(r.Host, "*") {
-			return p, &field.Error{Name: "host", Value: quoteSafe(r.Host), Want: "a host such as api.example.com or localhost:8080, with no scheme, path or wildcard"}
+		if err != nil || u.Host != r.Host || u.Hostname() == "" || strings.ContainsFunc(r.Host, notInHost) {
+			return p, &field.Error{Name: "host", Value: quoteSafe(r.Host), Want: "a host such as api.example.com or localhost:8080, with no scheme, path, wildcard or variable"}
 		}
 		p.site = site{name: hostName(u), port: u.Port()}
 	}
@@ -36,6 +37,12 @@ func patternOf(r policy.Route) (pattern, error) {
 		return p, &field.Error{Name: "pathPrefix", Value: quoteSafe(r.PathPrefix), Want: "a path that begins with /, with no query or wildcard"}
 	}
 	return p, nil
+}
+
+// notInHost is stricter than a URL, where $HOST, two names with a comma, and a
+// name with a pasted quote or invisible space are hosts that silently match nothing.
+func notInHost(r rune) bool {
+	return !unicode.In(r, unicode.Letter, unicode.Digit, unicode.Mark) && !strings.ContainsRune(".-_:[]", r)
 }
 
 // quoteSafe quotes a value that may be a pasted URL, without its password or query.
@@ -77,8 +84,20 @@ func Host(u *url.URL) string {
 	return host
 }
 
-// cleanPath resolves dot segments as a server would, so that "/keyed/../other"
-// does not take the policy of "/keyed". The root is "".
+// literalPath decodes each segment by itself, so an escaped slash stays within its own.
+func literalPath(u *url.URL) string {
+	if u.RawPath == "" {
+		return strings.TrimSuffix(u.Path, "/")
+	}
+	segments := strings.Split(u.EscapedPath(), "/")
+	for i, segment := range segments {
+		segment, _ = url.PathUnescape(segment) // EscapedPath is valid
+		segments[i] = strings.ReplaceAll(segment, "/", "%2F")
+	}
+	return strings.TrimSuffix(strings.Join(segments, "/"), "/")
+}
+
+// cleanPath resolves dot segments and empty ones. The root is "".
 func cleanPath(p string) string {
 	if p == "" {
 		return ""

@@ -31,12 +31,22 @@ func NewTable(routes []policy.Route) (*Table, error) {
 	return t, nil
 }
 
-// Find returns the index of the route that a request takes.
-func (t *Table) Find(method string, u *url.URL) (int, bool) {
+// Find returns the index of the route that a request takes, or -1. Servers differ
+// on a path with an escaped slash, a dot segment or an empty one, so it returns
+// one for the path as it is written and one for the path resolved.
+func (t *Table) Find(method string, u *url.URL) (written, resolved int) {
 	if len(t.index) == 0 {
-		return 0, false
+		return -1, -1
 	}
-	exact, path := siteOf(u), cleanPath(u.Path)
+	exact, clean := siteOf(u), cleanPath(u.Path)
+	resolved = t.find(exact, method, clean)
+	if literal := literalPath(u); literal != clean {
+		return t.find(exact, method, literal), resolved
+	}
+	return resolved, resolved
+}
+
+func (t *Table) find(exact site, method, path string) int {
 	for _, s := range [...]site{exact, {name: exact.name}, {}} {
 		longest, ok := t.longest[s]
 		if !ok {
@@ -47,10 +57,10 @@ func (t *Table) Find(method string, u *url.URL) (int, bool) {
 			prefix = parent(prefix[:longest+1])
 		}
 		if i, ok := t.findAt(s, method, prefix); ok {
-			return i, true
+			return i
 		}
 	}
-	return 0, false
+	return -1
 }
 
 func (t *Table) findAt(s site, method, prefix string) (int, bool) {

@@ -16,6 +16,8 @@ func TestABadRouteIsNamed(t *testing.T) {
 		`name is ""`:                          {Host: "b.test"},
 		`host is "…@b.test/?…"`:               {Name: "b", Host: "https://me:secret@b.test/?token=secret"},
 		`host is "*.test"`:                    {Name: "b", Host: "*.test"},
+		`host is "$HOST"`:                     {Name: "b", Host: "$HOST"},
+		"that follows the server too":         {Name: "b", LimitsOf: "a", Policy: policy.GitHub()},
 		`method is "GET,POST"`:                {Name: "b", Method: "GET,POST"},
 		`pathPrefix is "v1"`:                  {Name: "b", PathPrefix: "v1"},
 		`a route that "a" does not have`:      {Name: "b", Host: "A.test", PathPrefix: "/"},
@@ -41,7 +43,7 @@ func FuzzAPrefixMatchesWholeSegments(f *testing.F) {
 		}
 		folder := func(p string) string { return strings.TrimSuffix(path.Clean("/"+p), "/") + "/" }
 		want := strings.HasPrefix(folder(rest), folder(prefix))
-		if _, got := table.Find("GET", &url.URL{Host: "api.test", Path: "/" + rest}); got != want {
+		if _, got := table.Find("GET", &url.URL{Host: "api.test", Path: "/" + rest}); (got == 0) != want {
 			t.Errorf("%q on /%s: got %v", prefix, rest, got)
 		}
 	})

@@ -108,7 +108,7 @@ func readMatch(name string, node *yaml.Node) (match, error) {
 	m := match{lines: lines{"": node.Line}}
 	const want = "a value; leave the field out to match any"
 	err := m.lines.read("", node, []setting{
-		{name: "host", set: into(&m.host, nonZero(host, want))},
+		{name: "host", set: into(&m.host, nonZero(text, want))},
 		{name: "method", set: into(&m.method, nonZero(method, want))},
 		{name: "pathPrefix", set: into(&m.pathPrefix, nonZero(text, want))},
 	})

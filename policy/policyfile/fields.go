@@ -36,6 +36,7 @@ func keyFields(k *policy.Key) []setting {
 	const off = "; key.disabled sends no key"
 	return []setting{
 		{name: "disabled", set: into(&k.Disabled, boolean)},
+		{name: "inBody", set: into(&k.InBody, boolean)},
 		{name: "header", set: into(&k.Header, nonZero(text, "a header's name"+off))},
 		{name: "maxLength", set: into(&k.MaxLength, nonZero(whole, "the length of the longest key"+off))},
 		{name: "quoted", set: into(&k.Quoted, boolean)},

@@ -126,6 +126,7 @@ func (m *move[T]) ask(ctx context.Context, t task[T], data *T) {
 	asked := m.now // the answer may be as old as the question
 	var finding Finding
 	ctx, op := policy.Begin(ctx, m.key(m.At, m.Undoing))
+	operation.From(ctx).ForbidWrites()
 	m.err = m.call(ctx, m.now.Add(t.limit()), func(ctx context.Context) (err error) {
 		finding, err = t.inquire(ctx, data)
 		return err

@@ -102,7 +102,7 @@ func (a Audit) check() error {
 		return errors.New("the Effects function is nil")
 	case a.Rounds < 0 || a.Rounds > maxRounds:
 		return fmt.Errorf("the number of Rounds is %d, want 1 to %d", a.Rounds, maxRounds)
-	case a.Key.Disabled:
+	case a.Key.Disabled || a.Key.InBody:
 		return errors.New("the Key is Disabled, and only a key in a header can be audited")
 	}
 	return policy.Policy{Key: a.Key}.Validate()

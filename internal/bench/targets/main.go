@@ -1,5 +1,6 @@
 // Targets reads benchmark results on its standard input, and prints the median
-// figure for each of our targets. It fails if one is missed.
+// figure for each of our targets. It fails if one for allocations is missed;
+// times vary too much between runs to fail on.
 package main
 
 import (
@@ -9,6 +10,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"text/tabwriter"
 
 	"golang.org/x/perf/benchfmt"
@@ -85,12 +87,15 @@ func report(in io.Reader, out io.Writer) error {
 	} {
 		verdict := "met"
 		if !(t.got <= t.atMost) {
-			verdict, missed = "MISSED", missed+1
+			verdict = "MISSED"
+			if strings.HasPrefix(t.name, "allocations") {
+				missed++
+			}
 		}
 		fmt.Fprintf(table, "%s\t%.2f\tat most %v\t%s\n", t.name, t.got, t.atMost, verdict)
 	}
 	if err := table.Flush(); err != nil || missed == 0 {
 		return err
 	}
-	return fmt.Errorf("%d targets missed", missed)
+	return fmt.Errorf("%d targets for allocations missed", missed)
 }

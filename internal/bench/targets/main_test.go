@@ -16,7 +16,7 @@ BenchmarkStub/POST/client=saferetry-2  1  1900 ns/op  31 allocs/op
 BenchmarkStub/POST/client=failsafe-2   1  5000 ns/op  74 allocs/op
 `), &out)
 	want := regexp.MustCompile(`(?s)failsafe-go's +0.25 +at most 0.4 +met\n.*POST +13.00 +at most 12 +MISSED\n.*GET +NaN +at most 8 +MISSED`)
-	if err == nil || err.Error() != "7 targets missed" || !want.MatchString(out.String()) {
+	if err == nil || err.Error() != "3 targets for allocations missed" || !want.MatchString(out.String()) {
 		t.Errorf("%v:\n%s", err, &out)
 	}
 }

@@ -11,12 +11,12 @@ import (
 // A 5xx, a timeout or a connection error is a failure. A 429, the caller's
 // cancellation and a local refusal do not count.
 func Breaker(p policy.Policy) Layer {
-	return alone(p, func(next step) step { return breaker{next} })
+	return alone(p, func(next step) step { return &breaker{next} })
 }
 
 type breaker struct{ next step }
 
-func (b breaker) roundTrip(x *exchange) (r *result) {
+func (b *breaker) roundTrip(x *exchange) (r *result) {
 	if x.to.policy.Breaker.Disabled {
 		return b.next.roundTrip(x)
 	}

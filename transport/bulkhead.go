@@ -11,12 +11,12 @@ import (
 // Bulkhead bounds the requests in flight to a downstream, as p.Bulkhead says.
 // A request holds its slot until its response's body is closed.
 func Bulkhead(p policy.Policy) Layer {
-	return alone(p, func(next step) step { return bulkhead{next} })
+	return alone(p, func(next step) step { return &bulkhead{next} })
 }
 
 type bulkhead struct{ next step }
 
-func (b bulkhead) roundTrip(x *exchange) (r *result) {
+func (b *bulkhead) roundTrip(x *exchange) (r *result) {
 	if x.to.limitRule.bulkhead.MaxInFlight == 0 {
 		return b.next.roundTrip(x)
 	}

@@ -16,7 +16,8 @@ import (
 )
 
 // step is a layer as this package sees it: a RoundTripper that also passes the
-// call's state down, and the attempt's verdict up.
+// call's state down, and the attempt's verdict up. Its receiver is a pointer, as
+// a value would put a wrapper's frame on the stack for each layer.
 type step interface {
 	roundTrip(x *exchange) *result
 }

@@ -10,19 +10,19 @@ import (
 // Hedge sends a second attempt of a read that has taken p.Hedge.After, and
 // returns the first success.
 func Hedge(p policy.Policy) Layer {
-	return alone(p, func(next step) step { return hedge{next} })
+	return alone(p, func(next step) step { return &hedge{next} })
 }
 
 type hedge struct{ next step }
 
-func (h hedge) roundTrip(x *exchange) *result {
+func (h *hedge) roundTrip(x *exchange) *result {
 	if x.to.policy.Hedge.After == 0 || !x.call.read || !x.body.CanShare() {
 		return h.next.roundTrip(x)
 	}
 	return h.race(x)
 }
 
-func (h hedge) race(x *exchange) *result {
+func (h *hedge) race(x *exchange) *result {
 	sendsBefore := x.call.sends.Load()
 	first := h.start(*x, func(*result) {})
 	timer := time.NewTimer(x.to.policy.Hedge.After)
@@ -73,7 +73,7 @@ type runner struct {
 	panicked func() // repeats the attempt's panic
 }
 
-func (h hedge) start(x exchange, after func(*result)) *runner {
+func (h *hedge) start(x exchange, after func(*result)) *runner {
 	ctx, cancel := context.WithCancel(x.req.Context())
 	x.req = x.req.WithContext(ctx)
 	r := &runner{cancel: cancel, done: make(chan struct{}), result: &result{}}

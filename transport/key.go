@@ -15,7 +15,7 @@ import (
 // Key attaches one idempotency key to every attempt of a write, as p.Key says.
 // A key in the caller's header goes out unchanged.
 func Key(p policy.Policy) Layer {
-	return alone(p, func(next step) step { return key{next} })
+	return alone(p, func(next step) step { return &key{next} })
 }
 
 type key struct{ next step }
@@ -27,7 +27,7 @@ type carriedKey struct {
 	add   bool        // the request does not hold it yet
 }
 
-func (k key) roundTrip(x *exchange) *result {
+func (k *key) roundTrip(x *exchange) *result {
 	if x.call.read {
 		return k.next.roundTrip(x)
 	}

@@ -17,12 +17,12 @@ import (
 // RateLimit makes each request wait for its turn, as p.Rate says. A wait that
 // would outlast the deadline is refused at once.
 func RateLimit(p policy.Policy) Layer {
-	return alone(p, func(next step) step { return rateLimit{next} })
+	return alone(p, func(next step) step { return &rateLimit{next} })
 }
 
 type rateLimit struct{ next step }
 
-func (l rateLimit) roundTrip(x *exchange) *result {
+func (l *rateLimit) roundTrip(x *exchange) *result {
 	rule := x.to.limitRule
 	if rule.rate.PerSecond == 0 && !rule.rate.FollowServer && rule.limiter == nil {
 		return l.next.roundTrip(x)

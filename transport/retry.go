@@ -13,7 +13,7 @@ import (
 // Retry repeats what is safe to repeat, as p.Retry says. Its p.Keyed, p.Key and
 // p.Answers decide how the layers below it read the downstream.
 func Retry(p policy.Policy) Layer {
-	return alone(p, func(next step) step { return retry{next} })
+	return alone(p, func(next step) step { return &retry{next} })
 }
 
 type retry struct{ next step }
@@ -21,7 +21,7 @@ type retry struct{ next step }
 // keepWait bounds the time spent reading a response that is about to be retried.
 const keepWait = 100 * time.Millisecond
 
-func (t retry) roundTrip(x *exchange) *result {
+func (t *retry) roundTrip(x *exchange) *result {
 	x.terms, x.finalTerms = &x.to.policy, true
 	last := t.next.roundTrip(x)
 	x.earn(last, false)

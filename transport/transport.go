@@ -28,15 +28,15 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 
 	// From the base upwards.
 	chain := r.through(cfg.attemptLayers, newSend(cfg.base))
-	chain = attemptTimeout{chain}
-	chain = rateLimit{chain}
-	chain = bulkhead{chain}
-	chain = breaker{chain}
-	chain = hedge{chain}
-	chain = retry{chain}
+	chain = &attemptTimeout{chain}
+	chain = &rateLimit{chain}
+	chain = &bulkhead{chain}
+	chain = &breaker{chain}
+	chain = &hedge{chain}
+	chain = &retry{chain}
 	chain = r.through(cfg.callLayers, chain)
-	chain = key{chain}
-	chain = totalTimeout{chain}
+	chain = &key{chain}
+	chain = &totalTimeout{chain}
 	return &Transport{top: &segment{router: r, first: chain, whole: true}, base: cfg.base, router: r}, nil
 }
 

@@ -7,6 +7,7 @@ package budget
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/saferetry/saferetry/policy"
@@ -19,6 +20,8 @@ const calm = time.Minute
 // Budget is full as its zero value. Its methods take the rule, which may be
 // replaced at any time.
 type Budget struct {
+	owed atomic.Bool // false only while nothing is spent, so that a healthy host's calls take no lock
+
 	mu         sync.Mutex
 	spent      float64
 	refilledTo time.Time
@@ -40,6 +43,7 @@ func (b *Budget) Take(rule *policy.Budget, now time.Time) bool {
 		return false
 	}
 	b.spent++
+	b.owed.Store(true)
 	return true
 }
 
@@ -49,9 +53,13 @@ func Covers(tokens float64) bool { return tokens > 1-1e-9 }
 
 // Add gives tokens back.
 func (b *Budget) Add(tokens float64) {
+	if !b.owed.Load() {
+		return
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.spent = max(b.spent-tokens, 0)
+	b.owed.Store(b.spent > 0)
 }
 
 // Failed notes a failed attempt.

@@ -3,7 +3,7 @@
 MODULES       := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod)))
 NESTED        := transport/oteltransport transport/redisrate policy/saga/temporalsaga
 TESTFLAGS     ?=
-BENCHCOUNT    ?= 10
+BENCHCOUNT    ?= 20
 FUZZTIME      ?= 10s
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
 

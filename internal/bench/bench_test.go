@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -86,12 +87,24 @@ func BenchmarkLoopback(b *testing.B) {
 	}
 }
 
+// BenchmarkScale warms up every case before it times any, so that all run with
+// the same live heap. The collector would otherwise favour the small ones.
 func BenchmarkScale(b *testing.B) {
+	type scale struct {
+		name    string
+		callers int
+		call    func(n int) error
+	}
+	var cases []scale
 	spread := func(name string, callers int, urls []string, routes []policy.Route) {
-		b.Run(name, func(b *testing.B) {
-			call := through(ours(stub{}, routes...))
-			run(b, callers, func(n int) error { return call(http.MethodPost, urls[n%len(urls)]) })
-		})
+		client := through(ours(stub{}, routes...))
+		call := func(n int) error { return client(http.MethodPost, urls[n%len(urls)]) }
+		for n := range urls {
+			if err := call(n); err != nil {
+				b.Fatal(err)
+			}
+		}
+		cases = append(cases, scale{name, callers, call})
 	}
 	for _, n := range []int{10, 1000} {
 		var hosts, paths []string
@@ -107,4 +120,8 @@ func BenchmarkScale(b *testing.B) {
 	for _, callers := range []int{64, 640} {
 		spread(fmt.Sprint("callers=", callers), callers, []string{stubURL}, nil)
 	}
+	for _, c := range cases {
+		b.Run(c.name, func(b *testing.B) { run(b, c.callers, c.call) })
+	}
+	runtime.KeepAlive(cases)
 }

@@ -25,23 +25,39 @@ func main() {
 
 type series struct{ name, unit string }
 
-type results map[series][]float64
+// rounds holds one figure from each round. Figures are compared within a round,
+// since the machine's speed drifts between them.
+type rounds []float64
+
+func (a rounds) with(b rounds, op func(a, b float64) float64) rounds {
+	paired := make(rounds, min(len(a), len(b)))
+	for i := range paired {
+		paired[i] = op(a[i], b[i])
+	}
+	return paired
+}
+
+func (a rounds) over(b rounds) rounds {
+	return a.with(b, func(a, b float64) float64 { return a / b })
+}
 
 // median is NaN for a benchmark that did not run, which misses every target.
-func (r results) median(name, unit string) float64 {
-	values := slices.Sorted(slices.Values(r[series{name, unit}]))
+func (a rounds) median() float64 {
+	values := slices.Sorted(slices.Values(a))
 	if len(values) == 0 {
 		return math.NaN()
 	}
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 }
 
-func (r results) added(row, client, unit string) float64 {
-	return r.median(row+"/client="+client, unit) - r.median(row+"/client=net-http", unit)
+type results map[series]rounds
+
+func (r results) added(row, client, unit string) rounds {
+	return r[series{row + "/client=" + client, unit}].with(r[series{row + "/client=net-http", unit}], func(a, b float64) float64 { return a - b })
 }
 
 func (r results) timeRatio(over, under string) float64 {
-	return r.median(over, "sec/op") / r.median(under, "sec/op")
+	return r[series{over, "sec/op"}].over(r[series{under, "sec/op"}]).median()
 }
 
 func read(in io.Reader) (results, error) {
@@ -76,10 +92,10 @@ func report(in io.Reader, out io.Writer) error {
 		name        string
 		got, atMost float64
 	}{
-		{"time added to a POST, over failsafe-go's", r.added("Stub/POST", "saferetry", "sec/op") / r.added("Stub/POST", "failsafe", "sec/op"), 0.4},
-		{"allocations added to a POST", r.added("Stub/POST", "saferetry", "allocs/op"), 12},
-		{"allocations added to a GET", r.added("Stub/GET", "saferetry", "allocs/op"), 8},
-		{"allocations added over loopback", r.added("Loopback/callers=1", "saferetry", "allocs/op"), 20},
+		{"time added to a POST, over failsafe-go's", r.added("Stub/POST", "saferetry", "sec/op").over(r.added("Stub/POST", "failsafe", "sec/op")).median(), 0.4},
+		{"allocations added to a POST", r.added("Stub/POST", "saferetry", "allocs/op").median(), 12},
+		{"allocations added to a GET", r.added("Stub/GET", "saferetry", "allocs/op").median(), 8},
+		{"allocations added over loopback", r.added("Loopback/callers=1", "saferetry", "allocs/op").median(), 20},
 		{"share of throughput lost, 64 callers", 1 - r.timeRatio(crowd+"net-http", crowd+"saferetry"), 0.1},
 		{"cost with 1,000 hosts, over 10", r.timeRatio("Scale/hosts=1000", "Scale/hosts=10"), 1.25},
 		{"cost with 1,000 routes, over 10", r.timeRatio("Scale/routes=1000", "Scale/routes=10"), 1.25},

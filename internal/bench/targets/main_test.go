@@ -11,7 +11,11 @@ func TestAMissedOrMissingFigureFails(t *testing.T) {
 	err := report(strings.NewReader(`
 BenchmarkStub/POST/client=net-http-2   1  1000 ns/op  18 allocs/op
 BenchmarkStub/POST/client=saferetry-2  1  9000 ns/op  31 allocs/op
-BenchmarkStub/POST/client=saferetry-2  1  2000 ns/op  31 allocs/op
+BenchmarkStub/POST/client=failsafe-2   1  5000 ns/op  74 allocs/op
+BenchmarkStub/POST/client=net-http-2   1  2000 ns/op  18 allocs/op
+BenchmarkStub/POST/client=saferetry-2  1  4000 ns/op  31 allocs/op
+BenchmarkStub/POST/client=failsafe-2   1 10000 ns/op  74 allocs/op
+BenchmarkStub/POST/client=net-http-2   1  1000 ns/op  18 allocs/op
 BenchmarkStub/POST/client=saferetry-2  1  1900 ns/op  31 allocs/op
 BenchmarkStub/POST/client=failsafe-2   1  5000 ns/op  74 allocs/op
 `), &out)

@@ -83,3 +83,11 @@ func ExampleDecide() {
 	// halt
 	// retry
 }
+
+// A preset is an ordinary policy, so change its fields as you need.
+func ExampleStripe() {
+	p := policy.Stripe()
+	p.Timeout.Attempt = 20 * time.Second
+	fmt.Println(p.Validate(), p.Keyed, p.Key.Methods, p.Answers.RetryHeader)
+	// Output: <nil> true [POST] Stripe-Should-Retry
+}

@@ -62,9 +62,18 @@ func honoursKey(rule *policy.Key, method string) bool {
 }
 
 // findKey returns the key that a request holds already: in its header, under any
-// spelling, or in its body, if the rule says so and the operation has one.
+// spelling, or, if the rule says that it is in the body, the operation's.
 func findKey(h http.Header, rule *policy.Key, given string) (carriedKey, error) {
 	found := carriedKey{rule: rule}
+	if rule.InBody { // then the downstream does not look at a header
+		if given == "" {
+			return found, nil
+		}
+		if err := checkKey(given, rule); err != nil {
+			return carriedKey{}, err
+		}
+		return carriedKey{rule: rule, value: given}, nil
+	}
 	for name, values := range h {
 		if len(name) != len(rule.Header) || !strings.EqualFold(name, rule.Header) {
 			continue
@@ -82,12 +91,6 @@ func findKey(h http.Header, rule *policy.Key, given string) (carriedKey, error) 
 			}
 			found.value = parsed
 		}
-	}
-	if found.value == "" && rule.InBody && given != "" {
-		if err := checkKey(given, rule); err != nil {
-			return carriedKey{}, err
-		}
-		found.value = given
 	}
 	return found, nil
 }
@@ -118,7 +121,7 @@ func (k carriedKey) addTo(h http.Header, slot *[1]string) http.Header {
 // honouredKey returns the key that the downstream will look at.
 func (x *exchange) honouredKey() (operation.SentKey, error) {
 	rule, found := &x.contract().Key, x.key
-	if found.rule == nil || found.rule.Header != rule.Header {
+	if found.rule == nil || found.rule.Header != rule.Header || found.rule.InBody != rule.InBody {
 		var err error
 		if found, err = findKey(x.req.Header, rule, x.call.op.Given()); err != nil {
 			return operation.SentKey{}, err

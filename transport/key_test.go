@@ -1,6 +1,7 @@
 package transport_test
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -123,4 +124,16 @@ func TestACallDeclaresWhatItIs(t *testing.T) {
 	}
 	callThrough(unkeyed, request(transport.AsKeyed(t.Context(), true), "POST", apiURL, "x")).want(t, policy.Unknown, 4)
 	callThrough(keyed, request(transport.AsKeyed(t.Context(), false), "POST", apiURL, "x")).want(t, policy.Unknown, 1)
+}
+
+func TestAHeaderIsNoKeyWhereTheKeyTravelsInTheBody(t *testing.T) {
+	p := briefly(policy.Keyed())
+	p.Key.InBody = true
+	unnamed, _ := policy.Begin(t.Context(), "")
+	named, _ := policy.Begin(t.Context(), "in-the-body")
+	for ctx, attempts := range map[context.Context]int{t.Context(): 1, unnamed: 1, named: 4} {
+		req := request(ctx, "POST", apiURL, "x")
+		req.Header.Set(idempotencykey.Header, "from-a-proxy")
+		callThrough(over(answering(reply(502)), p), req).want(t, policy.Unknown, attempts)
+	}
 }

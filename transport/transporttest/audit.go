@@ -103,7 +103,7 @@ func (a Audit) check() error {
 	case a.Rounds < 0 || a.Rounds > maxRounds:
 		return fmt.Errorf("the number of Rounds is %d, want 1 to %d", a.Rounds, maxRounds)
 	case a.Key.Disabled || a.Key.InBody:
-		return errors.New("the Key is Disabled, and only a key in a header can be audited")
+		return errors.New("the Key is Disabled or InBody, and only a key in a header can be audited")
 	}
 	return policy.Policy{Key: a.Key}.Validate()
 }

@@ -84,6 +84,31 @@ func TestAChainBelowAnotherKeepsTheOuterOnesDoubts(t *testing.T) {
 
 	doubting := transport.WithClassifier(func(*http.Response, policy.Outcome) policy.Outcome { return policy.Unknown })
 	callThrough(over(inner, policy.Unkeyed(), doubting), request(t.Context(), "POST", apiURL, "x")).want(t, policy.Unknown, 1)
+
+	threeDeep := over(over(inner, policy.Unkeyed()), once(policy.Stripe()))
+	callThrough(threeDeep, request(t.Context(), "POST", apiURL, "x")).want(t, policy.Unknown, 1)
+
+	inProgress := request(t.Context(), "POST", apiURL, "x")
+	inProgress.Header.Set("Idempotency-Key", "key-1")
+	callThrough(over(over(answering(reply(409)), policy.Unkeyed()), once(policy.Keyed())), inProgress).want(t, policy.Unknown, 1)
+}
+
+func TestEachStackedChainsClassifierReadsTheAnswerOnce(t *testing.T) {
+	var heard []string
+	classifier := func(name string, outcome policy.Outcome) transport.Option {
+		return transport.WithClassifier(func(resp *http.Response, verdict policy.Outcome) policy.Outcome {
+			body, _ := io.ReadAll(resp.Body)
+			heard = append(heard, fmt.Sprint(name, " ", verdict, " ", string(body)))
+			return outcome
+		})
+	}
+	unchanged := transport.WithAttemptLayers(func(next http.RoundTripper) http.RoundTripper { return baseFunc(next.RoundTrip) })
+	inner := over(answering(reply(200)), policy.Unkeyed(), classifier("inner", policy.Unknown), unchanged)
+	outer := over(inner, policy.Unkeyed(), classifier("outer", policy.Permanent), unchanged)
+	callThrough(outer, request(t.Context(), "POST", apiURL, "x")).want(t, policy.Permanent, 1)
+	if want := []string{"inner succeeded answer", "outer unknown answer"}; !slices.Equal(heard, want) {
+		t.Errorf("heard %q", heard)
+	}
 }
 
 func TestALayersOwnReadIsNotTakenForTheCall(t *testing.T) {

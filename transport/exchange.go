@@ -35,7 +35,7 @@ type exchange struct {
 	terms    *policy.Policy // how keys travel and answers are read
 	hooks    *hooks
 
-	outerTerms *policy.Policy // of a chain that has this whole one below it
+	above *attempt // of a chain that has this whole one below it
 
 	key      carriedKey
 	entered  time.Duration // this segment, by the call's clock

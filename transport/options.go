@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -28,17 +27,6 @@ type hooks struct {
 	classifier func(*http.Response, policy.Outcome) policy.Outcome
 	checkRetry func(context.Context, *http.Response, error) (bool, error)
 	backoff    func(base, limit time.Duration, retries int, resp *http.Response) time.Duration
-}
-
-// within returns the hooks for a call that comes from a chain with hooks of its
-// own. Only this chain sees the answers, so it needs that one's classifier.
-func (h *hooks) within(outer *hooks) *hooks {
-	if h == nil || outer == nil || h.classifier != nil || outer.classifier == nil {
-		return cmp.Or(h, outer)
-	}
-	both := *h
-	both.classifier = outer.classifier
-	return &both
 }
 
 func configure(options []Option) (*config, error) {

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -86,9 +87,9 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request) (
 	defer x.body.Release()
 
 	if s.whole && x.finalTerms {
-		x.outerTerms = x.terms
+		x.above = outer
 	}
-	x.hooks = s.router.hooks.within(x.hooks)
+	x.hooks = cmp.Or(s.router.hooks, x.hooks)
 	if x.to.router != s.router || req.URL.Host != outer.x.req.URL.Host {
 		s.router.resolve(x)
 	}

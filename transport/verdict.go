@@ -91,8 +91,12 @@ func (a *attempt) judgeResponse(r *result, resp *http.Response) {
 		answer = answerToWrite(resp, x.req)
 	}
 	r.Verdict = classify.Response(x.contract(), a.facts, answer.StatusCode, answer.Header, time.Now)
-	if x.outerTerms != nil && classify.Response(x.outerTerms, a.facts, answer.StatusCode, answer.Header, time.Now).Outcome == policy.Unknown {
-		r.Outcome, r.Settles = policy.Unknown, false // of two policies, the more doubtful
+	for above := x.above; above != nil; above = above.x.above {
+		facts := a.facts
+		facts.HasKey, facts.Keyed = above.facts.HasKey, above.facts.Keyed
+		if v := classify.Response(above.x.contract(), facts, answer.StatusCode, answer.Header, time.Now); v.Outcome == policy.Unknown {
+			r.Outcome, r.Settles, r.KeySpent = policy.Unknown, false, r.KeySpent || v.KeySpent // of two policies, the more doubtful
+		}
 	}
 	if r.Throttled {
 		r.health = circuit.Ignored
@@ -100,16 +104,24 @@ func (a *attempt) judgeResponse(r *result, resp *http.Response) {
 		r.health = circuit.Failure
 	}
 
-	if x.hooks != nil && x.hooks.classifier != nil {
-		if outcome := x.hooks.classifier(peek.View(resp), r.Outcome); outcome != r.Outcome {
-			r.Outcome, r.Settles = outcome, false
-			if outcome > policy.Permanent {
-				r.Outcome = policy.Unknown
-			}
-		}
+	// Only the lowest chain sees the answer, so it asks the classifiers of those above.
+	for asked := a; asked != nil; asked = asked.x.above {
+		asked.x.hooks.reclassify(r)
 	}
 	if r.Outcome != policy.Succeeded && a.witness.Repeated() {
 		r.Outcome, r.Settles = policy.Unknown, false
+	}
+}
+
+func (h *hooks) reclassify(r *result) {
+	if h == nil || h.classifier == nil {
+		return
+	}
+	if outcome := h.classifier(peek.View(r.resp), r.Outcome); outcome != r.Outcome {
+		r.Outcome, r.Settles = outcome, false
+		if outcome > policy.Permanent {
+			r.Outcome = policy.Unknown
+		}
 	}
 }
 

@@ -44,6 +44,11 @@ func memoryOf(body io.ReadCloser) memory {
 	return memory{}
 }
 
+// readBefore reports whether some of a body of that length has been read already.
+func (m memory) readBefore(length int64) bool {
+	return m.from != nil && m.size < length && (m.size == 0 || m.offset > 0)
+}
+
 func (m memory) digest() [sha256.Size]byte {
 	hash := sha256.New()
 	_, _ = io.CopyBuffer(hash, io.NewSectionReader(m.from, m.offset, m.size), make([]byte, min(m.size+1, chunk))) // neither can fail

@@ -47,6 +47,9 @@ func (s *Source) Init(req *http.Request, clock *deadline.Clock, outer *Source) {
 		s.outer = outer
 	case req.GetBody != nil:
 		s.getBody, s.memory = req.GetBody, memoryOf(s.body)
+		if s.memory.readBefore(req.ContentLength) { // the caller sends the same request again
+			s.memory, s.used = memory{}, true
+		}
 	default:
 		if s.file = asFile(s.body); s.file == nil {
 			s.stream = newStream(s.body, req.ContentLength, keepLimit)

@@ -68,19 +68,25 @@ func TestDoRetriesAFailureBeforeTheWrite(t *testing.T) {
 }
 
 func TestANestedWriteStopsTheOuterOperation(t *testing.T) {
-	r := onSockets(t, policy.Keyed())
-	outer, _ := policy.Begin(t.Context(), "")
-	for range 2 {
-		_, err := policy.Do(outer, briefly(policy.Keyed()), func(ctx context.Context) (int, error) {
-			inner, _ := policy.Begin(ctx, "")
-			r.post(inner)
-			return 0, policy.Mark(errors.New("the second step was refused"), policy.Transient)
-		})
-		if policy.OutcomeOf(err) != policy.Unknown {
-			t.Errorf("error: %v", err)
+	for earlierWrites := range 2 {
+		r := onSockets(t, policy.Keyed())
+		outer, _ := policy.Begin(t.Context(), "")
+		for range earlierWrites {
+			earlier, _ := policy.Begin(outer, "")
+			r.post(earlier)
 		}
+		for range 2 {
+			_, err := policy.Do(outer, briefly(policy.Keyed()), func(ctx context.Context) (int, error) {
+				inner, _ := policy.Begin(ctx, "")
+				r.post(inner)
+				return 0, policy.Mark(errors.New("the second step was refused"), policy.Transient)
+			})
+			if policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("error: %v", err)
+			}
+		}
+		r.wantLedger(earlierWrites+1, earlierWrites+1)
 	}
-	r.wantLedger(1, 1)
 }
 
 func TestANestedWriteMakesTheOuterOnesRejectionUnknown(t *testing.T) {

@@ -29,8 +29,10 @@ type Op struct {
 	resumed  bool
 	given    string // the key that the user chose, if any
 
-	// nested counts the operations inside this one that may have been applied.
-	nested atomic.Int32
+	// nested counts the operations inside this one that may have been applied,
+	// and nestedRises each time that it has gone up.
+	nested      atomic.Int32
+	nestedRises atomic.Uint32
 
 	mu        sync.Mutex
 	key       string  // the one to send
@@ -120,6 +122,9 @@ func (op *Op) announce() {
 	}
 	for outer := op.parent; outer != nil; outer = outer.parent {
 		outer.nested.Add(change)
+		if now {
+			outer.nestedRises.Add(1)
+		}
 	}
 }
 

@@ -13,20 +13,20 @@ type runs struct {
 // Runs is one use of Do. Several may share an operation, as when a function
 // retries a query of its own, so each can lift only the doubt that it raised.
 type Runs struct {
-	op           *Op
-	doubt        bool
-	nestedBefore bool
+	op          *Op
+	doubt       bool
+	risesBefore uint32
 }
 
 // Runs begins a use of Do.
-func (op *Op) Runs() Runs { return Runs{op: op, nestedBefore: op.NestedAtRisk()} }
+func (op *Op) Runs() Runs { return Runs{op: op, risesBefore: op.nestedRises.Load()} }
 
 // Ended records a run, with the outcome that its error gives.
 func (r *Runs) Ended(outcome Outcome) {
 	op := r.op
 	op.mu.Lock()
 	defer op.unlock()
-	op.runs.nestedWrote = op.runs.nestedWrote || !r.nestedBefore && op.NestedAtRisk()
+	op.runs.nestedWrote = op.runs.nestedWrote || op.nestedRises.Load() != r.risesBefore && op.NestedAtRisk()
 	switch {
 	case op.write != nil: // the chain's record decides
 	case outcome == Unknown && !r.doubt:

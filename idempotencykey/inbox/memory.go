@@ -127,15 +127,18 @@ func (m *memory) Locate(_ context.Context, owner int64) (inboxstore.Digest, bool
 	return inboxstore.Digest{}, false, nil
 }
 
-func (m *memory) Release(_ context.Context, id inboxstore.Digest) (inboxstore.State, error) {
+func (m *memory) Release(_ context.Context, id inboxstore.Digest, owner int64) (inboxstore.State, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	e := m.entries[id]
-	state := e.recordAt(time.Now()).State
-	if state == inboxstore.Abandoned || state == inboxstore.Failed {
+	found := e.recordAt(time.Now())
+	if owner != inboxstore.AnyOwner && owner != found.Owner {
+		return inboxstore.Absent, nil
+	}
+	if found.State == inboxstore.Abandoned || found.State == inboxstore.Failed {
 		m.remove(e)
 	}
-	return state, nil
+	return found.State, nil
 }
 
 func (m *memory) sweep(now time.Time) {

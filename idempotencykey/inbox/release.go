@@ -25,7 +25,7 @@ func Release(ctx context.Context, store Store, scope, key string) (bool, error) 
 	case scope == "" || key == "":
 		return false, fmt.Errorf("inbox: %w: the scope or the key is empty", idempotencykey.ErrInvalid)
 	}
-	return release(ctx, records, recordID(scope, key))
+	return release(ctx, records, recordID(scope, key), inboxstore.AnyOwner)
 }
 
 // ReleaseClaim is [Release] for an operator who has only the log. claim is the
@@ -49,7 +49,7 @@ func ReleaseClaim(ctx context.Context, store Store, claim string) (bool, error) 
 	if !found {
 		return false, nil
 	}
-	return release(ctx, records, id)
+	return release(ctx, records, id, owner)
 }
 
 // claimAttr names a record in the log by its owner's random token. The record's id
@@ -58,8 +58,8 @@ func claimAttr(owner int64) slog.Attr { return slog.String("claim", formatClaim(
 
 func formatClaim(owner int64) string { return fmt.Sprintf("%016x", owner) }
 
-func release(ctx context.Context, records inboxstore.Records, id inboxstore.Digest) (bool, error) {
-	state, err := records.Release(ctx, id)
+func release(ctx context.Context, records inboxstore.Records, id inboxstore.Digest, owner int64) (bool, error) {
+	state, err := records.Release(ctx, id, owner)
 	switch {
 	case err != nil:
 		return false, fmt.Errorf("inbox: releasing the key: %w", err)

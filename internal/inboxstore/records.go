@@ -74,9 +74,12 @@ type Records interface {
 	Locate(ctx context.Context, owner int64) (Digest, bool, error)
 
 	// Release deletes a record if it is Abandoned or Failed, and returns the
-	// state in which it was found.
-	Release(ctx context.Context, id Digest) (State, error)
+	// state in which it was found. One of another owner counts as Absent.
+	Release(ctx context.Context, id Digest, owner int64) (State, error)
 }
+
+// AnyOwner makes [Records.Release] take a record whoever owns it.
+const AnyOwner = -1
 
 // Claim is the right to do the work under a key. Its owner ends it with Save,
 // Reject or Free, and may repeat that call after an error unless the store is

@@ -14,7 +14,7 @@ func Down() error { return errors.New("the store is down") }
 // Faults are the errors of a store that Faulty has wrapped. Each function is asked
 // before its step, and may be nil.
 type Faults struct {
-	Claim, Renew, End func() error
+	Claim, Renew, End, Release func() error
 }
 
 // Faulty returns store with faults. When a transactional claim's end fails, it is
@@ -33,6 +33,13 @@ func ask(fault func() error) error {
 		return nil
 	}
 	return fault()
+}
+
+func (r faultyRecords) Release(ctx context.Context, id inboxstore.Digest, owner int64) (inboxstore.State, error) {
+	if err := ask(r.faults.Release); err != nil {
+		return inboxstore.Absent, err
+	}
+	return r.Records.Release(ctx, id, owner)
 }
 
 func (r faultyRecords) Claim(ctx context.Context, terms inboxstore.Terms) (inboxstore.Claim, inboxstore.Record, error) {

@@ -121,4 +121,20 @@ var logTests = map[string]func(*world){
 		w.wantClaimReleased(old, false)
 		w.want(send(h, post("k")), 500, replayed, "run 2")
 	},
+
+	"the slower of two operators cannot release a later run": func(w *world) {
+		var j journal
+		h := w.wrap(w.Here, w.answer(500), j.option())
+		send(h, post("k"))
+		claim := w.lastClaim(&j, "k")
+		overtaken := Faulty(w.There, Faults{Release: func() error {
+			w.wantClaimReleased(claim, true)
+			send(h, post("k"))
+			return nil
+		}})
+		if released, err := inbox.ReleaseClaim(w.Context(), overtaken, claim); released || err != nil {
+			w.Errorf("ReleaseClaim returned %t, %v; want false", released, err)
+		}
+		w.want(send(h, post("k")), 500, replayed, "run 2")
+	},
 }

@@ -44,7 +44,7 @@ func queriesFor(d sqlschema.Dialect) queries {
 			WHERE id = $1 AND owner = $2`),
 		free: d.Bind(`DELETE FROM saferetry_inbox WHERE id = $1 AND owner = $2`),
 		release: d.Bind(`DELETE FROM saferetry_inbox
-			WHERE id = $1 AND (state = 'failed' OR state = 'claimed' AND lease_until <= $2)`),
+			WHERE id = $1 AND owner = $2 AND (state = 'failed' OR state = 'claimed' AND lease_until <= $3)`),
 		purge: d.Bind(fmt.Sprintf(purge, purgeBatch)),
 	}
 }

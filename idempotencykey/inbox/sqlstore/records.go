@@ -103,16 +103,19 @@ func (r *records) Locate(ctx context.Context, owner int64) (inboxstore.Digest, b
 	return id, err == nil, err
 }
 
-func (r *records) Release(ctx context.Context, id inboxstore.Digest) (inboxstore.State, error) {
+func (r *records) Release(ctx context.Context, id inboxstore.Digest, owner int64) (inboxstore.State, error) {
 	if _, ok := r.running.Load(id); ok {
 		return inboxstore.Claimed, nil
 	}
 	for {
 		found, err := r.find(ctx, id)
+		if owner != inboxstore.AnyOwner && owner != found.Owner {
+			return inboxstore.Absent, err
+		}
 		if err != nil || found.State != inboxstore.Abandoned && found.State != inboxstore.Failed {
 			return found.State, err
 		}
-		rows, err := r.db.exec(ctx, statement{r.queries.release, arguments{id[:], time.Now().UnixMilli()}})
+		rows, err := r.db.exec(ctx, statement{r.queries.release, arguments{id[:], found.Owner, time.Now().UnixMilli()}})
 		if err != nil || rows > 0 {
 			return found.State, err
 		}

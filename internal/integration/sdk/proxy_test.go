@@ -2,6 +2,7 @@ package sdk_test
 
 import (
 	"bufio"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -24,6 +25,13 @@ func startProxy(t *testing.T, rt http.RoundTripper, to string) *httptest.Server 
 	proxy := &httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(upstream) },
 		Transport: rt,
+		ModifyResponse: func(resp *http.Response) error {
+			outcome := transport.ReportOf(resp, nil).Outcome
+			if outcome == policy.Unknown && resp.StatusCode > 303 || outcome == policy.Succeeded && resp.StatusCode >= 400 {
+				return errors.New("the write may have been applied")
+			}
+			return nil
+		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			w.Header().Set("Upstream-Outcome", transport.ReportOf(nil, err).Outcome.String())
 			w.WriteHeader(http.StatusBadGateway)
@@ -112,5 +120,24 @@ func TestProxyCarriesAnUpgradedConnection(t *testing.T) {
 	_, _ = io.WriteString(conn, "ping\n")
 	if line, err := bufio.NewReader(conn).ReadString('\n'); line != "ping\n" {
 		t.Errorf("read %q, %v", line, err)
+	}
+}
+
+func TestProxyDoesNotPassOnARefusalThatFollowsALostAnswer(t *testing.T) {
+	for _, c := range []struct {
+		method string
+		status int
+	}{{"POST", 429}, {"POST", 409}, {"POST", 401}, {"POST", 307}, {"DELETE", 404}} {
+		refusals := slices.Repeat([]transporttest.Fault{transporttest.Refuse(c.status)}, 4)
+		for want, script := range map[int][]transporttest.Fault{
+			c.status:              refusals,
+			http.StatusBadGateway: append([]transporttest.Fault{transporttest.ApplyThenDrop}, refusals...),
+		} {
+			api := transporttest.NewServer(t, script...)
+			resp := through(t, startProxy(t, chain(t, policy.Keyed()), api.URL), c.method, "a", http.Header{})
+			if resp.StatusCode != want {
+				t.Errorf("%v: status %d with %d applied, want %d", c, resp.StatusCode, api.Applied(), want)
+			}
+		}
 	}
 }

@@ -111,7 +111,7 @@ func withResty(base http.RoundTripper) caller {
 	}
 }
 
-// floor is the least that a timeout and a key can cost with the standard parts.
+// floor is a timeout and a key, from standard parts and with nothing else.
 type floor struct{ next http.RoundTripper }
 
 func (f floor) RoundTrip(req *http.Request) (*http.Response, error) {

@@ -1,5 +1,5 @@
 // Targets reads benchmark results on its standard input, and prints the median
-// figure for each of our targets. It fails if one for allocations is missed;
+// ratios between clients and our targets. It fails if one for allocations is missed;
 // times vary too much between runs to fail on.
 package main
 
@@ -56,6 +56,11 @@ func (r results) added(row, client, unit string) rounds {
 	return r[series{row + "/client=" + client, unit}].with(r[series{row + "/client=net-http", unit}], func(a, b float64) float64 { return a - b })
 }
 
+// timeAdded returns what a client adds to a POST, as a share of what failsafe-go adds.
+func (r results) timeAdded(client string) float64 {
+	return r.added("Stub/POST", client, "sec/op").over(r.added("Stub/POST", "failsafe", "sec/op")).median()
+}
+
 func (r results) timeRatio(over, under string) float64 {
 	return r[series{over, "sec/op"}].over(r[series{under, "sec/op"}]).median()
 }
@@ -88,11 +93,16 @@ func report(in io.Reader, out io.Writer) error {
 	}
 	const crowd = "Loopback/callers=64/client="
 	table, missed := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0), 0
+	fmt.Fprintln(table, "\ttime added to a POST, over failsafe-go's\tshare of throughput, 64 callers")
+	for _, client := range []string{"floor", "saferetry", "failsafe", "retryablehttp", "resty"} {
+		fmt.Fprintf(table, "%s\t%.2f\t%.2f\n", client, r.timeAdded(client), r.timeRatio(crowd+"net-http", crowd+client))
+	}
+	fmt.Fprintln(table)
 	for _, t := range []struct {
 		name        string
 		got, atMost float64
 	}{
-		{"time added to a POST, over failsafe-go's", r.added("Stub/POST", "saferetry", "sec/op").over(r.added("Stub/POST", "failsafe", "sec/op")).median(), 0.4},
+		{"time added to a POST, over failsafe-go's", r.timeAdded("saferetry"), 0.4},
 		{"allocations added to a POST", r.added("Stub/POST", "saferetry", "allocs/op").median(), 12},
 		{"allocations added to a GET", r.added("Stub/GET", "saferetry", "allocs/op").median(), 8},
 		{"allocations added over loopback", r.added("Loopback/callers=1", "saferetry", "allocs/op").median(), 20},

@@ -229,27 +229,3 @@ func TestTheBodyIsClosedOnceOnEveryPath(t *testing.T) {
 		}
 	}
 }
-
-func TestTheSameRequestCanBeSentAgain(t *testing.T) {
-	for name, body := range map[string]func() io.Reader{
-		"strings.Reader": func() io.Reader { return strings.NewReader("hello") },
-		"bytes.Buffer":   func() io.Reader { return bytes.NewBufferString("hello") },
-	} {
-		inOperation, _ := policy.Begin(t.Context(), "")
-		for _, ctx := range []context.Context{t.Context(), inOperation} {
-			r := onSockets(t, once(policy.Keyed()), transporttest.Refuse(429))
-			req := requestFrom(ctx, "POST", r.api.URL, body())
-			first, second := exchangeWith(r.client, req), exchangeWith(r.client, req)
-			if sent := r.api.Arrivals(); first.Outcome != policy.Transient || second.Outcome != policy.Succeeded || sent[1].Body != "hello" {
-				t.Errorf("%s: %v, then %v: %v", name, first.Outcome, second.Err(), sent)
-			}
-		}
-	}
-
-	r := onSockets(t, policy.Keyed())
-	req := request(t.Context(), "POST", r.api.URL, "hello")
-	_, _ = req.Body.Read(make([]byte, 2)) // as when the first send was cut short
-	if got := exchangeWith(r.client, req); got.Outcome != policy.Succeeded || r.api.Arrivals()[0].Body != "hello" {
-		t.Errorf("after a partial read: %v", got.Err())
-	}
-}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"reflect"
 	"sync"
+	"sync/atomic"
 
 	"github.com/saferetry/saferetry/internal/classify"
 	"github.com/saferetry/saferetry/internal/operation"
@@ -16,6 +17,8 @@ import (
 // handover is what an attempt knows of the segments further down that have
 // continued it. A user's layer may start several, on any goroutine.
 type handover struct {
+	bodyTaken atomic.Bool
+
 	mu       sync.Mutex
 	running  int32
 	returned bool

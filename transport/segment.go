@@ -83,7 +83,11 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request) (
 	x.req, x.key, x.body = req, carriedKey{}, new(replay.Source)
 	x.entered, x.attempt, x.bodyIdle = x.call.clock.Now(), 0, 0
 	x.amongLayers, x.sendsBelow = x.amongLayers && !s.closes, x.sendsBelow-1
-	x.body.Init(req, &x.call.clock, outer.sourceOf(req.Body))
+	source := outer.sourceOf(req.Body)
+	x.body.Init(req, &x.call.clock, source)
+	if source != nil && outer.handover.bodyTaken.Swap(true) {
+		x.body.Used() // a layer sends its request again
+	}
 	defer x.body.Release()
 
 	if s.whole && x.finalTerms {

@@ -17,7 +17,7 @@ func (s *Source) Digest(ctx context.Context, d deadline.Deadline) (sum [sha256.S
 	if s.Empty() {
 		return sha256.Sum256(nil), true, nil
 	}
-	if s.memory.from != nil {
+	if s.memory.from != nil && !s.memory.tail {
 		return s.memory.digest(), true, nil
 	}
 

@@ -30,23 +30,25 @@ func unwrap(body io.ReadCloser) io.Reader {
 type memory struct {
 	from         io.ReaderAt
 	offset, size int64
+	tail         bool // its start is gone, as a bytes.Buffer keeps nothing that has been read
 }
 
 func memoryOf(body io.ReadCloser) memory {
 	switch r := unwrap(body).(type) {
 	case *bytes.Reader:
-		return memory{r, r.Size() - int64(r.Len()), int64(r.Len())}
+		return memory{from: r, offset: r.Size() - int64(r.Len()), size: int64(r.Len())}
 	case *strings.Reader:
-		return memory{r, r.Size() - int64(r.Len()), int64(r.Len())}
+		return memory{from: r, offset: r.Size() - int64(r.Len()), size: int64(r.Len())}
 	case *bytes.Buffer:
-		return memory{bytes.NewReader(r.Bytes()), 0, int64(r.Len())}
+		return memory{from: bytes.NewReader(r.Bytes()), size: int64(r.Len())}
 	}
 	return memory{}
 }
 
-// readBefore reports whether some of a body of that length has been read already.
-func (m memory) readBefore(length int64) bool {
-	return m.from != nil && m.size < length && (m.size == 0 || m.offset > 0)
+// rewound returns as much as is left of a body of that length which has been read.
+func (m memory) rewound(length int64) memory {
+	back := min(m.offset, length-m.size)
+	return memory{from: m.from, offset: m.offset - back, size: m.size + back, tail: m.size+back < length}
 }
 
 func (m memory) digest() [sha256.Size]byte {
@@ -57,5 +59,8 @@ func (m memory) digest() [sha256.Size]byte {
 
 // differs reports whether both are in memory, and hold other bytes.
 func (m memory) differs(other memory) bool {
+	if gone := m.size - other.size; other.tail && gone > 0 {
+		m.offset, m.size = m.offset+gone, other.size
+	}
 	return m.from != nil && other.from != nil && (m.size != other.size || m.digest() != other.digest())
 }

@@ -47,8 +47,8 @@ func (s *Source) Init(req *http.Request, clock *deadline.Clock, outer *Source) {
 		s.outer = outer
 	case req.GetBody != nil:
 		s.getBody, s.memory = req.GetBody, memoryOf(s.body)
-		if s.memory.readBefore(req.ContentLength) { // the caller sends the same request again
-			s.memory, s.used = memory{}, true
+		if s.memory.from != nil && s.memory.size < req.ContentLength { // the caller sends the same request again
+			s.memory, s.used = s.memory.rewound(req.ContentLength), true
 		}
 	default:
 		if s.file = asFile(s.body); s.file == nil {
@@ -56,6 +56,9 @@ func (s *Source) Init(req *http.Request, clock *deadline.Clock, outer *Source) {
 		}
 	}
 }
+
+// Used says that an earlier send has had the body that [Source.Init] took over.
+func (s *Source) Used() { s.used = true }
 
 // Empty reports whether there is no body.
 func (s *Source) Empty() bool { return s.body == nil || s.body == http.NoBody }

@@ -33,12 +33,12 @@ func Resume(ctx context.Context, key string) (context.Context, *Operation) {
 // Key returns the operation's key, and makes one if it has none yet. Hand it to
 // an SDK that would otherwise make its own. It is "" if the write may have gone
 // out under a key that is not known.
-func (o *Operation) Key() string { return o.op.Key() }
+func (o *Operation) Key() string { return o.op.ReadKey() }
 
 // KeyOf returns the key of the operation of ctx, or "" if it has none.
 func KeyOf(ctx context.Context) string {
 	if op := operation.From(ctx); op != nil {
-		return op.Key()
+		return op.ReadKey()
 	}
 	return ""
 }

@@ -56,8 +56,8 @@ type Key struct {
 	// made for every write but PUT and DELETE, and an operation's goes on those too.
 	Methods MethodSet
 	// SuccessOnly says that the downstream records a key only when the write
-	// succeeds, and would run it again after a 5xx. Such an answer is then
-	// retried only if Answers.RetryHeader asks for it.
+	// succeeds, and would run it again after a 5xx or another error that leaves
+	// doubt. Such an answer is then retried only if Answers.RetryHeader asks for it.
 	SuccessOnly bool
 }
 

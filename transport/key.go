@@ -32,7 +32,7 @@ func (k *key) roundTrip(x *exchange) *result {
 		return k.next.roundTrip(x)
 	}
 	rule, op := &x.to.policy.Key, x.call.op
-	found, err := findKey(x.req.Header, rule, op.Given())
+	found, err := findKey(x.req.Header, rule, op.BodyKey())
 	switch {
 	case found.value != "":
 		op.Offer(found.value)
@@ -123,7 +123,7 @@ func (x *exchange) honouredKey() (operation.SentKey, error) {
 	rule, found := &x.contract().Key, x.key
 	if found.rule == nil || found.rule.Header != rule.Header || found.rule.InBody != rule.InBody {
 		var err error
-		if found, err = findKey(x.req.Header, rule, x.call.op.Given()); err != nil {
+		if found, err = findKey(x.req.Header, rule, x.call.op.BodyKey()); err != nil {
 			return operation.SentKey{}, err
 		}
 	}

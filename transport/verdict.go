@@ -31,7 +31,7 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 		r := a.passOn(below, resp, err)
 		if op := a.x.call.op; op != nil && r.Outcome != policy.Succeeded && (running || a.witness.Doubted()) {
 			r.Outcome, r.Settles, r.local = policy.Unknown, false, false
-			op.Doubt(a.x.hostName)
+			op.Doubt(a.x.hostName, !r.harmless && !a.facts.Keyed && !classify.IsIdempotent(a.x.call.method))
 		}
 		return r
 	}
@@ -55,7 +55,7 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 }
 
 func (a *attempt) record(r *result) {
-	proved := operation.Result{Outcome: operation.Outcome(r.Outcome), Host: a.x.hostName, Settles: r.Settles, KeySpent: r.KeySpent}
+	proved := operation.Result{Outcome: operation.Outcome(r.Outcome), Host: a.x.hostName, Settles: r.Settles, Exposed: !r.harmless}
 	if a.provisional {
 		proved.Provisional = true
 		proved.Key, _ = a.x.honouredKey() // admit has checked it
@@ -105,8 +105,12 @@ func (a *attempt) judgeResponse(r *result, resp *http.Response) {
 	}
 
 	// Only the lowest chain sees the answer, so it asks the classifiers of those above.
+	failed := r.Outcome == policy.Transient || r.Outcome == policy.Permanent
 	for asked := a; asked != nil; asked = asked.x.above {
 		asked.x.hooks.reclassify(r)
+	}
+	if failed && r.Outcome == policy.Unknown && x.contract().Key.SuccessOnly {
+		r.KeySpent = true
 	}
 	if r.Outcome != policy.Succeeded && a.witness.Repeated() {
 		r.Outcome, r.Settles = policy.Unknown, false

@@ -67,7 +67,7 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, now func()
 		return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent}
 	}
 
-	if v.Outcome == policy.Unknown && status >= 500 && a.Keyed && p.Key.SuccessOnly {
+	if v.Outcome == policy.Unknown && a.Keyed && p.Key.SuccessOnly && !inProgress(&p.Answers, a, status) {
 		v.KeySpent = !is(h, p.Answers.RetryHeader, "true")
 	}
 	if is(h, p.Answers.RetryHeader, "false") {

@@ -65,12 +65,12 @@ func (op *Op) check(s Send) error {
 		return op.refusal("the write may have been applied, and policy.Resume was not given the key that it had")
 	case !s.Idempotent && !s.Keyed:
 		return op.refusal("the write may have been applied, and no key that the downstream honours protects a repeat")
-	case !s.Idempotent && op.keySpent:
-		return op.refusal("the write may have been applied, and this downstream would run it again after an error")
 	case op.sent && s.Key.Value != op.sentKey.Value:
 		return op.refusal("the write may have been applied under another key; hand the SDK the operation's key")
 	case op.sent && s.Key != op.sentKey && !s.Idempotent:
 		return op.refusal("the write may have been applied under a policy by which its key travelled another way")
+	case !s.Idempotent && op.exposed:
+		return op.refusal("the write may have been applied without its key being recorded, so the downstream would run it again")
 	}
 	return nil
 }
@@ -99,7 +99,7 @@ type Result struct {
 	Key         SentKey
 	Provisional bool // it was admitted as such, and no send took over
 	Settles     bool // it says what became of every attempt with this key
-	KeySpent    bool // the key no longer protects a repeat
+	Exposed     bool // if it was applied, a repeat would be applied too
 }
 
 // Record ends an attempt. Doubt sticks, unless the result settles it.
@@ -107,17 +107,16 @@ func (op *Op) Record(r Result) {
 	op.mu.Lock()
 	defer op.unlock()
 	op.sending--
-	op.keySpent = op.keySpent || r.KeySpent
 	switch r.Outcome {
 	case Succeeded:
 		op.applied = true
 	case Unknown:
 		op.doubt = true
 	default:
-		op.doubt = op.doubt && !r.Settles
+		op.doubt = op.doubt && (!r.Settles || op.exposed)
 		return
 	}
-	op.riskHost = cmp.Or(op.riskHost, r.Host)
+	op.riskHost, op.exposed = cmp.Or(op.riskHost, r.Host), op.exposed || r.Exposed
 	if r.Provisional {
 		op.unseen = true
 		op.carry(r.Key)
@@ -126,8 +125,16 @@ func (op *Op) Record(r Result) {
 
 // Doubt notes that the write may have reached host, or may yet, outside any
 // attempt that has been recorded.
-func (op *Op) Doubt(host string) {
+func (op *Op) Doubt(host string, exposed bool) {
 	op.mu.Lock()
 	defer op.unlock()
-	op.doubt, op.riskHost = true, cmp.Or(op.riskHost, host)
+	op.doubt, op.riskHost, op.exposed = true, cmp.Or(op.riskHost, host), op.exposed || exposed
+}
+
+// Exposed reports whether the write may have been applied in a way that no
+// repeat under its key can notice.
+func (op *Op) Exposed() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.exposed
 }

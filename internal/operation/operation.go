@@ -34,6 +34,9 @@ type Op struct {
 	nested      atomic.Int32
 	nestedRises atomic.Uint32
 
+	nestedApplied atomic.Bool // one of them certainly was
+	keyUnread     atomic.Bool // given was chosen for the user, who has not asked for it
+
 	mu        sync.Mutex
 	key       string  // the one to send
 	sentKey   SentKey // that of the last attempt
@@ -48,7 +51,7 @@ type Op struct {
 	sent      bool // sentKey is set
 	applied   bool
 	doubt     bool // an attempt that has ended may have been applied
-	keySpent  bool
+	exposed   bool // it may have been applied by an attempt whose key the downstream did not record
 	unseen    bool // it may have been applied by a provisional attempt
 	strayed   bool // a different write was refused after this one may have been applied
 	readOnly  bool
@@ -61,6 +64,11 @@ type contextKey struct{}
 // operation starts in doubt.
 func Begin(ctx context.Context, key string, resumed bool) (context.Context, *Op) {
 	op := &Op{parent: From(ctx), declared: true, resumed: resumed, doubt: resumed, given: key, key: key}
+	if outer := op.parent; outer != nil {
+		outer.mu.Lock()
+		op.readOnly = outer.readOnly
+		outer.mu.Unlock()
+	}
 	op.announce()
 	return context.WithValue(ctx, contextKey{}, op), op
 }
@@ -88,7 +96,26 @@ func (op *Op) Key() string {
 	return op.key
 }
 
-// ForbidWrites makes the operation one that lends its key to an inquiry.
+// ReadKey is [Op.Key] for the user's code.
+func (op *Op) ReadKey() string {
+	op.keyUnread.Store(false)
+	return op.Key()
+}
+
+// GivenUnasked notes that the user did not choose the key, so no body can hold
+// it before [Op.ReadKey].
+func (op *Op) GivenUnasked() { op.keyUnread.Store(true) }
+
+// BodyKey returns the key that the user has promised to put in a body, or "".
+func (op *Op) BodyKey() string {
+	if op.keyUnread.Load() {
+		return ""
+	}
+	return op.given
+}
+
+// ForbidWrites makes the operation one that lends its key to an inquiry. Those
+// that begin inside it cannot write either.
 func (op *Op) ForbidWrites() {
 	op.mu.Lock()
 	defer op.mu.Unlock()
@@ -110,6 +137,11 @@ func (op *Op) atRisk() bool {
 func (op *Op) announce() {
 	if op.parent == nil {
 		return
+	}
+	if op.applied || op.runs.succeeded {
+		for outer := op.parent; outer != nil; outer = outer.parent {
+			outer.nestedApplied.Store(true)
+		}
 	}
 	now := op.atRisk() || op.calls > 0 || op.runs.doubts > 0 || op.runs.succeeded
 	if now == op.announced {

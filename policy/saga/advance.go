@@ -90,6 +90,8 @@ func (m *move[T]) run(ctx context.Context, t task[T], data *T, end time.Time) {
 		begin = policy.Resume
 	}
 	ctx, op := begin(ctx, m.key(m.At, m.Undoing))
+	record := operation.From(ctx)
+	record.GivenUnasked()
 	m.err = m.call(ctx, end, func(ctx context.Context) error { return t.run(ctx, data) })
 	rep := op.Report(m.err)
 	m.ran(rep.Outcome, attemptsOf(rep), m.now)
@@ -108,7 +110,8 @@ func (m *move[T]) run(ctx context.Context, t task[T], data *T, end time.Time) {
 	if m.haltIfAsked(data) {
 		return
 	}
-	m.Tries.NoRepeat = m.Tries.NoRepeat || !repeatable(rep) || operation.From(ctx).NestedAtRisk()
+	m.Tries.NoRepeat = m.Tries.NoRepeat || !repeatable(rep) || record.Exposed() || record.NestedAtRisk()
+	m.Tries.Partial = m.Tries.Partial || record.NestedApplied()
 	m.planRetry(t, rep)
 	if m.open() {
 		m.doubt(t)

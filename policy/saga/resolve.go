@@ -66,7 +66,8 @@ func (m *move[T]) resolve(r Resolution[T]) (err error) {
 	}
 	m.Halt = haltRecord{}
 	m.Cancelled = m.Cancelled || r.Cancel
-	m.Tries = tries{NoRepeat: m.Tries.NoRepeat && r.Finding == Undecided}
+	open := r.Finding == Undecided
+	m.Tries = tries{NoRepeat: m.Tries.NoRepeat && open, Partial: m.Tries.Partial && open}
 	m.follow(r)
 	return nil
 }

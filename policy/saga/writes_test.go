@@ -1,0 +1,110 @@
+package saga_test
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/policy/saga"
+	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/transporttest"
+)
+
+type action = func(context.Context, *order) error
+
+// forgetful returns a server that applies every write, and an action that posts to it.
+func forgetful(t *testing.T, p policy.Policy, script ...fault) (*transporttest.Server, action) {
+	api := transporttest.Config{InMemory: true, IgnoreKeys: true, Plan: transporttest.Plan{Script: script}}.NewServer(t)
+	rt := transport.MustNew(p, transport.WithBase(api.Base()))
+	return api, func(ctx context.Context, _ *order) error {
+		req, _ := http.NewRequestWithContext(ctx, http.MethodPost, api.URL, nil)
+		resp, err := rt.RoundTrip(req)
+		if err == nil {
+			defer resp.Body.Close()
+		}
+		return transport.ReportOf(resp, err).Err()
+	}
+}
+
+func inOwnOperation(do action) action {
+	return func(ctx context.Context, o *order) error {
+		ctx, _ = policy.Begin(ctx, "")
+		return do(ctx, o)
+	}
+}
+
+func wantHaltAfterOneWrite(t *testing.T, api *transporttest.Server, step saga.Step[order], why string) {
+	t.Helper()
+	step.Name = "pay"
+	checkout, err := saga.New(config{Name: "checkout", Steps: []saga.Step[order]{step}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	rep, err := checkout.Run(t.Context(), "order-9", order{})
+	if api.Applied() != 1 || rep.Status != saga.Halted || !strings.Contains(err.Error(), why) {
+		t.Errorf("%d writes, %v: %v", api.Applied(), rep.Status, err)
+	}
+}
+
+func TestAnInquiryCannotWrite(t *testing.T) {
+	for _, wrap := range []func(action) action{func(do action) action { return do }, inOwnOperation} {
+		synctest.Test(t, func(t *testing.T) {
+			api, charge := forgetful(t, policy.Unkeyed(), lost)
+			chargeAgain := func(ctx context.Context, o *order) (saga.Finding, error) { return saga.Applied, wrap(charge)(ctx, o) }
+			wantHaltAfterOneWrite(t, api, saga.Step[order]{Do: charge, Inquire: chargeAgain}, "transport.AsRead")
+		})
+	}
+}
+
+func TestALaterRefusalDoesNotHideThatAKeyIsSpent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := policy.Mollie()
+		p.Breaker = policy.Breaker{Failures: 1, FailingFor: time.Nanosecond, OpenFor: time.Millisecond}
+		api, charge := forgetful(t, p, transporttest.ApplyThenStatus(500))
+		retryingSDK := func(ctx context.Context, o *order) error {
+			_ = charge(ctx, o)
+			return charge(ctx, o)
+		}
+		wantHaltAfterOneWrite(t, api, saga.Step[order]{Do: retryingSDK, Policy: policy.Keyed()}, "no inquiry")
+	})
+}
+
+func TestAKeyIsInTheBodyOnlyOnceTheStepHasReadIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := policy.Keyed()
+		p.Key.InBody = true
+		api, charge := forgetful(t, p, lost)
+		wantHaltAfterOneWrite(t, api, saga.Step[order]{Do: charge, Policy: policy.Keyed()}, "no inquiry")
+
+		api, charge = forgetful(t, p, transporttest.Drop)
+		withKey := func(ctx context.Context, o *order) error {
+			policy.KeyOf(ctx)
+			return charge(ctx, o)
+		}
+		checkout, _ := saga.New(config{Name: "checkout", Steps: []saga.Step[order]{{Name: "pay", Do: withKey}}})
+		if _, err := checkout.Run(t.Context(), "order-9", order{}); err != nil || len(api.Arrivals()) != 2 {
+			t.Errorf("with the key read: %v after %v", err, api.Arrivals())
+		}
+	})
+}
+
+func TestNotFoundDoesNotRepeatANestedWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		customers, addCustomer := forgetful(t, policy.Unkeyed())
+		_, charge := forgetful(t, policy.Unkeyed(), transporttest.Refuse(502))
+		wantHaltAfterOneWrite(t, customers, saga.Step[order]{
+			Do: func(ctx context.Context, o *order) error {
+				if err := inOwnOperation(addCustomer)(ctx, o); err != nil {
+					return err
+				}
+				return charge(ctx, o)
+			},
+			Inquire: func(context.Context, *order) (saga.Finding, error) { return saga.NotFound, nil },
+			Settle:  time.Second,
+		}, "nested in it was applied")
+	})
+}

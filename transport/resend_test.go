@@ -47,14 +47,17 @@ func TestARequestThatWasCutShortIsSentWhole(t *testing.T) {
 }
 
 func TestARequestSentAgainIsNotGivenAStaleBody(t *testing.T) {
-	for name, read := range map[string]int{"strings.Reader": len("amount=900"), "bytes.Buffer": 2} {
+	for _, c := range []struct {
+		kind, text string
+		read       int
+	}{{"strings.Reader", "amount=900", 10}, {"bytes.Buffer", "amount=900", 2}, {"strings.Reader", "100", 0}} {
 		base := answering(reply(201))
 		req := request(t.Context(), "POST", apiURL, "amount=100")
-		req.Body = io.NopCloser(bodiesInMemory[name]("amount=900"))
-		_, _ = req.Body.Read(make([]byte, read))
+		req.Body = io.NopCloser(bodiesInMemory[c.kind](c.text))
+		_, _ = req.Body.Read(make([]byte, c.read))
 		got := callThrough(over(base, policy.Unkeyed()), req)
 		if got.wantReason(t, policy.ReasonBody); base.sent() != 0 {
-			t.Errorf("%s: it was sent", name)
+			t.Errorf("%v: it was sent", c)
 		}
 	}
 }

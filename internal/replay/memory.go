@@ -30,7 +30,8 @@ func unwrap(body io.ReadCloser) io.Reader {
 type memory struct {
 	from         io.ReaderAt
 	offset, size int64
-	tail         bool // its start is gone, as a bytes.Buffer keeps nothing that has been read
+	buffer       bool // it is a bytes.Buffer, which keeps nothing that has been read
+	tail         bool // its start is gone for that reason
 }
 
 func memoryOf(body io.ReadCloser) memory {
@@ -40,7 +41,7 @@ func memoryOf(body io.ReadCloser) memory {
 	case *strings.Reader:
 		return memory{from: r, offset: r.Size() - int64(r.Len()), size: int64(r.Len())}
 	case *bytes.Buffer:
-		return memory{from: bytes.NewReader(r.Bytes()), size: int64(r.Len())}
+		return memory{from: bytes.NewReader(r.Bytes()), size: int64(r.Len()), buffer: true}
 	}
 	return memory{}
 }
@@ -48,7 +49,7 @@ func memoryOf(body io.ReadCloser) memory {
 // rewound returns as much as is left of a body of that length which has been read.
 func (m memory) rewound(length int64) memory {
 	back := min(m.offset, length-m.size)
-	return memory{from: m.from, offset: m.offset - back, size: m.size + back, tail: m.size+back < length}
+	return memory{from: m.from, offset: m.offset - back, size: m.size + back, tail: m.buffer}
 }
 
 func (m memory) digest() [sha256.Size]byte {

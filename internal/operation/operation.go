@@ -34,8 +34,7 @@ type Op struct {
 	nested      atomic.Int32
 	nestedRises atomic.Uint32
 
-	nestedApplied atomic.Bool // one of them certainly was
-	keyUnread     atomic.Bool // given was chosen for the user, who has not asked for it
+	keyUnread atomic.Bool // given was chosen for the user, who has not asked for it
 
 	mu        sync.Mutex
 	key       string  // the one to send
@@ -137,11 +136,6 @@ func (op *Op) atRisk() bool {
 func (op *Op) announce() {
 	if op.parent == nil {
 		return
-	}
-	if op.applied || op.runs.succeeded {
-		for outer := op.parent; outer != nil; outer = outer.parent {
-			outer.nestedApplied.Store(true)
-		}
 	}
 	now := op.atRisk() || op.calls > 0 || op.runs.doubts > 0 || op.runs.succeeded
 	if now == op.announced {

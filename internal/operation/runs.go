@@ -60,9 +60,6 @@ func (op *Op) NestedAtRisk() bool {
 	return op.nested.Load() > 0
 }
 
-// NestedApplied reports whether an operation inside this one has succeeded.
-func (op *Op) NestedApplied() bool { return op.nestedApplied.Load() }
-
 // CallEnded notes that the chain has finished with a call on this operation's
 // context. A nil operation ignores it.
 func (op *Op) CallEnded(outcome Outcome) {

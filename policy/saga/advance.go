@@ -95,6 +95,8 @@ func (m *move[T]) run(ctx context.Context, t task[T], data *T, end time.Time) {
 	m.err = m.call(ctx, end, func(ctx context.Context) error { return t.run(ctx, data) })
 	rep := op.Report(m.err)
 	m.ran(rep.Outcome, attemptsOf(rep), m.now)
+	m.Tries.NoRepeat = m.Tries.NoRepeat || !repeatable(rep) || record.Exposed() || record.NestedAtRisk()
+	m.Tries.Partial = m.Tries.Partial || record.NestedAtRisk() || record.Applied()
 
 	if m.err == nil && rep.Outcome == policy.Succeeded {
 		m.what = "succeeded"
@@ -110,8 +112,6 @@ func (m *move[T]) run(ctx context.Context, t task[T], data *T, end time.Time) {
 	if m.haltIfAsked(data) {
 		return
 	}
-	m.Tries.NoRepeat = m.Tries.NoRepeat || !repeatable(rep) || record.Exposed() || record.NestedAtRisk()
-	m.Tries.Partial = m.Tries.Partial || record.NestedApplied()
 	m.planRetry(t, rep)
 	if m.open() {
 		m.doubt(t)

@@ -170,8 +170,8 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 		m.schedule(nextAsk, settled)
 	case again:
 		m.schedule(nextAsk, m.now.Add(wait))
-	case finding == NotFound && m.Tries.Partial:
-		m.haltInDoubt("the inquiry finds no trace of it, but an operation nested in it was applied")
+	case finding == NotFound && r.Outcome != policy.Succeeded && m.Tries.Partial:
+		m.haltInDoubt("the inquiry finds no trace of it, but the step may have made another write")
 	case finding == NotFound && r.Outcome != policy.Succeeded:
 		m.haltInDoubt("the inquiry finds no trace of it, which proves nothing as the step has no Settle")
 	default:

@@ -74,7 +74,7 @@ type tries struct {
 	RetryAt   time.Time     `json:"retryAt,omitzero"`
 	Over      bool          `json:"over,omitzero"`     // no run may follow
 	NoRepeat  bool          `json:"noRepeat,omitzero"` // no run may follow while there is doubt
-	Partial   bool          `json:"partial,omitzero"`  // a nested operation succeeded, so "not found" disproves nothing
+	Partial   bool          `json:"partial,omitzero"`  // a write that the inquiry may not look for may have been applied
 }
 
 type haltRecord struct {

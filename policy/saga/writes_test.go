@@ -2,6 +2,7 @@ package saga_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -21,7 +22,7 @@ func forgetful(t *testing.T, p policy.Policy, script ...fault) (*transporttest.S
 	api := transporttest.Config{InMemory: true, IgnoreKeys: true, Plan: transporttest.Plan{Script: script}}.NewServer(t)
 	rt := transport.MustNew(p, transport.WithBase(api.Base()))
 	return api, func(ctx context.Context, _ *order) error {
-		req, _ := http.NewRequestWithContext(ctx, http.MethodPost, api.URL, nil)
+		req, _ := http.NewRequestWithContext(ctx, http.MethodPost, fmt.Sprintf("%s/%p", api.URL, api), nil) // servers in memory share a URL
 		resp, err := rt.RoundTrip(req)
 		if err == nil {
 			defer resp.Body.Close()
@@ -92,19 +93,49 @@ func TestAKeyIsInTheBodyOnlyOnceTheStepHasReadIt(t *testing.T) {
 	})
 }
 
-func TestNotFoundDoesNotRepeatANestedWrite(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		customers, addCustomer := forgetful(t, policy.Unkeyed())
-		_, charge := forgetful(t, policy.Unkeyed(), transporttest.Refuse(502))
-		wantHaltAfterOneWrite(t, customers, saga.Step[order]{
-			Do: func(ctx context.Context, o *order) error {
-				if err := inOwnOperation(addCustomer)(ctx, o); err != nil {
-					return err
+func TestNotFoundDoesNotRepeatAStepsOtherWrite(t *testing.T) {
+	for _, c := range []struct {
+		nested bool
+		answer fault
+	}{{true, transporttest.Succeed}, {true, lost}, {false, transporttest.Succeed}} {
+		synctest.Test(t, func(t *testing.T) {
+			customers, addCustomer := forgetful(t, policy.Unkeyed(), c.answer)
+			if c.nested {
+				addCustomer = inOwnOperation(addCustomer)
+			}
+			_, charge := forgetful(t, policy.Unkeyed(), transporttest.Refuse(502))
+			wantHaltAfterOneWrite(t, customers, saga.Step[order]{
+				Do: func(ctx context.Context, o *order) error {
+					if err := addCustomer(ctx, o); err != nil {
+						return err
+					}
+					return charge(ctx, o)
+				},
+				Inquire: func(context.Context, *order) (saga.Finding, error) { return saga.NotFound, nil },
+				Settle:  time.Second,
+			}, "another write")
+		})
+	}
+}
+
+func TestAHaltKeepsThatAKeyIsSpent(t *testing.T) {
+	for _, halt := range []func() error{func() error { return saga.AskPerson("was it paid?") }, func() error { panic("bug") }} {
+		synctest.Test(t, func(t *testing.T) {
+			api, charge := forgetful(t, policy.Mollie(), transporttest.ApplyThenStatus(500))
+			checkout := define(t, config{Name: "checkout", Steps: []saga.Step[order]{{Name: "pay", Policy: policy.Keyed(), Do: func(ctx context.Context, o *order) error {
+				if charge(ctx, o) != nil {
+					return halt()
 				}
-				return charge(ctx, o)
-			},
-			Inquire: func(context.Context, *order) (saga.Finding, error) { return saga.NotFound, nil },
-			Settle:  time.Second,
-		}, "nested in it was applied")
-	})
+				return nil
+			}}}})
+			rep, _ := checkout.Run(t.Context(), "order-9", order{})
+			state, err := checkout.Resolve(rep.State, saga.Resolution[order]{Halt: rep.Halt.Number, Finding: saga.Undecided}, time.Now())
+			if err != nil {
+				t.Fatal(err)
+			}
+			if rep = resume(t, checkout, state); api.Applied() != 1 || rep.Status != saga.Halted {
+				t.Errorf("%d charges, %v", api.Applied(), rep.Status)
+			}
+		})
+	}
 }

@@ -23,7 +23,9 @@ const (
 )
 
 // MemoryOption changes a default of [NewMemoryStore].
-type MemoryOption func(*memory)
+type MemoryOption func(*memorySettings)
+
+type memorySettings struct{ limit int64 }
 
 // WithMemoryLimit sets the size at which a memory store is full; the default is
 // 256 MiB. A record counts as 256 bytes and its stored response. Work that is
@@ -32,7 +34,7 @@ func WithMemoryLimit(n int64) MemoryOption {
 	if n < 1 {
 		panic(fmt.Sprintf("inbox: the memory limit is %d bytes, want at least 1", n))
 	}
-	return func(m *memory) { m.limit = n }
+	return func(s *memorySettings) { s.limit = n }
 }
 
 // NewMemoryStore returns a store for tests and single processes, whose records
@@ -42,17 +44,17 @@ func WithMemoryLimit(n int64) MemoryOption {
 // ones expire. Expired records are swept as requests arrive, so there is nothing
 // to start or close.
 func NewMemoryStore(options ...MemoryOption) Store {
-	m := &memory{limit: defaultMemoryLimit, entries: map[inboxstore.Digest]*entry{}}
+	m := &memory{memorySettings: memorySettings{limit: defaultMemoryLimit}, entries: map[inboxstore.Digest]*entry{}}
 	for _, option := range options {
 		if option != nil {
-			option(m)
+			option(&m.memorySettings)
 		}
 	}
 	return inboxstore.NewSeal(m)
 }
 
 type memory struct {
-	limit int64
+	memorySettings
 
 	mu      sync.Mutex
 	entries map[inboxstore.Digest]*entry

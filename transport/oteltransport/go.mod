@@ -3,7 +3,7 @@ module github.com/saferetry/saferetry/transport/oteltransport
 go 1.26.0
 
 require (
-	github.com/saferetry/saferetry v0.0.0-20261225153127-dca1d8395593
+	github.com/saferetry/saferetry v0.0.0-20261225160033-15840c0023d0
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0

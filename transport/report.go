@@ -118,11 +118,11 @@ func (r *receipt) brief() policy.Report {
 
 func (r *receipt) report() policy.Report {
 	rep, of := r.brief(), &r.request
-	if r.first != nil && r.first.request.URL != nil {
-		of = &r.first.request
-	}
 	if r.first != nil {
 		rep.Reason = r.first.brief().Reason
+		if r.first.request.URL != nil {
+			of = &r.first.request
+		}
 	}
 	rep.Request = redact.Label(cmp.Or(of.Method, http.MethodGet), of.URL)
 	return rep

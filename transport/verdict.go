@@ -31,7 +31,7 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 		r := a.passOn(below, resp, err)
 		if op := a.x.call.op; op != nil && r.Outcome != policy.Succeeded && (running || a.witness.Doubted()) {
 			r.Outcome, r.Settles, r.local = policy.Unknown, false, false
-			op.Doubt(a.x.hostName, !r.harmless && !a.facts.Keyed && !classify.IsIdempotent(a.x.call.method))
+			op.Doubt(a.x.hostName, !r.harmless && !a.harmless(false))
 		}
 		return r
 	}
@@ -43,7 +43,7 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 		a.judgeError(r, err)
 	}
 	c := a.x.call
-	r.harmless = c.read || classify.IsIdempotent(c.method) || a.facts.Keyed && !r.KeySpent
+	r.harmless = a.harmless(r.KeySpent)
 	if c.op != nil {
 		a.record(r)
 	}
@@ -52,6 +52,12 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 		a.x.emit(Event{Kind: EventAttempt, Attempt: a.number, Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: r.took})
 	}
 	return r
+}
+
+// harmless reports whether the request may be repeated even if it was applied.
+func (a *attempt) harmless(keySpent bool) bool {
+	c := a.x.call
+	return c.read || classify.IsIdempotent(c.method) || a.facts.Keyed && !keySpent
 }
 
 func (a *attempt) record(r *result) {

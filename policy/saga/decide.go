@@ -143,7 +143,8 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 	r := m.current()
 	settled := r.Abandoned.Add(t.settle)
 	// A write that the downstream confirmed is not disproved by its absence.
-	absent := finding == NotFound && t.settle > 0 && r.Outcome != policy.Succeeded && !m.Tries.Partial
+	unseen := finding == NotFound && r.Outcome != policy.Succeeded
+	absent := unseen && t.settle > 0 && !m.Tries.Partial
 	switch {
 	case finding == Applied:
 		m.succeed(data)
@@ -170,9 +171,9 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 		m.schedule(nextAsk, settled)
 	case again:
 		m.schedule(nextAsk, m.now.Add(wait))
-	case finding == NotFound && r.Outcome != policy.Succeeded && m.Tries.Partial:
+	case unseen && m.Tries.Partial:
 		m.haltInDoubt("the inquiry finds no trace of it, but the step may have made another write")
-	case finding == NotFound && r.Outcome != policy.Succeeded:
+	case unseen:
 		m.haltInDoubt("the inquiry finds no trace of it, which proves nothing as the step has no Settle")
 	default:
 		m.haltInDoubt(m.what)

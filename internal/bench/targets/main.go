@@ -10,7 +10,6 @@ import (
 	"math"
 	"os"
 	"slices"
-	"strings"
 	"text/tabwriter"
 
 	"golang.org/x/perf/benchfmt"
@@ -101,20 +100,21 @@ func report(in io.Reader, out io.Writer) error {
 	for _, t := range []struct {
 		name        string
 		got, atMost float64
+		firm        bool // it repeats exactly, so a miss fails the run
 	}{
-		{"time added to a POST, over failsafe-go's", r.timeAdded("saferetry"), 0.4},
-		{"allocations added to a POST", r.added("Stub/POST", "saferetry", "allocs/op").median(), 12},
-		{"allocations added to a GET", r.added("Stub/GET", "saferetry", "allocs/op").median(), 8},
-		{"allocations added over loopback", r.added("Loopback/callers=1", "saferetry", "allocs/op").median(), 20},
-		{"share of throughput lost, 64 callers", 1 - r.timeRatio(crowd+"net-http", crowd+"saferetry"), 0.1},
-		{"cost with 1,000 hosts, over 10", r.timeRatio("Scale/hosts=1000", "Scale/hosts=10"), 1.25},
-		{"cost with 1,000 routes, over 10", r.timeRatio("Scale/routes=1000", "Scale/routes=10"), 1.25},
-		{"cost with 640 callers, over 64", r.timeRatio("Scale/callers=640", "Scale/callers=64"), 1.25},
+		{"time added to a POST, over failsafe-go's", r.timeAdded("saferetry"), 0.4, false},
+		{"allocations added to a POST", r.added("Stub/POST", "saferetry", "allocs/op").median(), 12, true},
+		{"allocations added to a GET", r.added("Stub/GET", "saferetry", "allocs/op").median(), 8, true},
+		{"allocations added over loopback", r.added("Loopback/callers=1", "saferetry", "allocs/op").median(), 20, true},
+		{"share of throughput lost, 64 callers", 1 - r.timeRatio(crowd+"net-http", crowd+"saferetry"), 0.1, false},
+		{"cost with 1,000 hosts, over 10", r.timeRatio("Scale/hosts=1000", "Scale/hosts=10"), 1.25, false},
+		{"cost with 1,000 routes, over 10", r.timeRatio("Scale/routes=1000", "Scale/routes=10"), 1.25, false},
+		{"cost with 640 callers, over 64", r.timeRatio("Scale/callers=640", "Scale/callers=64"), 1.25, false},
 	} {
 		verdict := "met"
 		if !(t.got <= t.atMost) {
 			verdict = "MISSED"
-			if strings.HasPrefix(t.name, "allocations") {
+			if t.firm {
 				missed++
 			}
 		}

@@ -14,7 +14,7 @@ each = failed=; for m in $(MODULES); do (cd $$m && $(1)) || failed="$$failed $$m
 .PHONY: demo test build lint tidy fuzz soak bench api api-record install-check
 
 demo:
-	@go run ./examples/payments
+	@go run -C examples ./payments
 
 test:
 	@$(call each,go test $(TESTFLAGS) ./...)
@@ -35,11 +35,11 @@ fuzz:
 	done
 
 soak:
-	@cd internal/integration && go run ./soak
+	@cd test && go run ./soak
 
 # Whole rounds, not -count, so that a noisy minute falls on every client alike.
 bench:
-	@cd internal/bench && go test -c -o bench.test . && rm -f results.txt && \
+	@cd test/bench && go test -c -o bench.test . && rm -f results.txt && \
 	for round in $$(seq $(BENCHCOUNT)); do \
 		echo "round $$round of $(BENCHCOUNT)"; ./bench.test -test.run '^$$' -test.bench . -test.benchtime 500ms >>results.txt || exit 1; \
 	done && go tool benchstat -col /client -filter '-.name:Scale' results.txt && echo && go run ./targets <results.txt

@@ -1,5 +1,13 @@
 package policy
 
+import (
+	"cmp"
+	"strconv"
+
+	"github.com/saferetry/saferetry/internal/field"
+	"github.com/saferetry/saferetry/internal/route"
+)
+
 // Route gives a named policy to the requests that match it.
 //
 // A request takes the route with the closest host (with its port, without, then
@@ -25,4 +33,54 @@ type Route struct {
 	// LimitsOf names another downstream whose rate limit and bulkhead this one
 	// shares, while keeping its own policy, breaker and budget.
 	LimitsOf string
+}
+
+// ValidateRoutes returns an error that names the first route that is bad in
+// itself or contradicts another, or nil.
+func ValidateRoutes(routes ...Route) error {
+	named := make(map[string]*Route, len(routes))
+	matches := make([]route.Route, len(routes))
+	for i, r := range routes {
+		if named[r.Name] == nil {
+			named[r.Name] = &routes[i]
+		}
+		matches[i] = route.Route{Name: r.Name, Host: r.Host, Method: r.Method, PathPrefix: r.PathPrefix}
+	}
+	return route.Check(matches, func(i int) error {
+		r := routes[i]
+		return cmp.Or(r.Policy.Validate(), checkRouteName(r, named[r.Name]), checkSharedLimits(r, named[r.LimitsOf]))
+	})
+}
+
+func checkRouteName(r Route, first *Route) error {
+	switch {
+	case r.Name == "":
+		return &field.Error{Name: "name", Value: `""`, Want: "a name for the downstream"}
+	case r.Policy.WithDefaults() != first.Policy.WithDefaults() || r.LimitsOf != first.LimitsOf:
+		return &field.Error{Name: "name", Value: "used for two different policies", Want: "a name for each; LimitsOf shares their limits"}
+	}
+	return nil
+}
+
+func checkSharedLimits(r Route, owner *Route) error {
+	if r.LimitsOf == "" {
+		return nil
+	}
+	bad := func(want string) error {
+		return &field.Error{Name: "limitsOf", Value: strconv.Quote(r.LimitsOf), Want: want}
+	}
+	switch {
+	case owner == nil || r.LimitsOf == r.Name:
+		return bad("the name of another downstream that has a route")
+	case owner.LimitsOf != "":
+		return bad("a downstream with limits of its own, such as " + strconv.Quote(owner.LimitsOf))
+	}
+	own, shared := r.Policy.WithDefaults(), owner.Policy.WithDefaults()
+	if own.Rate.PerSecond != 0 && own.Rate != shared.Rate || own.Bulkhead.MaxInFlight != 0 && own.Bulkhead != shared.Bulkhead {
+		return bad("no other rate or bulkhead beside it")
+	}
+	if own.Rate.FollowServer && !shared.Rate.FollowServer {
+		return bad("a downstream that follows the server too")
+	}
+	return nil
 }

@@ -6,10 +6,10 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/saferetry/saferetry/internal/classify"
-	"github.com/saferetry/saferetry/internal/deadline"
-	"github.com/saferetry/saferetry/internal/replay"
-	"github.com/saferetry/saferetry/internal/sendproof"
+	"github.com/saferetry/saferetry/transport/internal/classify"
+	"github.com/saferetry/saferetry/transport/internal/deadline"
+	"github.com/saferetry/saferetry/transport/internal/replay"
+	"github.com/saferetry/saferetry/transport/internal/sendproof"
 )
 
 // attempt is one send. It is also the context that segments further down find it in.

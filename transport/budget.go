@@ -3,8 +3,8 @@ package transport
 import (
 	"time"
 
-	"github.com/saferetry/saferetry/internal/budget"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/budget"
 )
 
 // canSpend reports whether a retry is worth waiting for.

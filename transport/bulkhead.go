@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/saferetry/saferetry/internal/slots"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/slots"
 )
 
 // Bulkhead bounds the requests in flight to a downstream, as p.Bulkhead says.

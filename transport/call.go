@@ -7,12 +7,12 @@ import (
 	"net/http"
 	"sync/atomic"
 
-	"github.com/saferetry/saferetry/internal/classify"
-	"github.com/saferetry/saferetry/internal/deadline"
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
-	"github.com/saferetry/saferetry/internal/replay"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
+	"github.com/saferetry/saferetry/transport/internal/deadline"
+	"github.com/saferetry/saferetry/transport/internal/replay"
 )
 
 // call is one RoundTrip by the user. It holds by value all that a call with one

@@ -8,11 +8,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/saferetry/saferetry/circuit"
-	"github.com/saferetry/saferetry/internal/budget"
 	"github.com/saferetry/saferetry/internal/hostmap"
-	"github.com/saferetry/saferetry/internal/pace"
-	"github.com/saferetry/saferetry/internal/slots"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/budget"
+	"github.com/saferetry/saferetry/transport/internal/pace"
+	"github.com/saferetry/saferetry/transport/internal/slots"
 )
 
 // downstream is a named policy. It never changes; an update makes a new one.

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/circuit"
-	"github.com/saferetry/saferetry/internal/classify"
-	"github.com/saferetry/saferetry/internal/deadline"
-	"github.com/saferetry/saferetry/internal/peek"
-	"github.com/saferetry/saferetry/internal/replay"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
+	"github.com/saferetry/saferetry/transport/internal/deadline"
+	"github.com/saferetry/saferetry/transport/internal/peek"
+	"github.com/saferetry/saferetry/transport/internal/replay"
 )
 
 // step is a layer as this package sees it: a RoundTripper that also passes the

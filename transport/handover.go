@@ -8,10 +8,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/saferetry/saferetry/internal/classify"
 	"github.com/saferetry/saferetry/internal/operation"
-	"github.com/saferetry/saferetry/internal/replay"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
+	"github.com/saferetry/saferetry/transport/internal/replay"
 )
 
 // handover is what an attempt knows of the segments further down that have

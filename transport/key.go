@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/saferetry/saferetry/idempotencykey"
-	"github.com/saferetry/saferetry/internal/classify"
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
 )
 
 // Key attaches one idempotency key to every attempt of a write, as p.Key says.

@@ -12,9 +12,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/saferetry/saferetry/internal/pace/pacetest"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/internal/pace/pacetest"
 )
 
 var paceLatency = flag.Duration("pace.latency", 20*time.Millisecond, "mean latency of the servers in TestFollowServer")

@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/saferetry/saferetry/internal/limitheader"
-	"github.com/saferetry/saferetry/internal/pace"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/limitheader"
+	"github.com/saferetry/saferetry/transport/internal/pace"
 )
 
 // RateLimit makes each request wait for its turn, as p.Rate says. A wait that

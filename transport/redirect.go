@@ -3,10 +3,10 @@ package transport
 import (
 	"net/http"
 
-	"github.com/saferetry/saferetry/internal/classify"
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
 )
 
 // enterRedirect continues the hop before. http.Client builds each hop afresh

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/saferetry/saferetry/internal/deadline"
+	"github.com/saferetry/saferetry/transport/internal/deadline"
 )
 
 // adopt keeps the attempt alive until the response's body is closed, since

@@ -6,8 +6,8 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/saferetry/saferetry/internal/peek"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/peek"
 )
 
 // Retry repeats what is safe to repeat, as p.Retry says. Its p.Keyed, p.Key and

@@ -49,11 +49,14 @@ func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
 	if err := fallback.Validate(); err != nil {
 		return fmt.Errorf("policy: %w", err)
 	}
-	matcher, err := route.NewTable(routes)
-	if err != nil {
+	if err := policy.ValidateRoutes(routes...); err != nil {
 		return err
 	}
-	next := &table{routes: matcher, fallback: r.newDownstream("", fallback)}
+	matches := make([]route.Route, len(routes))
+	for i, rt := range routes {
+		matches[i] = route.Route{Name: rt.Name, Host: rt.Host, Method: rt.Method, PathPrefix: rt.PathPrefix}
+	}
+	next := &table{routes: route.NewTable(matches), fallback: r.newDownstream("", fallback)}
 	next.byName = map[string]*downstream{"": next.fallback}
 	for _, rt := range routes {
 		d := next.byName[rt.Name]

@@ -7,8 +7,8 @@ import (
 	"net/http"
 
 	"github.com/saferetry/saferetry/internal/operation"
-	"github.com/saferetry/saferetry/internal/replay"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/replay"
 )
 
 // segment is a run of our steps between layers that are not ours. The first

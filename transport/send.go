@@ -4,11 +4,11 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/saferetry/saferetry/internal/classify"
-	"github.com/saferetry/saferetry/internal/deadline"
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
+	"github.com/saferetry/saferetry/transport/internal/deadline"
 )
 
 // send is the last step of a segment: it hands one attempt to what is below.

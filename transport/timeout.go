@@ -1,8 +1,8 @@
 package transport
 
 import (
-	"github.com/saferetry/saferetry/internal/deadline"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/deadline"
 )
 
 // TotalTimeout bounds all that is below it by p.Timeout.Total, until response headers.

@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/circuit"
-	"github.com/saferetry/saferetry/internal/classify"
 	"github.com/saferetry/saferetry/internal/operation"
-	"github.com/saferetry/saferetry/internal/peek"
 	"github.com/saferetry/saferetry/internal/redact"
-	"github.com/saferetry/saferetry/internal/sendproof"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
+	"github.com/saferetry/saferetry/transport/internal/peek"
+	"github.com/saferetry/saferetry/transport/internal/sendproof"
 )
 
 // judge says what the base's answer proves, and records that in the operation.

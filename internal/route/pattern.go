@@ -9,7 +9,6 @@ import (
 	"unicode"
 
 	"github.com/saferetry/saferetry/internal/field"
-	"github.com/saferetry/saferetry/policy"
 )
 
 // pattern is a route's match in the form in which requests are looked up.
@@ -21,7 +20,7 @@ type pattern struct {
 // site is a host in lower case, and a port or "" for any.
 type site struct{ name, port string }
 
-func patternOf(r policy.Route) (pattern, error) {
+func patternOf(r Route) (pattern, error) {
 	p := pattern{method: strings.ToUpper(r.Method), prefix: cleanPath(r.PathPrefix)}
 	if r.Host != "" {
 		u, err := url.Parse("//" + r.Host)

@@ -4,8 +4,6 @@ package route
 import (
 	"net/url"
 	"strings"
-
-	"github.com/saferetry/saferetry/policy"
 )
 
 // Table maps requests to routes. A look-up costs the same however many routes
@@ -17,18 +15,15 @@ type Table struct {
 	longest map[site]int
 }
 
-// NewTable returns the table of routes, or the error of [Check].
-func NewTable(routes []policy.Route) (*Table, error) {
-	if err := Check(routes); err != nil {
-		return nil, err
-	}
+// NewTable returns the table of routes, which have passed [Check].
+func NewTable(routes []Route) *Table {
 	t := &Table{index: make(map[pattern]int, len(routes)), longest: map[site]int{}}
 	for i, r := range routes {
 		p, _ := patternOf(r)
 		t.index[p] = i
 		t.longest[p.site] = max(t.longest[p.site], len(p.prefix))
 	}
-	return t, nil
+	return t
 }
 
 // Find returns the index of the route that a request takes, or -1. Servers differ

@@ -133,7 +133,7 @@ func routesOf(downstreams []*downstream) []policy.Route {
 }
 
 func checkRoutes(downstreams []*downstream) error {
-	err := route.Check(routesOf(downstreams))
+	err := policy.ValidateRoutes(routesOf(downstreams)...)
 	bad, ok := errors.AsType[*route.Error](err)
 	if !ok {
 		return err

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saferetry/saferetry/internal/route"
+	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/policy/policyfile"
 )
 
@@ -41,7 +41,7 @@ func FuzzLoad(f *testing.F) {
 			}
 		}
 		routes, _ := policyfile.LoadRoutes(path)
-		if err := route.Check(routes); err != nil {
+		if err := policy.ValidateRoutes(routes...); err != nil {
 			t.Fatalf("the routes loaded, but %v", err)
 		}
 	})

@@ -13,7 +13,7 @@ import (
 )
 
 // The examples that need a driver are compiled here, and their like is run in
-// internal/integration/sagasql.
+// test/sagasql.
 
 type Order struct{ Cents int }
 

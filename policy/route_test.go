@@ -1,0 +1,29 @@
+package policy_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+func TestABadRouteIsNamed(t *testing.T) {
+	limited := policy.Policy{Rate: policy.Rate{PerSecond: 1}}
+	for want, second := range map[string]policy.Route{
+		`name is ""`:                          {Host: "b.test"},
+		`host is "…@b.test/?…"`:               {Name: "b", Host: "https://me:secret@b.test/?token=secret"},
+		`host is "*.test"`:                    {Name: "b", Host: "*.test"},
+		`host is "$HOST"`:                     {Name: "b", Host: "$HOST"},
+		"that follows the server too":         {Name: "b", LimitsOf: "a", Policy: policy.GitHub()},
+		`method is "GET,POST"`:                {Name: "b", Method: "GET,POST"},
+		`pathPrefix is "v1"`:                  {Name: "b", PathPrefix: "v1"},
+		`a route that "a" does not have`:      {Name: "b", Host: "A.test", PathPrefix: "/"},
+		"used for two different policies":     {Name: "a", Host: "b.test", Policy: limited},
+		"the name of another downstream":      {Name: "b", LimitsOf: "c"},
+		"no other rate or bulkhead beside it": {Name: "b", LimitsOf: "a", Policy: limited},
+	} {
+		if err := policy.ValidateRoutes(policy.Route{Name: "a", Host: "a.test"}, second); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}

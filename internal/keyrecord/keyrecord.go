@@ -1,4 +1,4 @@
-// Package keyrecord spells the two headers by which a client and an inbox settle
+// Package keyrecord spells the headers by which a client and an inbox settle
 // doubt about a key. docs/protocol.md specifies them.
 package keyrecord
 
@@ -6,8 +6,6 @@ import (
 	"net/http"
 	"strconv"
 	"time"
-
-	"github.com/saferetry/saferetry/idempotencykey"
 )
 
 const (
@@ -36,7 +34,15 @@ const (
 // Format returns the value of [Header]. It names the status and the key, so a
 // marker that is relayed from another request's response does not fit.
 func Format(state State, status int, key string) string {
-	return string(state) + ";status=" + strconv.Itoa(status) + ";key=" + idempotencykey.Quote(key)
+	b := append(append(make([]byte, 0, 128), state...), ";status="...)
+	b = append(strconv.AppendInt(b, int64(status), 10), `;key="`...)
+	for i := range len(key) { // as idempotencykey.Quote does, without its allocation
+		if key[i] == '"' || key[i] == '\\' {
+			b = append(b, '\\')
+		}
+		b = append(b, key[i])
+	}
+	return string(append(b, '"'))
 }
 
 // Read returns the state that a response gives for key, or "" if it has no

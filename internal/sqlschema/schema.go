@@ -32,6 +32,17 @@ type Schema struct {
 // Step gives one version's statements for each dialect, without semicolons.
 type Step map[Dialect][]string
 
+// Check returns an error unless the schema has statements for d.
+func (s Schema) Check(d Dialect) error {
+	if len(s.Steps) == 0 || s.Steps[0][MySQL] == nil {
+		return d.Check()
+	}
+	if d != MySQL && d.Check() != nil {
+		return fmt.Errorf("dialect is %q, want %q, %q or %q", string(d), SQLite, PostgreSQL, MySQL)
+	}
+	return nil
+}
+
 // SQL returns a script that takes an empty database to the latest version.
 // Migrate finds nothing to do after it.
 func (s Schema) SQL(d Dialect) string {
@@ -42,7 +53,7 @@ func (s Schema) SQL(d Dialect) string {
 // error that matches ErrNewer. Any number of processes may call it at once. If
 // db is up to date it only reads, and so needs no right to create tables.
 func (s Schema) Migrate(ctx context.Context, db *sql.DB, d Dialect) error {
-	if err := d.Check(); err != nil {
+	if err := s.Check(d); err != nil {
 		return err
 	}
 	// SQLite's busy timeout may be unset, and does not cover a new connection
@@ -79,6 +90,9 @@ func (s Schema) migrate(ctx context.Context, db *sql.DB, d Dialect) error {
 // have got there first. It spells out BEGIN, as database/sql has no way to ask
 // for SQLite's write lock.
 func (s Schema) upgrade(ctx context.Context, conn *sql.Conn, d Dialect) error {
+	if d == MySQL {
+		return s.upgradeMySQL(ctx, conn)
+	}
 	begin := []string{"BEGIN IMMEDIATE"}
 	if d == PostgreSQL {
 		begin = []string{
@@ -99,8 +113,11 @@ func (s Schema) upgrade(ctx context.Context, conn *sql.Conn, d Dialect) error {
 // version returns 0 for a database without our tables.
 func (s Schema) version(ctx context.Context, conn *sql.Conn, d Dialect) (int, error) {
 	query := "SELECT count(*) > 0 FROM sqlite_master WHERE name = ?1"
-	if d == PostgreSQL {
+	switch d {
+	case PostgreSQL:
 		query = "SELECT to_regclass($1) IS NOT NULL"
+	case MySQL:
+		query = "SELECT count(*) > 0 FROM information_schema.tables WHERE table_schema = database() AND table_name = ?"
 	}
 	var exists bool
 	if err := conn.QueryRowContext(ctx, query, s.Name+"_version").Scan(&exists); err != nil || !exists {

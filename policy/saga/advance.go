@@ -39,8 +39,12 @@ func (m *move[T]) make(ctx context.Context, start time.Time) {
 		m.halt(ReasonCorrupt, fmt.Sprintf("the state belongs to saga %q", m.Saga))
 		return
 	}
-	if t.run == nil {
+	if t.run == nil && !m.passesOver(m.At) {
 		m.halt(ReasonStepGone, "the definition no longer has "+m.label(m.At, m.Undoing))
+		return
+	}
+	if !m.Handover.IsZero() {
+		m.takeOver()
 		return
 	}
 	data, err := decode[T](m.Data)
@@ -92,7 +96,7 @@ func (m *move[T]) run(ctx context.Context, t task[T], data *T, end time.Time) {
 	ctx, op := begin(ctx, m.key(m.At, m.Undoing))
 	record := operation.From(ctx)
 	record.GivenUnasked()
-	m.err = m.call(ctx, end, func(ctx context.Context) error { return t.run(ctx, data) })
+	m.err = m.invoke(ctx, CallRun, end, func(ctx context.Context) error { return t.run(ctx, data) })
 	rep := op.Report(m.err)
 	m.ran(rep.Outcome, attemptsOf(rep), m.now)
 	m.Tries.NoRepeat = m.Tries.NoRepeat || !repeatable(rep) || record.Exposed() || record.NestedAtRisk()
@@ -130,7 +134,7 @@ func (m *move[T]) ask(ctx context.Context, t task[T], data *T) {
 	var finding Finding
 	ctx, op := policy.Begin(ctx, m.key(m.At, m.Undoing))
 	operation.From(ctx).ForbidWrites()
-	m.err = m.call(ctx, m.now.Add(t.limit()), func(ctx context.Context) (err error) {
+	m.err = m.invoke(ctx, CallInquiry, m.now.Add(t.limit()), func(ctx context.Context) (err error) {
 		finding, err = t.inquire(ctx, data)
 		return err
 	})
@@ -143,8 +147,8 @@ func (m *move[T]) ask(ctx context.Context, t task[T], data *T) {
 	}
 }
 
-// call runs one of the user's functions, and turns a panic into an error.
-func (m *move[T]) call(ctx context.Context, end time.Time, fn func(context.Context) error) (err error) {
+// invoke runs one of the user's functions, and turns a panic into an error.
+func (m *move[T]) invoke(ctx context.Context, call Call, end time.Time, fn func(context.Context) error) (err error) {
 	ctx, cancel := context.WithDeadline(ctx, end)
 	defer func() {
 		if value := recover(); value != nil {
@@ -153,8 +157,9 @@ func (m *move[T]) call(ctx context.Context, end time.Time, fn func(context.Conte
 		cancel()
 		began := m.now
 		m.now = time.Now().UTC()
-		if m.Next == nextRun {
-			m.Tries.Spent += max(m.now.Sub(began), 0)
+		m.call, m.took = call, max(m.now.Sub(began), 0)
+		if call == CallRun {
+			m.Tries.Spent += m.took
 		}
 	}()
 	if err = fn(ctx); err != nil {

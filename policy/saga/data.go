@@ -18,7 +18,7 @@ func encode[T any](data *T) (json.RawMessage, error) {
 	case err != nil:
 		return nil, fmt.Errorf("encoding the data: %w", err)
 	case len(text) > maxDataBytes:
-		return nil, fmt.Errorf("the data is %d bytes of JSON, want at most %d; keep a reference to it instead", len(text), maxDataBytes)
+		return nil, checkSize(text)
 	case !utf8.Valid(text):
 		return nil, errors.New("the data's JSON is not UTF-8")
 	}
@@ -27,6 +27,13 @@ func encode[T any](data *T) (json.RawMessage, error) {
 		return nil, err
 	}
 	return text, nil
+}
+
+func checkSize(text json.RawMessage) error {
+	if len(text) > maxDataBytes {
+		return fmt.Errorf("the data is %d bytes of JSON, want at most %d; keep a reference to it instead", len(text), maxDataBytes)
+	}
+	return nil
 }
 
 func decode[T any](text json.RawMessage) (*T, error) {

@@ -14,30 +14,35 @@ type move[T any] struct {
 	saga *Saga[T]
 	now  time.Time
 
-	what string // happened, for the event
-	err  error  // of the function that ran
+	// For the event:
+	what string        // happened
+	call Call          // the kind of function that ran, if any did
+	took time.Duration // by that function
+	err  error         // that it returned
 }
 
 // task returns the current operation's task, which has no run if it is gone.
-func (m *move[T]) task() task[T] {
+func (m *move[T]) task() task[T] { return m.taskAt(m.At) }
+
+func (m *move[T]) taskAt(step int) task[T] {
 	if m.Undoing {
-		return m.saga.undos[m.Steps[m.At].Name]
+		return m.saga.undos[m.Steps[step].Name]
 	}
-	return m.saga.actions[m.Steps[m.At].Name]
+	return m.saga.actions[m.Steps[step].Name]
 }
 
 // enter makes a step current. Going back, it passes over those with no undo.
 func (m *move[T]) enter(step int) {
-	m.At, m.Next, m.Due, m.Limit, m.Tries = step, "", time.Time{}, 0, tries{}
+	m.At, m.Next, m.Due, m.Limit, m.Tries, m.Handover = step, "", time.Time{}, 0, tries{}, time.Time{}
 	if step < 0 || step == len(m.Steps) {
 		return
 	}
-	action, known := m.saga.actions[m.Steps[step].Name]
-	if m.Undoing && known && m.task().run == nil {
+	if m.passesOver(step) {
 		m.enter(step - 1)
 		return
 	}
 	m.schedule(nextRun, time.Time{})
+	action := m.saga.actions[m.Steps[step].Name]
 	if abandoned := m.Steps[step].Action.Abandoned; m.Undoing && action.policy.Keyed && !abandoned.IsZero() {
 		// A PUT that was sent twice must not land again after its DELETE.
 		m.Due = abandoned.Add(action.settle)
@@ -45,8 +50,16 @@ func (m *move[T]) enter(step int) {
 }
 
 func (m *move[T]) schedule(what next, due time.Time) {
-	m.Next, m.Due = what, due
-	m.Limit = cmp.Or(m.task().limit(), policy.Policy{}.WithDefaults().Timeout.Attempt)
+	m.Next, m.Due, m.Limit, m.Handover = what, due, m.task().limit(), time.Time{}
+	if m.task().run == nil {
+		m.Limit, m.Handover = policy.Policy{}.WithDefaults().Timeout.Attempt, m.now
+	}
+}
+
+// unsettled reports whether a request of the current operation may still have been
+// on its way at the given time.
+func (m *move[T]) unsettled(at time.Time) bool {
+	return m.settle() > 0 && at.Before(m.current().Abandoned.Add(m.settle()))
 }
 
 func (m *move[T]) succeed(data *T) {
@@ -66,7 +79,7 @@ func (m *move[T]) goOn() {
 
 // keep takes a function's changes to the data, or halts.
 func (m *move[T]) keep(data *T) bool {
-	text, err := encode(data)
+	text, err := replace(m.Data, data)
 	if err != nil {
 		m.halt(ReasonCorrupt, "the step's result cannot be stored: "+err.Error())
 		return false
@@ -104,14 +117,14 @@ func (m *move[T]) retry(t task[T]) bool {
 
 // repeat is retry for an operation that may have been applied.
 func (m *move[T]) repeat(t task[T]) bool {
-	return t.policy.Keyed && !m.Tries.NoRepeat && m.retry(t)
+	return t.policy.Keyed && !m.Tries.NoRepeat && !m.Tries.AskOnly && m.retry(t)
 }
 
 // notApplied follows certain knowledge that the current operation had no effect.
 // Besides a saga that is stopped between runs, it is the only way to compensation.
 func (m *move[T]) notApplied(t task[T]) {
 	r := m.current()
-	m.Next, m.Tries.NoRepeat = nextRun, false // nothing is left to ask
+	m.Next, m.Tries.NoRepeat, m.Tries.AskOnly = nextRun, false, false // nothing is left to ask
 	switch {
 	case r.Outcome == policy.Transient && m.retry(t):
 	case m.Undoing:

@@ -3,6 +3,7 @@ package saga
 import (
 	"fmt"
 	"log/slog"
+	"time"
 )
 
 // Event is one move of a saga, for a log, a metric or an alert.
@@ -12,8 +13,21 @@ type Event struct {
 	Status    Status    // of the saga after the move
 	Err       error     // that the step's function returned, if any; it may quote a URL's query
 
+	Call     Call          // the function that the move called, or "" if it called none
+	Duration time.Duration // of that call
+	Reason   Reason        // of the halt, if Status is Halted
+
 	story string
 }
+
+// Call says which of a step's functions a move called.
+type Call string
+
+// The calls.
+const (
+	CallRun     Call = "run"     // Do or Undo
+	CallInquiry Call = "inquiry" // Inquire or InquireUndo
+)
 
 // String says what happened and what follows, in one line whose words may change.
 func (e Event) String() string { return e.Operation.label() + ": " + e.story }
@@ -29,6 +43,7 @@ func (e Event) LogValue() slog.Value {
 func (m *move[T]) event(before *progress) Event {
 	return Event{
 		Saga: m.Saga, ID: m.ID, Operation: m.operation(before.At, before.Undoing), Status: m.status(), Err: m.err,
+		Call: m.call, Duration: m.took, Reason: m.Halt.Reason,
 		story: m.what + " -> " + m.sequel(before),
 	}
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/saferetry/saferetry/policy"
 )
 
-// progress is what a State holds, and its stored format.
+// progress is what a State holds, and its stored format. The first release drops
+// the fields that it does not know, so each later field must be safe to lose.
 type progress struct {
 	Version int          `json:"version"`
 	Saga    string       `json:"saga"`
@@ -25,6 +26,10 @@ type progress struct {
 	Due   time.Time     `json:"due,omitzero"`
 	Limit time.Duration `json:"limit,omitzero"` // of the next run
 	Tries tries         `json:"tries,omitzero"`
+
+	// Handover is when a process that lacks the current step scheduled it. The first
+	// process that has the step schedules it again.
+	Handover time.Time `json:"handover,omitzero"`
 
 	Deadline  time.Time `json:"deadline,omitzero"`
 	Cancelled bool      `json:"cancelled,omitzero"`
@@ -48,6 +53,8 @@ type stepRecord struct {
 	Name   string `json:"name"`
 	Action record `json:"action,omitzero"`
 	Undo   record `json:"undo,omitzero"`
+
+	Outline *outline `json:"outline,omitzero"`
 }
 
 // record is what is known of one operation.
@@ -75,6 +82,7 @@ type tries struct {
 	Over      bool          `json:"over,omitzero"`     // no run may follow
 	NoRepeat  bool          `json:"noRepeat,omitzero"` // no run may follow while there is doubt
 	Partial   bool          `json:"partial,omitzero"`  // a write that the inquiry may not look for may have been applied
+	AskOnly   bool          `json:"askOnly,omitzero"`  // a note woke the saga, so it may ask but not repeat
 }
 
 type haltRecord struct {

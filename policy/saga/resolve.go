@@ -29,6 +29,9 @@ type Resolution[T any] struct {
 	//     write that the downstream confirmed.
 	//   - Undecided: nothing is claimed, and the saga looks again by itself. Use
 	//     it when the inquiry is back up, or a missing step has been restored.
+	//     Without a Note, a keyed operation is also repeated, if its key is still
+	//     kept. With a Note it never is: if there is no inquiry to ask, the note
+	//     is stored and the saga stays in its halt.
 	Finding Finding `json:"finding"`
 
 	// Data, if set, replaces the saga's data, to fill in a result that was lost.
@@ -57,19 +60,36 @@ func (m *move[T]) resolve(r Resolution[T]) (err error) {
 		return err
 	}
 	if r.Data != nil {
-		if m.Data, err = encode(r.Data); err != nil {
+		if m.Data, err = replace(m.Data, r.Data); err != nil {
 			return err
 		}
+	}
+	m.Cancelled = m.Cancelled || r.Cancel
+	onlyNote := r.Finding == Undecided && r.Note != ""
+	if onlyNote && !m.canLookAgain() {
+		m.current().Note = r.Note
+		return nil
 	}
 	if !m.Deadline.IsZero() {
 		m.Deadline = m.Deadline.Add(max(m.now.Sub(m.Halt.Since), 0))
 	}
 	m.Halt = haltRecord{}
-	m.Cancelled = m.Cancelled || r.Cancel
 	open := r.Finding == Undecided
-	m.Tries = tries{NoRepeat: m.Tries.NoRepeat && open, Partial: m.Tries.Partial && open}
+	m.Tries = tries{NoRepeat: m.Tries.NoRepeat && open, Partial: m.Tries.Partial && open, AskOnly: onlyNote && m.open()}
 	m.follow(r)
 	return nil
+}
+
+// canLookAgain reports whether the saga has a way out of its halt that does not
+// send the halted operation once more.
+func (m *move[T]) canLookAgain() bool {
+	if !m.open() {
+		return !m.current().Begun || m.Halt.Reason == ReasonStepGone || m.Halt.Reason == ReasonLate || m.Halt.Reason == ReasonCorrupt
+	}
+	if t := m.task(); t.run != nil {
+		return t.inquire != nil
+	}
+	return m.Steps[m.At].Outline.inquires(m.Undoing)
 }
 
 func (m *move[T]) checkResolution(r Resolution[T]) error {
@@ -84,8 +104,8 @@ func (m *move[T]) checkResolution(r Resolution[T]) error {
 		return fmt.Errorf("finding is %v, want one of %q", r.Finding, findingNames)
 	case len(r.Note) > maxTextBytes:
 		return fmt.Errorf("the note is %d bytes long, want at most %d", len(r.Note), maxTextBytes)
-	case r.Finding == Applied && r.Cancel && !m.Undoing && m.At == len(m.Steps)-1 && m.saga.undos[m.Steps[m.At].Name].run == nil:
-		return errors.New("the last step has no undo, so it would stand with the others undone; take it back by hand, then resolve it as failed")
+	case r.Finding == Applied && r.Cancel && !m.Undoing && m.At == len(m.Steps)-1:
+		return m.checkLastUndo()
 	case !m.open() || !m.runsAgain(r.Finding):
 		return nil
 	case m.current().is(policy.Succeeded) && m.Undoing:
@@ -93,8 +113,18 @@ func (m *move[T]) checkResolution(r Resolution[T]) error {
 	case m.current().is(policy.Succeeded):
 		return errors.New("the downstream confirmed the write, so running it again could apply it twice; resolve it as applied or as failed")
 	}
-	if settled := m.current().Abandoned.Add(m.task().settle); m.task().settle > 0 && m.now.Before(settled) {
-		return fmt.Errorf("a request may be on its way until %s; look again after that", settled.Format(time.RFC3339))
+	if m.unsettled(m.now) {
+		return fmt.Errorf("a request may be on its way until %s; look again after that", m.current().Abandoned.Add(m.settle()).Format(time.RFC3339))
+	}
+	return nil
+}
+
+func (m *move[T]) checkLastUndo() error {
+	switch has, known := m.hasUndo(m.At); {
+	case !known:
+		return errors.New("this program lacks the last step, so it cannot tell whether that has an undo; answer from one that has the steps")
+	case !has:
+		return errors.New("the last step has no undo, so it would stand with the others undone; take it back by hand, then resolve it as failed")
 	}
 	return nil
 }

@@ -124,3 +124,31 @@ func TestAnUndoResolvedAsFailedIsNotAppliedTwice(t *testing.T) {
 		})
 	}
 }
+
+func TestANoteSendsNothing(t *testing.T) {
+	for name, c := range map[string]struct {
+		changes changes
+		script  []fault
+		status  saga.Status
+		ledger  string
+	}{
+		"a keyed action in doubt":    {nil, []fault{lost, down, down}, saga.Halted, "pay (pay) (pay)"},
+		"a keyed undo in doubt":      {nil, []fault{ok, rejected, lost, down, down}, saga.Halted, "pay (reserve) refund (refund) (refund)"},
+		"an undo that failed":        {nil, []fault{ok, rejected, rejected}, saga.Halted, "pay (reserve) (refund)"},
+		"an inquiry that cannot say": {changes{paymentFound(saga.Undecided)}, []fault{lost, down, down}, saga.Halted, "pay (pay) (pay)"},
+		"an inquiry that is back": {changes{inquiries}, []fault{lost, down, down, down, down, down, down, down}, saga.Completed,
+			"pay pay? (pay) pay? (pay) pay? pay? pay? pay? reserve ship"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				api := newShop(t, true, c.script...)
+				s := define(t, api.checkout(c.changes...))
+				rep := resolve(t, s, run(t, s), answer{Note: "asked the bank"})
+				api.want(t, rep, c.status, c.ledger)
+				if !strings.Contains(rep.String(), "asked the bank") {
+					t.Errorf("the note is not in %v", rep)
+				}
+			})
+		})
+	}
+}

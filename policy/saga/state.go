@@ -26,7 +26,8 @@ func (s Status) Active() bool { return s == Running || s == Compensating }
 // versioned JSON. Only a driver needs its methods. It gets a state from
 // [Saga.Start], and while the status is active it does this:
 //
-//  1. Wait until [State.Due], and note the time.
+//  1. Wait until [State.Due], and note the time. Leave the saga to another process
+//     unless [Saga.Accepts] it.
 //  2. Store [State.Interrupted] for that time, unless another process has stored
 //     anything since this state; in that case take up the other's state.
 //  3. Call [Saga.Advance] with this state and the same time, once.
@@ -40,6 +41,9 @@ type State struct {
 
 // Start returns the state of a saga that begins at now. It runs nothing.
 func (s *Saga[T]) Start(id string, data T, now time.Time) (State, error) {
+	if len(s.order) == 0 {
+		return State{}, fmt.Errorf("saga %s: a definition without steps cannot start a saga", s.name)
+	}
 	if err := checkName("id", id); err != nil {
 		return State{}, fmt.Errorf("saga %s: %w", s.name, err)
 	}
@@ -52,7 +56,7 @@ func (s *Saga[T]) Start(id string, data T, now time.Time) (State, error) {
 		m.Deadline = now.UTC().Add(s.timeout)
 	}
 	for _, name := range s.order {
-		m.Steps = append(m.Steps, stepRecord{Name: name})
+		m.Steps = append(m.Steps, stepRecord{Name: name, Outline: s.outline(name)})
 	}
 	m.enter(0)
 	return State{m.progress}, nil
@@ -77,7 +81,7 @@ func (s State) Interrupted(start time.Time) State {
 	end := start.Add(p.Limit)
 	p.Due = end.Add(p.Limit / 10) // time to store the result
 	// The deadline is left out, as the run may have begun before it.
-	if p.Next == nextRun && p.stopped(time.Time{}) == "" {
+	if p.Next == nextRun && p.Handover.IsZero() && p.stopped(time.Time{}) == "" {
 		p.ran(policy.Unknown, 1, end)
 		p.current().Status, p.current().Error = 0, "the run was cut off, or has not ended yet"
 		p.Next = nextAsk

@@ -1,0 +1,162 @@
+package saga
+
+import (
+	"bytes"
+	"encoding/json"
+	"strings"
+)
+
+// replace returns the JSON to store for data, which is a changed copy of stored.
+// It keeps the fields of stored that T does not have, because another version of
+// the program may have added them.
+func replace[T any](stored json.RawMessage, data *T) (json.RawMessage, error) {
+	after, err := encode(data)
+	if err != nil {
+		return nil, err
+	}
+	before, ok := asSeenBy[T](stored)
+	if !ok || bytes.Equal(before, stored) {
+		return after, nil
+	}
+	merged := merge(stored, before, after)
+	// A type with an UnmarshalJSON of its own may read an old field that it never
+	// writes. Keeping that field would overrule the step.
+	want, _ := asSeenBy[T](after)
+	if got, ok := asSeenBy[T](merged); !ok || !bytes.Equal(got, want) {
+		return after, nil
+	}
+	return merged, checkSize(merged)
+}
+
+// asSeenBy returns what is left of text after a trip through T.
+func asSeenBy[T any](text json.RawMessage) (json.RawMessage, bool) {
+	data, err := decode[T](text)
+	if err == nil {
+		text, err = json.Marshal(data)
+	}
+	return text, err == nil
+}
+
+// merge makes to stored the change that leads from before to after. Before is the
+// part of stored that the program can see.
+func merge(stored, before, after json.RawMessage) json.RawMessage {
+	switch {
+	case bytes.Equal(before, after):
+		return stored
+	case bytes.Equal(before, stored):
+		return after
+	}
+	if s, a := membersOf(stored), membersOf(after); s != nil && a != nil {
+		return rawJSON(mergeMembers(s, membersOf(before), a))
+	}
+	if s, b, a := itemsOf(stored), itemsOf(before), itemsOf(after); len(s) == len(b) && len(a) > 0 {
+		for i, from := range origins(b, a) {
+			a[i] = merge(s[from], b[from], a[i])
+		}
+		return rawJSON(a)
+	}
+	return after
+}
+
+type members = map[string]json.RawMessage
+
+func mergeMembers(stored, before, after members) members {
+	// encoding/json matches a field's name in any case.
+	seen := make(map[string]bool, len(before))
+	for name := range before {
+		seen[strings.ToLower(name)] = true
+	}
+	for name, value := range stored {
+		if changed, ok := after[name]; ok {
+			after[name] = merge(value, before[name], changed)
+		} else if !seen[strings.ToLower(name)] {
+			after[name] = value
+		}
+	}
+	return after
+}
+
+// origins maps the index of each item in after to the index that it had in before.
+// A new item has no entry. Items are matched when they are equal, then by the
+// members that tell them apart, and last by position if the length is the same.
+func origins(before, after []json.RawMessage) map[int]int {
+	from, taken := map[int]int{}, map[int]bool{}
+	match := func(i, origin int) {
+		if _, done := from[i]; !done && !taken[origin] {
+			from[i], taken[origin] = origin, true
+		}
+	}
+	equal := map[string][]int{}
+	for i, item := range before {
+		if i < len(after) && bytes.Equal(item, after[i]) {
+			match(i, i)
+		} else {
+			equal[string(item)] = append(equal[string(item)], i)
+		}
+	}
+	for i, item := range after {
+		if _, done := from[i]; !done && len(equal[string(item)]) > 0 {
+			match(i, equal[string(item)][0])
+			equal[string(item)] = equal[string(item)][1:]
+		}
+	}
+	owners := ownersOf(before)
+	for i, item := range after {
+		if origin, ok := closest(item, owners, taken); ok {
+			match(i, origin)
+		}
+	}
+	if len(before) == len(after) {
+		for i := range after {
+			match(i, i)
+		}
+	}
+	return from
+}
+
+type member struct{ name, value string }
+
+// ownersOf lists the items that have each member.
+func ownersOf(items []json.RawMessage) map[member][]int {
+	owners := map[member][]int{}
+	for i, item := range items {
+		for name, value := range membersOf(item) {
+			m := member{name, string(value)}
+			owners[m] = append(owners[m], i)
+		}
+	}
+	return owners
+}
+
+// closest returns the one item that is the sole owner of most of item's members.
+func closest(item json.RawMessage, owners map[member][]int, taken map[int]bool) (origin int, ok bool) {
+	votes, most := map[int]int{}, 0
+	for name, value := range membersOf(item) {
+		if have := owners[member{name, string(value)}]; len(have) == 1 && !taken[have[0]] {
+			votes[have[0]]++
+		}
+	}
+	for candidate, n := range votes {
+		if n >= most {
+			origin, ok, most = candidate, n > most, n
+		}
+	}
+	return origin, ok
+}
+
+// membersOf returns nil unless text is an object.
+func membersOf(text json.RawMessage) (m members) {
+	_ = json.Unmarshal(text, &m)
+	return m
+}
+
+// itemsOf returns nil unless text is an array.
+func itemsOf(text json.RawMessage) (items []json.RawMessage) {
+	_ = json.Unmarshal(text, &items)
+	return items
+}
+
+func rawJSON[V members | []json.RawMessage](value V) json.RawMessage {
+	text, _ := json.Marshal(value) // its parts were all read as JSON
+	return text
+}

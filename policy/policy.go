@@ -24,6 +24,10 @@ type Policy struct {
 	Breaker  Breaker
 	Bulkhead Bulkhead
 	Hedge    Hedge
+
+	// RequireOperation refuses a write whose context has no [Operation]. It
+	// catches a call that forgot its context, as http.Client.Post always does.
+	RequireOperation bool
 }
 
 // Keyed returns the policy for a downstream that deduplicates writes by their
@@ -59,6 +63,18 @@ type Key struct {
 	// succeeds, and would run it again after a 5xx or another error that leaves
 	// doubt. Such an answer is then retried only if Answers.RetryHeader asks for it.
 	SuccessOnly bool
+	// Retention is how long the downstream keeps a key. A write that may have
+	// been applied is not repeated if its key could be older than this when the
+	// repeat ends. The default, 0, means that it is not known and not enforced.
+	Retention time.Duration
+	// Store is a promise that the hosts called under policies with the same Store
+	// know each other's keys. By default each host knows only its own, so a write
+	// that may have been applied at one host is never sent to another.
+	Store string
+	// Closable says that the downstream can close a key, as package inbox does.
+	// A write that is given up in doubt is then sent once more as a close, which
+	// returns the stored answer or makes sure that the write never runs.
+	Closable bool
 }
 
 // Answers says where a downstream's answers differ from the usual reading.
@@ -86,6 +102,14 @@ type Answers struct {
 	RetryHeader string
 	// DefaultRetryAfter stands in for a 429 that names no time to come back.
 	DefaultRetryAfter time.Duration
+
+	// SeeOtherSucceeds takes every 303 as proof that a write was applied. By
+	// default a 303 to another host, or after an attempt in doubt, is Unknown,
+	// because it may lead to a login page.
+	SeeOtherSucceeds bool
+	// AmbiguousNotFound says that the downstream also answers 404 for what the
+	// caller may not touch. A 404 then does not prove that a DELETE was applied.
+	AmbiguousNotFound bool
 }
 
 // Retries says how often and how soon a failure is tried again.
@@ -108,8 +132,8 @@ type Budget struct {
 	Tokens int
 	// PerSuccess is what a success adds. The default is 0.2.
 	PerSuccess float64
-	// PerSecond is what each second adds, unless it lies between failures that
-	// are under a minute apart. The default is 0.01.
+	// PerSecond is the number of tokens added each second. Refilling pauses while
+	// failures come less than a minute apart. The default is 0.01.
 	PerSecond float64
 }
 
@@ -122,6 +146,10 @@ type Timeouts struct {
 	Attempt time.Duration
 	// BodyIdle bounds each read of the response's body. The default is 60s.
 	BodyIdle time.Duration
+	// Settle is a promise: once this long has passed since an attempt ended, its
+	// request can no longer take effect, and a lookup sees it if it did. The
+	// default, 0, means that a lookup's [NotFound] is never believed.
+	Settle time.Duration
 }
 
 // Rate bounds the attempts sent to a downstream each second.

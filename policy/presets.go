@@ -8,12 +8,25 @@ import (
 // The presets follow the vendors' documents and SDKs, not live trials. Where
 // those are silent, they take the reading that cannot apply a write twice.
 
+// Inbox returns the policy for a server behind package inbox, with that package's
+// default retention of 24 hours. A write whose attempts end in doubt has its key
+// closed, so it stays Unknown only if the server cannot be reached or cannot tell.
+func Inbox() Policy {
+	return Policy{Keyed: true, Key: Key{Retention: day, Closable: true}}
+}
+
+const day = 24 * time.Hour
+
 // IETF returns the policy for a downstream that follows the IETF's
 // Idempotency-Key draft: the key is quoted, and goes on POST and PATCH. The
 // draft defines no replay marker, so one is believed only if the server sends
 // Idempotent-Replayed of its own accord.
 func IETF() Policy {
-	return Policy{Keyed: true, Key: Key{Quoted: true, Methods: Methods(http.MethodPost, http.MethodPatch)}}
+	return Policy{
+		Keyed:   true,
+		Key:     Key{Quoted: true, Methods: Methods(http.MethodPost, http.MethodPatch)},
+		Answers: Answers{InProgress: Statuses(http.StatusConflict)},
+	}
 }
 
 // Stripe returns the policy for Stripe's v1 API. A decline is Permanent. A 500
@@ -22,8 +35,9 @@ func IETF() Policy {
 func Stripe() Policy {
 	return Policy{
 		Keyed: true,
-		Key:   Key{Methods: Methods(http.MethodPost)},
+		Key:   Key{Methods: Methods(http.MethodPost), Retention: day},
 		Answers: Answers{
+			InProgress:  Statuses(http.StatusConflict),
 			Doubtful:    Statuses(http.StatusFailedDependency),
 			RetryHeader: "Stripe-Should-Retry",
 		},
@@ -37,7 +51,7 @@ func Stripe() Policy {
 func Adyen() Policy {
 	return Policy{
 		Keyed: true,
-		Key:   Key{MaxLength: 64, Methods: Methods(http.MethodPost), SuccessOnly: true},
+		Key:   Key{MaxLength: 64, Methods: Methods(http.MethodPost), SuccessOnly: true, Retention: 7 * day},
 		Answers: Answers{
 			InProgress:    Statuses(http.StatusConflict, http.StatusUnprocessableEntity),
 			IgnoreReplays: true,
@@ -59,9 +73,10 @@ func PayPal() Policy {
 // does not say that it records errors, so a write that got a 5xx is not repeated.
 func Mollie() Policy {
 	return Policy{
-		Keyed: true,
-		Key:   Key{Methods: Methods(http.MethodPost), SuccessOnly: true},
-		Rate:  Rate{FollowServer: true},
+		Keyed:   true,
+		Key:     Key{Methods: Methods(http.MethodPost), SuccessOnly: true, Retention: time.Hour},
+		Answers: Answers{InProgress: Statuses(http.StatusConflict)},
+		Rate:    Rate{FollowServer: true},
 	}
 }
 
@@ -71,7 +86,7 @@ func Mollie() Policy {
 // it is not repeated.
 func CheckoutCom() Policy {
 	return Policy{
-		Key: Key{Header: "Cko-Idempotency-Key", Methods: Methods(http.MethodPost), SuccessOnly: true},
+		Key: Key{Header: "Cko-Idempotency-Key", Methods: Methods(http.MethodPost), SuccessOnly: true, Retention: day},
 		Answers: Answers{
 			InProgress:    Statuses(http.StatusConflict, http.StatusTooManyRequests),
 			IgnoreReplays: true,
@@ -90,6 +105,7 @@ func GitHub() Policy {
 			Throttles:         Statuses(http.StatusForbidden),
 			IgnoreReplays:     true,
 			DefaultRetryAfter: time.Minute,
+			AmbiguousNotFound: true,
 		},
 		Rate: Rate{FollowServer: true},
 	}

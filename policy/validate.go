@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"net/http"
 	"net/textproto"
 	"time"
 
@@ -54,6 +55,7 @@ func (p Policy) Validate() error {
 		field.HeaderName("key.header", p.Key.Header),
 		field.Range("key.maxLength", p.Key.MaxLength, len(uuidShape), idempotencykey.MaxLength),
 		p.Key.Methods.check("key.methods"),
+		field.AtLeast("key.retention", p.Key.Retention, 0),
 		p.Answers.check(),
 		field.Range("retry.maxAttempts", p.Retry.MaxAttempts, 1, 100),
 		p.Retry.Backoff.check(),
@@ -64,6 +66,7 @@ func (p Policy) Validate() error {
 		field.AtLeast("timeout.total", p.Timeout.Total, 0),
 		field.AtLeast("timeout.attempt", p.Timeout.Attempt, 0),
 		field.AtLeast("timeout.bodyIdle", p.Timeout.BodyIdle, 0),
+		field.AtLeast("timeout.settle", p.Timeout.Settle, 0),
 		field.Range("rate.perSecond", p.Rate.PerSecond, 0, 1e12),
 		field.AtLeast("rate.burst", p.Rate.Burst, 1),
 		p.Breaker.rule().Check(),
@@ -77,6 +80,10 @@ func (p Policy) Validate() error {
 const uuidShape = "00000000-0000-0000-0000-000000000000"
 
 func (a Answers) check() error {
+	inProgress := a.InProgress
+	if inProgress == Statuses(http.StatusConflict) {
+		inProgress = StatusSet{} // Final may override this, as it may the default
+	}
 	return cmp.Or(
 		a.Refusals.check("answers.refusals"),
 		a.Throttles.check("answers.throttles"),
@@ -84,7 +91,7 @@ func (a Answers) check() error {
 		a.Doubtful.check("answers.doubtful"),
 		a.InProgress.check("answers.inProgress"),
 		a.Final.checkApart("answers.final", a.Refusals, "answers.refusals"),
-		a.Final.checkApart("answers.final", a.InProgress, "answers.inProgress"),
+		a.Final.checkApart("answers.final", inProgress, "answers.inProgress"),
 		a.Doubtful.checkApart("answers.doubtful", a.Refusals, "answers.refusals"),
 		a.Doubtful.checkApart("answers.doubtful", a.Final, "answers.final"),
 		field.HeaderName("answers.replayHeader", a.ReplayHeader),

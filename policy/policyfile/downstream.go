@@ -89,6 +89,7 @@ var presets = map[string]func() policy.Policy{
 	"mollie":      policy.Mollie,
 	"openai":      policy.OpenAI,
 	"paypal":      policy.PayPal,
+	"inbox":       policy.Inbox,
 	"stripe":      policy.Stripe,
 }
 

@@ -12,6 +12,7 @@ import (
 func policyFields(p *policy.Policy, where lines) []setting {
 	return []setting{
 		{name: "keyed", set: into(&p.Keyed, boolean)},
+		{name: "requireOperation", set: into(&p.RequireOperation, boolean)},
 		{name: "key", fields: keyFields(&p.Key)},
 		{name: "answers", fields: answerFields(&p.Answers)},
 		{name: "retry", fields: retryFields(&p.Retry, where)},
@@ -42,6 +43,9 @@ func keyFields(k *policy.Key) []setting {
 		{name: "quoted", set: into(&k.Quoted, boolean)},
 		{name: "methods", set: into(&k.Methods, orDefault(nonZero(methods, "at least one method, or default"+off)))},
 		{name: "successOnly", set: into(&k.SuccessOnly, boolean)},
+		{name: "retention", set: into(&k.Retention, duration)},
+		{name: "store", set: into(&k.Store, text)},
+		{name: "closable", set: into(&k.Closable, boolean)},
 	}
 }
 
@@ -56,6 +60,8 @@ func answerFields(a *policy.Answers) []setting {
 		{name: "ignoreReplays", set: into(&a.IgnoreReplays, boolean)},
 		{name: "retryHeader", set: into(&a.RetryHeader, text)},
 		{name: "defaultRetryAfter", set: into(&a.DefaultRetryAfter, duration)},
+		{name: "seeOtherSucceeds", set: into(&a.SeeOtherSucceeds, boolean)},
+		{name: "ambiguousNotFound", set: into(&a.AmbiguousNotFound, boolean)},
 	}
 }
 
@@ -103,6 +109,7 @@ func timeoutFields(t *policy.Timeouts) []setting {
 		{name: "total", set: into(&t.Total, timeout)},
 		{name: "attempt", set: into(&t.Attempt, timeout)},
 		{name: "bodyIdle", set: into(&t.BodyIdle, timeout)},
+		{name: "settle", set: into(&t.Settle, duration)},
 	}
 }
 

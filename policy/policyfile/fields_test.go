@@ -89,7 +89,7 @@ func TestEveryRouteFieldCanBeSet(t *testing.T) {
 
 func TestEveryPresetCanBeNamed(t *testing.T) {
 	presets := map[string]policy.Policy{
-		"IETF": policy.IETF(), "Stripe": policy.Stripe(), "Adyen": policy.Adyen(), "PayPal": policy.PayPal(),
+		"Inbox": policy.Inbox(), "IETF": policy.IETF(), "Stripe": policy.Stripe(), "Adyen": policy.Adyen(), "PayPal": policy.PayPal(),
 		"Mollie": policy.Mollie(), "CheckoutCom": policy.CheckoutCom(), "GitHub": policy.GitHub(), "OpenAI": policy.OpenAI(),
 	}
 	source, err := parser.ParseFile(token.NewFileSet(), "../presets.go", nil, 0)

@@ -16,7 +16,7 @@ func Hedge(p policy.Policy) Layer {
 type hedge struct{ next step }
 
 func (h *hedge) roundTrip(x *exchange) *result {
-	if x.to.policy.Hedge.After == 0 || !x.call.read || !x.body.CanShare() {
+	if x.to.policy.Hedge.After == 0 || !x.call.read {
 		return h.next.roundTrip(x)
 	}
 	return h.race(x)
@@ -35,7 +35,7 @@ func (h *hedge) race(x *exchange) *result {
 
 	// A first attempt that is still held back here is not a slow answer.
 	sends := x.call.sends.Load()
-	if sends == sendsBefore || int(sends) >= x.to.policy.Retry.MaxAttempts || interruption(x.req) != nil || !x.spend() {
+	if sends == sendsBefore || int(sends) >= x.to.policy.Retry.MaxAttempts || interruption(x.req) != nil || !x.body.CanShare() || !x.spend() {
 		return first.win()
 	}
 	x.emit(Event{Kind: EventHedge, Duration: x.to.policy.Hedge.After})

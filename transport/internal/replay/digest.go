@@ -8,38 +8,54 @@ import (
 	"github.com/saferetry/saferetry/transport/internal/deadline"
 )
 
-// Digest returns the hash of the body, or false for a stream, which reading
-// would use up. It gives up when ctx ends or d passes.
+// Digest returns the hash of the bytes that every attempt will send. It returns
+// false for a body that reading would use up. It gives up when ctx ends or d
+// passes, and must come before the first [Source.Open].
 func (s *Source) Digest(ctx context.Context, d deadline.Deadline) (sum [sha256.Size]byte, ok bool, err error) {
-	if s.stream != nil {
-		return sum, false, nil
-	}
 	if s.Empty() {
 		return sha256.Sum256(nil), true, nil
 	}
-	if s.memory.from != nil && !s.memory.tail {
-		return s.memory.digest(), true, nil
+	if m := s.memory; m.from != nil {
+		if m.tail {
+			if m, err = s.memoryAgain(); err != nil {
+				return sum, false, err
+			}
+		}
+		return m.digest(), true, nil
 	}
 
-	// Some GetBody functions rewind the reader behind Body, so from here on
-	// every reader must come from GetBody.
-	s.mu.Lock()
-	s.used = s.used || s.getBody != nil
-	s.mu.Unlock()
-	body, err := s.Open()
+	read := func(from io.Reader, into io.Writer) (bool, error) {
+		_, err := io.Copy(into, from)
+		return err == nil, err
+	}
+	switch store := s.store.(type) {
+	case *file:
+	case *rereadable:
+		switch {
+		case store.getBody == nil && !store.seeker.isPlain(), store.seeker == nil && store.length > spoolLimit:
+			return sum, false, nil
+		case store.seeker == nil:
+			read = store.spool
+		default:
+			s.used = true
+		}
+	default:
+		return sum, false, nil
+	}
+
+	from, err := s.store.open(false)
 	if err != nil {
 		return sum, false, err
 	}
-	defer body.Close()
-	if reader, ok := body.(*Reader); ok {
-		defer context.AfterFunc(ctx, func() { _ = reader.Close() })()
-		var alarm deadline.Alarm
-		alarm.Init(s.clock, reader)
-		alarm.Set(d, d.Left(s.clock.Now()))
-		defer alarm.Stop()
-	}
+	reader := &Reader{from: from, clock: s.clock, onClose: func() {}}
+	defer context.AfterFunc(ctx, func() { _ = reader.Close() })()
+	var alarm deadline.Alarm
+	alarm.Init(s.clock, reader)
+	alarm.Set(d, d.Left(s.clock.Now()))
+	defer alarm.Stop()
+
 	hash := sha256.New()
-	if _, err := io.Copy(hash, body); err != nil {
+	if ok, err = read(reader, hash); !ok {
 		return sum, false, err
 	}
 	return [sha256.Size]byte(hash.Sum(nil)), true, nil

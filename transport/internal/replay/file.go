@@ -14,6 +14,8 @@ type file struct {
 	file   *os.File
 	offset int64
 	info   fs.FileInfo
+	closer io.Closer
+	print  *fingerprint // finds a change that leaves the size and the time as they were
 }
 
 // asFile accepts only *os.File itself: a type that embeds one may change what
@@ -31,17 +33,24 @@ func asFile(body io.ReadCloser) *file {
 	if err != nil {
 		return nil
 	}
-	return &file{file: f, offset: min(offset, info.Size()), info: info}
+	return &file{file: f, offset: min(offset, info.Size()), info: info, closer: body, print: newFingerprint()}
 }
 
-func (f *file) unchanged() bool {
+func (f *file) size() int64    { return f.info.Size() - f.offset }
+func (f *file) canShare() bool { return true }
+func (f *file) close()         { _ = f.closer.Close() }
+
+func (f *file) canRepeat() bool {
 	now, err := f.file.Stat()
-	return err == nil && now.Size() == f.info.Size() && now.ModTime().Equal(f.info.ModTime())
+	return err == nil && !f.print.broken.Load() && now.Size() == f.info.Size() && now.ModTime().Equal(f.info.ModTime())
 }
 
-func (f *file) open() part {
-	size := f.info.Size() - f.offset
-	return direct{&section{from: io.NewSectionReader(f.file, f.offset, size), left: size}}
+func (f *file) open(again bool) (part, error) {
+	if again && !f.canRepeat() {
+		return nil, ErrSpent
+	}
+	from := &section{from: io.NewSectionReader(f.file, f.offset, f.size()), left: f.size()}
+	return direct{f.print.check(from, errChanged)}, nil
 }
 
 type section struct {

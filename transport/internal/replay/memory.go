@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// smallBody is a size that fits a socket's buffer, so sending it takes no time.
-const smallBody = 64 << 10
+// SmallBody is a size that fits a socket's buffer, so sending it takes no time.
+const SmallBody = 64 << 10
 
 // The two types behind io.NopCloser, which http.NewRequest puts around a reader.
 var (
@@ -31,7 +31,7 @@ type memory struct {
 	from         io.ReaderAt
 	offset, size int64
 	buffer       bool // it is a bytes.Buffer, which keeps nothing that has been read
-	tail         bool // its start is gone for that reason
+	tail         bool // it is a bytes.Buffer that has lost its start
 }
 
 func memoryOf(body io.ReadCloser) memory {
@@ -50,6 +50,17 @@ func memoryOf(body io.ReadCloser) memory {
 func (m memory) rewound(length int64) memory {
 	back := min(m.offset, length-m.size)
 	return memory{from: m.from, offset: m.offset - back, size: m.size + back, tail: m.buffer}
+}
+
+// open returns a new reader. A small one has a type that net/http knows to be in memory.
+func (m memory) open() io.ReadCloser {
+	section := io.NewSectionReader(m.from, m.offset, m.size)
+	if m.size > SmallBody {
+		return io.NopCloser(section)
+	}
+	small := make([]byte, m.size)
+	_, _ = io.ReadFull(section, small) // it cannot fail
+	return io.NopCloser(bytes.NewReader(small))
 }
 
 func (m memory) digest() [sha256.Size]byte {

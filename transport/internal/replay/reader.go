@@ -28,6 +28,7 @@ type Reader struct {
 
 	started        bool
 	moved          time.Duration
+	given          atomic.Int64
 	closed, failed atomic.Bool
 }
 
@@ -38,7 +39,9 @@ func (r *Reader) Read(p []byte) (int, error) {
 	if !r.started {
 		r.started, r.moved = true, r.clock.Elapsed()
 	}
-	n, err := r.from.Read(p)
+	// HTTP/2 asks for up to 512 KiB, and then a slow upload would seem to stand still.
+	n, err := r.from.Read(p[:min(len(p), chunk)])
+	r.given.Add(int64(n))
 	atEnd := err == io.EOF //nolint:errorlint // a reader returns io.EOF itself
 	if n > 0 || atEnd {
 		r.moved = r.clock.Uploaded(r.moved)
@@ -63,6 +66,14 @@ func (r *Reader) Abort(error) { _ = r.Close() }
 
 // Failed reports whether the body itself gave an error. A nil reader has not.
 func (r *Reader) Failed() bool { return r != nil && r.failed.Load() }
+
+// Given returns the number of bytes read so far. A nil reader has given none.
+func (r *Reader) Given() int64 {
+	if r == nil {
+		return 0
+	}
+	return r.given.Load()
+}
 
 // direct is a part whose reads do not block.
 type direct struct{ io.Reader }

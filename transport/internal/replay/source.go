@@ -1,8 +1,10 @@
 // Package replay gives each attempt its own reader of a request's body.
 //
+// Every attempt sends the bytes of Request.Body. GetBody is only a way to get
+// them again, so what it gives is checked against what Body gave.
+//
 // The base may go on reading a body after RoundTrip has returned, so attempts
-// never share a reader or an offset. A body is replayed from GetBody, by offset
-// if it is a file, and otherwise from a bounded copy made as it is sent.
+// never share a reader or an offset.
 package replay
 
 import (
@@ -18,20 +20,31 @@ import (
 // ErrSpent means that the body cannot be sent again byte for byte.
 var ErrSpent = errors.New("the request's body cannot be sent again")
 
+var errStaleGetBody = fmt.Errorf("%w: GetBody gives other bytes than Body; whoever replaces one must replace both", ErrSpent)
+
+// store holds a body that is not in memory: a file, a body that can be read
+// again, or a stream.
+type store interface {
+	// open returns a new position at the start. again is false for the first.
+	open(again bool) (part, error)
+	canRepeat() bool
+	canShare() bool
+	close()
+}
+
 // Source is the body of one request. It is safe for concurrent use.
 type Source struct {
-	clock  *deadline.Clock
-	body   io.ReadCloser
-	memory memory // beside getBody, to check it by
+	clock   *deadline.Clock
+	body    io.ReadCloser
+	getBody func() (io.ReadCloser, error)
 
 	// At most one of these is set. With none, there is no body.
-	outer   *Source
-	getBody func() (io.ReadCloser, error)
-	file    *file
-	stream  *stream
+	outer  *Source
+	memory memory
+	store  store
 
 	mu       sync.Mutex
-	readers  int32 // of the file or the stream
+	readers  int32 // of the store
 	handedOn bool  // body is an attempt's to close
 	used     bool  // body must not be read again
 	released bool
@@ -40,21 +53,29 @@ type Source struct {
 // Init takes over the body of req. If that is a reader from another source,
 // outer is that source. [Source.Release] must follow.
 func (s *Source) Init(req *http.Request, clock *deadline.Clock, outer *Source) {
-	s.clock, s.body = clock, req.Body
-	switch {
-	case s.Empty():
-	case outer != nil:
-		s.outer = outer
-	case req.GetBody != nil:
-		s.getBody, s.memory = req.GetBody, memoryOf(s.body)
-		if s.memory.from != nil && s.memory.size < req.ContentLength { // the caller sends the same request again
-			s.memory, s.used = s.memory.rewound(req.ContentLength), true
-		}
-	default:
-		if s.file = asFile(s.body); s.file == nil {
-			s.stream = newStream(s.body, req.ContentLength, keepLimit)
-		}
+	s.clock, s.body, s.getBody = clock, req.Body, req.GetBody
+	if s.Empty() {
+		return
 	}
+	if s.outer = outer; outer != nil {
+		return
+	}
+	if s.memory = memoryOf(s.body); s.memory.from == nil {
+		s.store = newStore(req, clock)
+	} else if s.getBody != nil && s.memory.size < req.ContentLength { // the caller sends the same request again
+		s.memory, s.used = s.memory.rewound(req.ContentLength), true
+	}
+}
+
+func newStore(req *http.Request, clock *deadline.Clock) store {
+	// A file at its end may have been sent already, and then only GetBody has the body.
+	if f := asFile(req.Body); f != nil && (f.size() > 0 || req.GetBody == nil) {
+		return f
+	}
+	if seeker := asSeeker(req.Body); seeker != nil || req.GetBody != nil {
+		return newRereadable(req, seeker, clock)
+	}
+	return newStream(req.Body, req.ContentLength, keepLimit)
 }
 
 // Used says that an earlier send has had the body that [Source.Init] took over.
@@ -65,23 +86,18 @@ func (s *Source) Empty() bool { return s.body == nil || s.body == http.NoBody }
 
 // CanRepeat reports whether another attempt can send the same bytes.
 func (s *Source) CanRepeat() bool {
-	switch {
-	case s.outer != nil:
+	if s.outer != nil {
 		return s.outer.CanRepeat()
-	case s.file != nil:
-		return s.file.unchanged()
-	case s.stream != nil:
-		return s.stream.canRepeat()
 	}
-	return true
+	return s.store == nil || s.store.canRepeat()
 }
 
-// CanShare reports whether two attempts can send the body at once.
+// CanShare reports whether a second attempt can begin while the first is running.
 func (s *Source) CanShare() bool {
 	if s.outer != nil {
 		return s.outer.CanShare()
 	}
-	return s.stream == nil
+	return s.store == nil || s.store.canShare()
 }
 
 // Open returns the body for one attempt. If it is a [*Reader], the attempt must
@@ -94,7 +110,7 @@ func (s *Source) Open() (io.ReadCloser, error) {
 	first, released := !s.used, s.released
 	if !released {
 		s.used = true
-		if s.file != nil || s.stream != nil {
+		if s.store != nil {
 			s.readers++
 		} else if first {
 			s.handedOn = true
@@ -105,61 +121,72 @@ func (s *Source) Open() (io.ReadCloser, error) {
 	switch {
 	case released:
 		return nil, ErrSpent
-	case s.file != nil || s.stream != nil:
-		return s.openShared(first)
+	case s.store != nil:
+		return s.openStore(!first)
 	case s.outer != nil && first:
 		return s.body, nil
 	case s.outer != nil:
 		return s.outer.Open()
 	case first:
-		return s.watch(s.body, s.memory), nil
+		return s.watch(s.body, s.memory.size), nil
 	}
-	return s.openAgain()
+	m, err := s.memoryAgain()
+	if err != nil {
+		return nil, err
+	}
+	return s.watch(m.open(), m.size), nil
 }
 
-func (s *Source) openShared(first bool) (io.ReadCloser, error) {
-	var from part
-	var ok bool
-	if s.file != nil {
-		from, ok = s.file.open(), first || s.file.unchanged()
-	} else {
-		from, ok = s.stream.open()
-	}
-	if !ok {
+func (s *Source) openStore(again bool) (io.ReadCloser, error) {
+	from, err := s.store.open(again)
+	if err != nil {
 		s.readerClosed()
-		return nil, ErrSpent
+		return nil, err
 	}
 	return &Reader{from: from, clock: s.clock, onClose: s.readerClosed}, nil
 }
 
-func (s *Source) openAgain() (io.ReadCloser, error) {
-	body, err := s.getBody()
+// memoryAgain returns a body in memory for an attempt after the first. GetBody
+// supplies it only if Body has lost its start. A GetBody that is seen to differ
+// ends the attempts, since it is unclear which body the caller meant.
+func (s *Source) memoryAgain() (memory, error) {
+	if s.getBody == nil {
+		return s.memory, nil
+	}
+	body, err := callGetBody(s.getBody)
+	if err != nil {
+		return memory{}, err
+	}
+	defer body.Close()
+	again := memoryOf(body)
+	switch {
+	case again.differs(s.memory), s.memory.tail && again.from == nil:
+		return memory{}, errStaleGetBody
+	case s.memory.tail:
+		return again, nil
+	}
+	return s.memory, nil
+}
+
+func callGetBody(getBody func() (io.ReadCloser, error)) (io.ReadCloser, error) {
+	body, err := getBody()
 	if err != nil {
 		return nil, fmt.Errorf("%w: GetBody: %w", ErrSpent, err)
 	}
 	if body == nil {
 		return nil, fmt.Errorf("%w: GetBody returned nil", ErrSpent)
 	}
-	again := memoryOf(body)
-	if again.differs(s.memory) {
-		return nil, fmt.Errorf("%w: GetBody gives other bytes than Body; whoever replaces one must replace both", ErrSpent)
-	}
-	return s.watch(body, again), nil
+	return body, nil
 }
 
-// watch wraps a body that one attempt owns. A small one in memory goes as it is,
-// because net/http sends only such a body in the same packet as the headers.
-func (s *Source) watch(body io.ReadCloser, m memory) io.ReadCloser {
-	inMemory := m.from != nil
-	switch {
-	case body == http.NoBody, inMemory && m.size <= smallBody:
+// watch wraps a body in memory, so that its upload is seen to move. A small one
+// goes as it is, because net/http sends only such a body in the same packet as
+// the headers.
+func (s *Source) watch(body io.ReadCloser, size int64) io.ReadCloser {
+	if size <= SmallBody {
 		return body
-	case inMemory:
-		return &Reader{from: direct{body}, clock: s.clock, onClose: func() {}}
 	}
-	pumped := newStream(body, 0, 0)
-	from, _ := pumped.open()
-	return &Reader{from: from, clock: s.clock, onClose: pumped.close}
+	return &Reader{from: direct{body}, clock: s.clock, onClose: func() {}}
 }
 
 // Release says that no more attempts will begin. The body is closed now, or
@@ -188,8 +215,8 @@ func (s *Source) readerClosed() {
 }
 
 func (s *Source) closeBody() {
-	if s.stream != nil {
-		s.stream.close()
+	if s.store != nil {
+		s.store.close()
 		return
 	}
 	_ = s.body.Close()

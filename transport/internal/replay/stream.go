@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"bytes"
 	"io"
 	"sync"
 	"time"
@@ -50,20 +51,72 @@ func (s *stream) canRepeat() bool {
 	return s.whole() && len(s.window) <= s.limit
 }
 
+func (s *stream) canShare() bool { return false }
+
 func (s *stream) whole() bool {
 	return s.base == 0 && (s.err == nil || s.err == io.EOF) //nolint:errorlint // a reader returns io.EOF itself
 }
 
 // open returns a cursor at the start, and ends the one before it.
-func (s *stream) open() (part, bool) {
+func (s *stream) open(bool) (part, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.whole() {
-		return nil, false
+		return nil, ErrSpent
 	}
 	s.current = &cursor{stream: s}
 	s.changed.Broadcast()
-	return s.current, true
+	return s.current, nil
+}
+
+// complete returns a reader of its own, if all of the body is in the window.
+func (s *stream) complete() (part, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil || !s.whole() {
+		return nil, false
+	}
+	return direct{bytes.NewReader(s.window)}, true
+}
+
+// cursor returns the newest cursor, to go on from where it stands.
+func (s *stream) cursor() io.Reader {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == nil {
+		return &cursor{stream: s} // its Read fails
+	}
+	return s.current
+}
+
+// detach ends the newest cursor, and leaves the body open.
+func (s *stream) detach() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.current = nil
+	s.changed.Broadcast()
+}
+
+// await begins the first Read of a new stream. It returns that Read's failure,
+// if it comes within wait.
+func (s *stream) await(wait time.Duration) error {
+	late := false
+	timer := time.AfterFunc(wait, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		late = true
+		s.changed.Broadcast()
+	})
+	defer timer.Stop()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.fetch(); s.wanted && !late; {
+		s.changed.Wait()
+	}
+	if s.whole() {
+		return nil
+	}
+	return s.err
 }
 
 // fetch asks the pump for more, once the cursor has read all that there is.

@@ -10,10 +10,13 @@ import (
 
 // Route gives a named policy to the requests that match it.
 //
-// A request takes the route with the closest host (with its port, without, then
-// any), then the longest prefix, then its own method over any. A request that
-// matches none takes the transport's default policy. If resolving a path's dot
-// segments and escaped slashes leads to another route, it takes one that is not Keyed.
+// A request takes the route with the closest host: its own name, then the longest
+// wildcard, then any host, and in each case a route with its port first. Among
+// those it takes the most specific path, and then its own method over any. A
+// request that matches no route takes the transport's default policy.
+//
+// Servers differ on dot segments and escaped slashes. If resolving them leads to
+// another route, the request is Keyed, or a read, only if both routes say so.
 type Route struct {
 	// Name names the downstream, in errors, events and snapshots. Routes with one
 	// name must have one policy, and share their state: one rate limit and one
@@ -21,13 +24,15 @@ type Route struct {
 	Name   string
 	Policy Policy
 
-	// Host is a host's name, with or without a port. If it is "", any host
-	// matches, and each has limits of its own.
+	// Host is a host's name, with or without a port. "*.shops.test" matches every
+	// subdomain at any depth, but not "shops.test", and "" matches any host. Each
+	// host has limits of its own, unless a route of this name gives an exact host.
 	Host string
 	// Method is "" for any.
 	Method string
 	// PathPrefix matches whole segments: "/v1/pay" matches "/v1/pay/9" but not
-	// "/v1/payouts". It is "" for any path.
+	// "/v1/payouts". It is "" for any path. As in [net/http.ServeMux], "{id}"
+	// stands for one segment, and a final "{$}" for the end of the path.
 	PathPrefix string
 
 	// LimitsOf names another downstream whose rate limit and bulkhead this one

@@ -12,7 +12,11 @@ func TestABadRouteIsNamed(t *testing.T) {
 	for want, second := range map[string]policy.Route{
 		`name is ""`:                          {Host: "b.test"},
 		`host is "…@b.test/?…"`:               {Name: "b", Host: "https://me:secret@b.test/?token=secret"},
-		`host is "*.test"`:                    {Name: "b", Host: "*.test"},
+		`host is "a*.test"`:                   {Name: "b", Host: "a*.test"},
+		`host is "*."`:                        {Name: "b", Host: "*."},
+		"a path with no star":                 {Name: "b", PathPrefix: "/orders/*"},
+		"each variable is a whole segment":    {Name: "b", PathPrefix: "/orders/{id}.json"},
+		"nothing after {rest...}":             {Name: "b", PathPrefix: "/{rest...}/x"},
 		`host is "$HOST"`:                     {Name: "b", Host: "$HOST"},
 		"that follows the server too":         {Name: "b", LimitsOf: "a", Policy: policy.GitHub()},
 		`method is "GET,POST"`:                {Name: "b", Method: "GET,POST"},

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 
@@ -25,6 +26,7 @@ type table struct {
 	byRoute  []*downstream
 	fallback *downstream
 	byName   map[string]*downstream // the default policy's name is ""
+	warnings map[route.Route]bool
 }
 
 func (t *table) downstream(route int) *downstream {
@@ -37,9 +39,9 @@ func (t *table) downstream(route int) *downstream {
 func (r *router) resolve(x *exchange) {
 	t := r.table.Load()
 	written, resolved := t.routes.Find(x.call.method, x.req.URL)
-	x.to = t.downstream(written)
-	if written != resolved && x.to.policy.Keyed && !t.downstream(resolved).policy.Keyed {
-		x.to = t.downstream(resolved) // Keyed must be true of both
+	x.to = t.downstream(written.Index)
+	if written != resolved && x.to.policy.Keyed && !t.downstream(resolved.Index).policy.Keyed {
+		x.to = t.downstream(resolved.Index) // Keyed must be true of both
 	}
 	x.hostName = route.Host(x.req.URL)
 	x.host = x.to.state.hosts.Get(x.hostName)
@@ -64,7 +66,7 @@ func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
 			d = r.newDownstream(rt.Name, rt.Policy)
 			next.byName[rt.Name] = d
 		}
-		d.limitRule.perHost = d.limitRule.perHost && rt.Host == ""
+		d.limitRule.perHost = d.limitRule.perHost && !route.IsOneHost(rt.Host)
 		d.routeHosts = append(d.routeHosts, rt.Host)
 		next.byRoute = append(next.byRoute, d)
 	}
@@ -76,8 +78,27 @@ func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
 	if err := r.checkLimiters(next); err != nil {
 		return err
 	}
+	next.warnings = warn(matches, r.table.Load())
 	r.install(next)
 	return nil
+}
+
+// warn logs each route that is probably misspelt, unless the table that is being
+// replaced had it too. It uses the default logger, because a transport without
+// an observer needs the warning just as much.
+func warn(routes []route.Route, previous *table) map[route.Route]bool {
+	warned := map[route.Route]bool{}
+	for _, rt := range routes {
+		advice := route.Warning(rt)
+		if advice == "" {
+			continue
+		}
+		warned[rt] = true
+		if previous == nil || !previous.warnings[rt] {
+			slog.Warn("saferetry: a route is probably misspelt", "downstream", rt.Name, "advice", advice)
+		}
+	}
+	return warned
 }
 
 func (r *router) checkLimiters(t *table) error {

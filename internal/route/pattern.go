@@ -1,9 +1,8 @@
 package route
 
 import (
-	"cmp"
 	"net/url"
-	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -11,95 +10,111 @@ import (
 	"github.com/saferetry/saferetry/internal/field"
 )
 
+// Two segments of a pattern are not literal. No literal can equal either,
+// because a literal never holds an opening brace.
+const (
+	anySegment = "{}"  // a variable, whatever its name
+	endOfPath  = "{$}" // nothing may follow
+)
+
 // pattern is a route's match in the form in which requests are looked up.
 type pattern struct {
-	site           site
-	method, prefix string
+	site     site
+	method   string
+	segments []string
+	takesAll bool // the path ends in a variable such as {rest...}
 }
 
-// site is a host in lower case, and a port or "" for any.
-type site struct{ name, port string }
+// site is a host in lower case, and a port or "" for any. For a wildcard, the
+// name is what follows the star, such as ".shops.test".
+type site struct {
+	name, port string
+	wildcard   bool
+}
 
-func patternOf(r Route) (pattern, error) {
-	p := pattern{method: strings.ToUpper(r.Method), prefix: cleanPath(r.PathPrefix)}
-	if r.Host != "" {
-		u, err := url.Parse("//" + r.Host)
-		if err != nil || u.Host != r.Host || u.Hostname() == "" || strings.ContainsFunc(r.Host, notInHost) {
-			return p, &field.Error{Name: "host", Value: quoteSafe(r.Host), Want: "a host such as api.example.com or localhost:8080, with no scheme, path, wildcard or variable"}
-		}
-		p.site = site{name: hostName(u), port: u.Port()}
+func patternOf(r Route) (p pattern, err error) {
+	if p.site, err = parseHost(r.Host); err != nil {
+		return p, err
 	}
 	if r.Method != "" && (!field.IsToken(r.Method) || r.Method == "*") {
 		return p, &field.Error{Name: "method", Value: strconv.Quote(r.Method), Want: "one method such as POST, or none for any"}
 	}
-	if r.PathPrefix != "" && (r.PathPrefix[0] != '/' || strings.ContainsAny(r.PathPrefix, "?*{")) {
-		return p, &field.Error{Name: "pathPrefix", Value: quoteSafe(r.PathPrefix), Want: "a path that begins with /, with no query or wildcard"}
+	p.method = strings.ToUpper(r.Method)
+	if want := p.parsePath(r.PathPrefix); want != "" {
+		return p, &field.Error{Name: "pathPrefix", Value: quoteSafe(r.PathPrefix), Want: want}
 	}
 	return p, nil
 }
 
-// notInHost is stricter than a URL, where $HOST, two names with a comma, and a
-// name with a pasted quote or invisible space are hosts that silently match nothing.
+func parseHost(host string) (site, error) {
+	if host == "" {
+		return site{}, nil
+	}
+	rest, wildcard := strings.CutPrefix(host, "*.")
+	u, err := url.Parse("//" + rest)
+	if err != nil || u.Host != rest || u.Hostname() == "" || strings.ContainsFunc(rest, notInHost) || wildcard && strings.ContainsAny(rest[:1], ".[") {
+		return site{}, &field.Error{Name: "host", Value: quoteSafe(host), Want: "a host such as api.example.com, *.example.com or localhost:8080, with no scheme, path or variable"}
+	}
+	if wildcard {
+		return site{name: "." + hostName(u), port: u.Port(), wildcard: true}, nil
+	}
+	return site{name: hostName(u), port: u.Port()}, nil
+}
+
+// notInHost is stricter than a URL. There, $HOST, two names joined by a comma
+// and a name with a pasted quote are all valid hosts, which would match nothing.
 func notInHost(r rune) bool {
 	return !unicode.In(r, unicode.Letter, unicode.Digit, unicode.Mark) && !strings.ContainsRune(".-_:[]", r)
 }
 
+// parsePath fills in the segments. If the path is bad, it returns what is wanted instead.
+func (p *pattern) parsePath(prefix string) (want string) {
+	switch {
+	case prefix != "" && prefix[0] != '/', strings.Contains(prefix, "?"):
+		return "a path that begins with /, with no query"
+	case strings.Contains(prefix, "*"):
+		return "a path with no star; {name} stands for one segment, and a prefix already matches all below it"
+	}
+	p.segments = strings.Split(cleanPath(prefix), "/")[1:]
+	for i, segment := range p.segments {
+		if !strings.Contains(segment, "{") {
+			continue
+		}
+		name, opened := strings.CutPrefix(segment, "{")
+		name, closed := strings.CutSuffix(name, "}")
+		name, takesAll := strings.CutSuffix(name, "...")
+		switch {
+		case !opened || !closed || segment != endOfPath && !isVariableName(name):
+			return "a path in which each variable is a whole segment, such as /orders/{id}/capture"
+		case (takesAll || segment == endOfPath) && i != len(p.segments)-1:
+			return "a path with nothing after " + segment
+		case takesAll:
+			p.segments, p.takesAll = slices.Clip(p.segments[:i]), true
+		case segment != endOfPath:
+			p.segments[i] = anySegment
+		}
+	}
+	return ""
+}
+
+// isVariableName also allows the hyphen, which OpenAPI documents use.
+func isVariableName(name string) bool {
+	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
+		return !unicode.In(r, unicode.Letter, unicode.Digit) && r != '_' && r != '-'
+	})
+}
+
 // quoteSafe quotes a value that may be a pasted URL, without its password or query.
 func quoteSafe(value string) string {
+	const longest = 200
 	if before, _, found := strings.Cut(value, "?"); found {
 		value = before + "?…"
 	}
 	if at := strings.LastIndexByte(value, '@'); at >= 0 {
 		value = "…" + value[at:]
 	}
+	if len(value) > longest {
+		value = strings.ToValidUTF8(value[:longest], "") + "…"
+	}
 	return strconv.Quote(value)
-}
-
-func hostName(u *url.URL) string {
-	return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
-}
-
-func defaultPort(scheme string) string {
-	switch scheme {
-	case "http":
-		return "80"
-	case "https":
-		return "443"
-	}
-	return ""
-}
-
-func siteOf(u *url.URL) site {
-	return site{name: hostName(u), port: cmp.Or(u.Port(), defaultPort(u.Scheme))}
-}
-
-// Host returns the one spelling of a URL's host: in lower case, and without the
-// scheme's default port.
-func Host(u *url.URL) string {
-	host := strings.ToLower(u.Host)
-	if colon := strings.LastIndexByte(host, ':'); colon >= 0 && host[colon+1:] == defaultPort(u.Scheme) {
-		return host[:colon]
-	}
-	return host
-}
-
-// literalPath decodes each segment by itself, so an escaped slash stays within its own.
-func literalPath(u *url.URL) string {
-	if u.RawPath == "" {
-		return strings.TrimSuffix(u.Path, "/")
-	}
-	segments := strings.Split(u.EscapedPath(), "/")
-	for i, segment := range segments {
-		segment, _ = url.PathUnescape(segment) // EscapedPath is valid
-		segments[i] = strings.ReplaceAll(segment, "/", "%2F")
-	}
-	return strings.TrimSuffix(strings.Join(segments, "/"), "/")
-}
-
-// cleanPath resolves dot segments and empty ones. The root is "".
-func cleanPath(p string) string {
-	if p == "" {
-		return ""
-	}
-	return strings.TrimSuffix(path.Clean(p), "/")
 }

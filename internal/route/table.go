@@ -2,36 +2,110 @@
 package route
 
 import (
+	"net/http"
 	"net/url"
 	"strings"
 )
 
-// Table maps requests to routes. A look-up costs the same however many routes
-// there are.
+// Table maps requests to routes. A look-up follows the request's own labels and
+// segments, so its cost does not grow with the number of routes.
 type Table struct {
-	index map[pattern]int
-	// longest is the length of each site's longest prefix. It bounds the work
-	// that a long path causes.
-	longest map[site]int
+	routes   []Route
+	patterns []pattern
+	sites    map[site]*node
+	// The length of the longest wildcard's suffix. It bounds the work for a long host.
+	longestSuffix int
+}
+
+// node stands for a run of segments from the root of a site.
+type node struct {
+	literals map[string]*node
+	variable *node
+	end      *node          // for {$}
+	byMethod map[string]int // the routes whose path ends here; "" is any method
 }
 
 // NewTable returns the table of routes, which have passed [Check].
 func NewTable(routes []Route) *Table {
-	t := &Table{index: make(map[pattern]int, len(routes)), longest: map[site]int{}}
-	for i, r := range routes {
+	t := &Table{routes: routes, sites: map[site]*node{}}
+	for _, r := range routes {
 		p, _ := patternOf(r)
-		t.index[p] = i
-		t.longest[p.site] = max(t.longest[p.site], len(p.prefix))
+		t.add(p)
 	}
 	return t
 }
 
-// Find returns the index of the route that a request takes, or -1. Servers differ
-// on a path with an escaped slash, a dot segment or an empty one, so it returns
-// one for the path as it is written and one for the path resolved.
-func (t *Table) Find(method string, u *url.URL) (written, resolved int) {
-	if len(t.index) == 0 {
-		return -1, -1
+// add gives p the next index. If an earlier route has the same pattern, it
+// returns the index of that one, and otherwise -1.
+func (t *Table) add(p pattern) (duplicate int) {
+	n := t.sites[p.site]
+	if n == nil {
+		n = &node{}
+		t.sites[p.site] = n
+	}
+	for _, segment := range p.segments {
+		n = n.ensureChild(segment)
+	}
+	if earlier, taken := n.byMethod[p.method]; taken {
+		return earlier
+	}
+	if n.byMethod == nil {
+		n.byMethod = map[string]int{}
+	}
+	n.byMethod[p.method] = len(t.patterns)
+	t.patterns = append(t.patterns, p)
+	if p.site.wildcard {
+		t.longestSuffix = max(t.longestSuffix, len(p.site.name))
+	}
+	return -1
+}
+
+// child returns the node below n for a segment of a pattern, or nil.
+func (n *node) child(segment string) *node {
+	switch {
+	case n == nil:
+		return nil
+	case segment == anySegment:
+		return n.variable
+	case segment == endOfPath:
+		return n.end
+	}
+	return n.literals[segment]
+}
+
+func (n *node) ensureChild(segment string) *node {
+	child := n.child(segment)
+	if child != nil {
+		return child
+	}
+	child = &node{}
+	switch {
+	case segment == anySegment:
+		n.variable = child
+	case segment == endOfPath:
+		n.end = child
+	case n.literals == nil:
+		n.literals = map[string]*node{segment: child}
+	default:
+		n.literals[segment] = child
+	}
+	return child
+}
+
+// Match is the route that a request takes.
+type Match struct {
+	Index int  // -1 if there is no such route
+	Read  bool // the route declares that this request changes nothing
+}
+
+var noMatch = Match{Index: -1}
+
+// Find returns the route that a request takes. Servers differ on a path with an
+// escaped slash, a dot segment or an empty one, so it returns one match for the
+// path as it is written and one for the path resolved.
+func (t *Table) Find(method string, u *url.URL) (written, resolved Match) {
+	if len(t.patterns) == 0 {
+		return noMatch, noMatch
 	}
 	exact, clean := siteOf(u), cleanPath(u.Path)
 	resolved = t.find(exact, method, clean)
@@ -41,35 +115,62 @@ func (t *Table) Find(method string, u *url.URL) (written, resolved int) {
 	return resolved, resolved
 }
 
-func (t *Table) find(exact site, method, path string) int {
-	for _, s := range [...]site{exact, {name: exact.name}, {}} {
-		longest, ok := t.longest[s]
-		if !ok {
+// find tries the sites from the closest to the widest.
+func (t *Table) find(s site, method, path string) Match {
+	if m := t.findAtAnyPort(s, method, path); m != noMatch {
+		return m
+	}
+	for i := max(len(s.name)-t.longestSuffix, 1); i < len(s.name); i++ {
+		if s.name[i] != '.' {
 			continue
 		}
-		prefix := path
-		if len(prefix) > longest {
-			prefix = parent(prefix[:longest+1])
-		}
-		if i, ok := t.findAt(s, method, prefix); ok {
-			return i
+		if m := t.findAtAnyPort(site{name: s.name[i:], port: s.port, wildcard: true}, method, path); m != noMatch {
+			return m
 		}
 	}
-	return -1
+	return t.descend(t.sites[site{}], method, path)
 }
 
-func (t *Table) findAt(s site, method, prefix string) (int, bool) {
-	for ; ; prefix = parent(prefix) {
-		if i, ok := t.index[pattern{site: s, method: method, prefix: prefix}]; ok {
-			return i, true
-		}
-		if i, ok := t.index[pattern{site: s, prefix: prefix}]; ok || prefix == "" {
-			return i, ok
+func (t *Table) findAtAnyPort(s site, method, path string) Match {
+	if m := t.descend(t.sites[s], method, path); m != noMatch {
+		return m
+	}
+	s.port = ""
+	return t.descend(t.sites[s], method, path)
+}
+
+// descend matches the rest of a path below n. It tries a literal before a
+// variable, and a longer pattern before a shorter. [Check] has made sure that the
+// first match in this order is the most specific.
+func (t *Table) descend(n *node, method, rest string) Match {
+	if n == nil {
+		return noMatch
+	}
+	m := noMatch
+	if rest == "" {
+		m = t.descend(n.end, method, "")
+	} else if rest[0] == '/' {
+		segment, _, _ := strings.Cut(rest[1:], "/")
+		below := rest[1+len(segment):]
+		if m = t.descend(n.literals[segment], method, below); m == noMatch && segment != "" {
+			m = t.descend(n.variable, method, below)
 		}
 	}
+	if m != noMatch {
+		return m
+	}
+	i, ok := n.routeFor(method)
+	if !ok {
+		return noMatch
+	}
+	// A write often lies below a read, as /search/saved does below /search.
+	named := rest == "" || t.patterns[i].takesAll
+	return Match{Index: i, Read: t.routes[i].Reads && named && method == http.MethodPost}
 }
 
-// parent drops a path's last segment.
-func parent(path string) string {
-	return path[:max(strings.LastIndexByte(path, '/'), 0)]
+func (n *node) routeFor(method string) (index int, ok bool) {
+	if index, ok = n.byMethod[method]; !ok {
+		index, ok = n.byMethod[""]
+	}
+	return index, ok
 }

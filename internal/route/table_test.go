@@ -16,13 +16,13 @@ func FuzzAPrefixMatchesWholeSegments(f *testing.F) {
 	f.Add("/", "")
 	f.Fuzz(func(t *testing.T, prefix, rest string) {
 		routes := []route.Route{{Name: "a", PathPrefix: prefix}}
-		if route.Check(routes, func(int) error { return nil }) != nil {
+		if check(routes...) != nil || strings.Contains(prefix, "{") {
 			t.Skip()
 		}
 		table := route.NewTable(routes)
 		folder := func(p string) string { return strings.TrimSuffix(path.Clean("/"+p), "/") + "/" }
 		want := strings.HasPrefix(folder(rest), folder(prefix))
-		if _, got := table.Find("GET", &url.URL{Host: "api.test", Path: "/" + rest}); (got == 0) != want {
+		if _, got := table.Find("GET", &url.URL{Host: "api.test", Path: "/" + rest}); (got.Index == 0) != want {
 			t.Errorf("%q on /%s: got %v", prefix, rest, got)
 		}
 	})

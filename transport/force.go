@@ -41,11 +41,11 @@ func (t *Transport) findHosts(name, host string) (*downstream, []string, error) 
 		return nil, nil, fmt.Errorf("no downstream is named %q", name)
 	}
 	u, err := url.Parse("https://" + host)
-	if err != nil || u.Host != host || host == "" {
-		return nil, nil, fmt.Errorf("policy %q: want a host such as api.example.com, with no scheme, user or path", name)
+	if err != nil || u.Host != host || !route.IsOneHost(host) {
+		return nil, nil, fmt.Errorf("policy %q: want a host such as api.example.com, with no scheme, user, path or wildcard", name)
 	}
 	sameName := func(other string) bool { return strings.EqualFold((&url.URL{Host: other}).Hostname(), u.Hostname()) }
-	if name != "" && !slices.Contains(d.routeHosts, "") && !slices.ContainsFunc(d.routeHosts, sameName) {
+	if name != "" && !slices.ContainsFunc(d.routeHosts, func(routeHost string) bool { return route.Covers(routeHost, u) }) {
 		return nil, nil, fmt.Errorf("policy %q: none of its routes leads to %q", name, host)
 	}
 

@@ -61,13 +61,19 @@ var parseCases = []struct{ value, key, fault string }{
 	{value: `""`, fault: "empty"},
 	{value: `" a"`, fault: "space"},
 	{value: `"abc`, fault: "closing quote is missing"},
-	{value: `"abc";x=1`, fault: "follows"},
+	{value: `"abc";v=1`, key: "abc"},
+	{value: `"a;b"; x="\"";y`, key: "a;b"},
+	{value: `abc;v=1`, key: "abc;v=1"},
+	{value: `"abc";V=1`, fault: "follows"},
+	{value: `"abc";`, fault: "follows"},
+	{value: `"abc", "def"`, fault: "follows"},
 	{value: `"a\nb"`, fault: "backslash"},
 	{value: `"a\`, fault: "backslash"},
 	{value: "a\r\nX: y", fault: "byte 2 is 0x0d"},
 	{value: "clé", fault: "byte 3 is 0xc3"},
 	{value: strings.Repeat("k", 256), fault: "256 bytes"},
-	{value: `"` + strings.Repeat("k", 600) + `"`, fault: "602 bytes"},
+	{value: `"` + strings.Repeat("k", 600) + `"`, fault: "600 bytes"},
+	{value: `"k";p=` + strings.Repeat("v", 2000), fault: "2006 bytes"},
 }
 
 func TestParse(t *testing.T) {

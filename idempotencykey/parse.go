@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+
+	"github.com/dunglas/httpsfv"
 )
 
 const (
@@ -45,7 +47,8 @@ func Check(key string) error {
 
 // Parse returns the key in a header value. The value is either bare, as most
 // vendors send it, or a quoted string (RFC 9651), as the IETF draft asks. Both
-// forms of a key give the same result, which passes [Check].
+// forms of a key give the same result, which passes [Check]. Parameters after a
+// quoted string, as in "abc";v=1, are not part of the key.
 func Parse(value string) (string, error) {
 	key := strings.Trim(value, " \t")
 	if strings.HasPrefix(key, `"`) {
@@ -88,8 +91,12 @@ func Quote(key string) string {
 	return `"` + escaper.Replace(key) + `"`
 }
 
+// longestQuoted leaves room for a key that is all escapes, and for parameters.
+const longestQuoted = 1024
+
+// unquote reads the string itself, so that its errors can name the fault.
 func unquote(quoted string) (string, error) {
-	if longest := 2*MaxLength + 2; len(quoted) > longest {
+	if len(quoted) > longestQuoted {
 		return "", fmt.Errorf("%w: it is %d bytes long with its quotes, want at most %d without", ErrInvalid, len(quoted), MaxLength)
 	}
 	var key strings.Builder
@@ -97,8 +104,8 @@ func unquote(quoted string) (string, error) {
 	for i := 1; i < len(quoted); i++ {
 		switch quoted[i] {
 		case '"':
-			if i != len(quoted)-1 {
-				return "", fmt.Errorf("%w: text follows its closing quote", ErrInvalid)
+			if !areParameters(quoted[i+1:]) {
+				return "", fmt.Errorf("%w: text that is not a parameter follows its closing quote", ErrInvalid)
 			}
 			return key.String(), nil
 		case '\\':
@@ -110,4 +117,12 @@ func unquote(quoted string) (string, error) {
 		key.WriteByte(quoted[i])
 	}
 	return "", fmt.Errorf("%w: its closing quote is missing", ErrInvalid)
+}
+
+func areParameters(text string) bool {
+	if text == "" {
+		return true
+	}
+	_, err := httpsfv.UnmarshalItem([]string{`""` + text})
+	return err == nil
 }

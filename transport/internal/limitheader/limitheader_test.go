@@ -3,6 +3,7 @@ package limitheader_test
 import (
 	"math"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -41,6 +42,13 @@ var retryAfters = map[string]time.Duration{
 	"Retry-After: Wed, 31 Dec 2025 23:59:59 GMT":    absent,
 	"Retry-After: Fri, 31 Dec 9999 23:59:59 GMT":    longest,
 
+	"Retry-After: Thu, 01 Jan 2026 00:00:30 UTC":   30 * time.Second,
+	"Retry-After: Thu, 1 Jan 2026 00:00:30 GMT":    30 * time.Second,
+	"Retry-After: Thu, 01 Jan 2026 01:00:30 +0100": 30 * time.Second,
+	"Retry-After: 2026-01-01T00:00:30Z":            30 * time.Second,
+	"Retry-After: Thu, 01 Jan 2026 01:00:30 CET":   absent,
+	"X-Amz-Retry-After: 1500":                      1500 * time.Millisecond,
+
 	// The server's clock is an hour ahead of ours, then an hour behind.
 	"Retry-After: Thu, 01 Jan 2026 01:00:30 GMT\nDate: Thu, 01 Jan 2026 01:00:00 GMT": 30 * time.Second,
 	"Retry-After: Wed, 31 Dec 2025 23:00:30 GMT\nDate: Wed, 31 Dec 2025 23:00:00 GMT": 30 * time.Second,
@@ -53,6 +61,21 @@ var quotas = map[string]time.Duration{
 	`RateLimit: "burst";r=0`:       absent,
 	`RateLimit: "burst";r=0;t=-3`:  absent,
 	`RateLimit: "burst";r=-1;t=3`:  absent,
+
+	`RateLimit: "burst";a=0;w=7`:         7 * time.Second,
+	`RateLimit: "burst";a=1;w=7`:         absent,
+	`RateLimit: "burst";r=0;t=7,`:        absent,
+	`RateLimit: "burst" ;r=0;t=7`:        absent,
+	`RateLimit: "burst";r=0;t=7;X=1`:     absent,
+	`RateLimit: "burst";r=0;t="7"`:       absent,
+	`RateLimit: "burst";r=0;t=7;pk=:a`:   absent,
+	`RateLimit: "bürst";r=0;t=7`:         absent,
+	`RateLimit: "a";r=0;t=7, "b`:         absent,
+	`RateLimit: ("a");r=0;t=7`:           absent,
+	`RateLimit: 1;r=0;t=7`:               absent,
+	`RateLimit: remaining=0, reset=5, !`: absent,
+
+	`RateLimit: "a";r=0;t=7` + strings.Repeat(", b", 3000): absent,
 
 	`RateLimit: "burst";r=0;t=1, "daily";r=9;t=900`:      time.Second,
 	`RateLimit: "burst";r=0, "daily";r=9;t=900`:          absent,
@@ -102,6 +125,20 @@ func check(t *testing.T, read func(http.Header, time.Time) (time.Duration, bool)
 
 func TestRetryAfter(t *testing.T) { check(t, limitheader.RetryAfter, retryAfters) }
 func TestExhausted(t *testing.T)  { check(t, limitheader.Exhausted, quotas) }
+
+func TestQuotasKeepTheirNames(t *testing.T) {
+	for text, want := range map[string][]limitheader.Quota{
+		`RateLimit: "get";r=0;t=2, "all";a=5;w=9`:                                      {{Name: "get", Exhausted: true, Reset: 2 * time.Second}, {Name: "all"}},
+		"RateLimit: remaining=0, reset=5":                                              {{Name: "", Exhausted: true, Reset: 5 * time.Second}},
+		"X-RateLimit-Resource: core\nX-RateLimit-Remaining: 4":                         {{Name: "core"}},
+		"X-RateLimit-Resource: search\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1": {{Name: "search"}, {Name: "search", Exhausted: true, Reset: time.Second}},
+		"RateLimit: get;r=0;t=1\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1":       {{Name: "get", Exhausted: true, Reset: time.Second}, {Name: "get", Exhausted: true, Reset: time.Second}},
+	} {
+		if got := limitheader.Quotas(header(text), now); !slices.Equal(got, want) {
+			t.Errorf("%q: got %v, want %v", text, got, want)
+		}
+	}
+}
 
 func fuzz(f *testing.F, read func(http.Header, time.Time) (time.Duration, bool), seeds map[string]time.Duration) {
 	for text := range seeds {

@@ -1,14 +1,23 @@
 package limitheader
 
 import (
-	"iter"
+	"cmp"
 	"net/http"
-	"strings"
 	"time"
 )
 
+// Quota is one limit of the server's, as a response shows it.
+type Quota struct {
+	Name      string        // "" if the server gives it none
+	Exhausted bool          // nothing remains, and the time of the reset is known
+	Reset     time.Duration // the time until then
+}
+
 // pairs lists the quotas that are spread over two headers. Of a pair's reset
 // headers, the first that is valid counts.
+//
+// Anthropic's headers are left out on purpose. Their reset is the time of a full
+// refill, and their counts of tokens are rounded, so a zero is not exhaustion.
 var pairs = []struct {
 	remaining string
 	resets    []string
@@ -20,80 +29,53 @@ var pairs = []struct {
 	{"X-Ratelimit-Remaining-Tokens", []string{"X-Ratelimit-Reset-Tokens"}},
 }
 
-// Exhausted returns how long it is until every quota that the headers show at
-// zero is reset. It reports false if none is at zero with a valid reset, and
-// for a response from a cache, whose figures are stale.
-func Exhausted(h http.Header, now time.Time) (time.Duration, bool) {
-	var longest time.Duration
-	found := false
-	note := func(wait time.Duration, ok bool) bool {
-		if ok {
-			longest, found = max(longest, wait), true
-		}
-		return ok
+// Quotas returns the quotas that the headers name, and the unnamed ones that are
+// exhausted. A response from a cache shows none, because its figures are stale.
+func Quotas(h http.Header, now time.Time) []Quota {
+	if cached(h) {
+		return nil
 	}
-	for _, line := range h["Ratelimit"] {
-		note(spent(line, "remaining", "reset"))
-		for item := range split(line, ',') {
-			note(spent(item, "r", "t"))
-		}
+	quotas := structuredQuotas(h["Ratelimit"])
+	resource := first(h, "X-Ratelimit-Resource") // GitHub's name for its one pair
+	if resource != "" {
+		quotas = append(quotas, Quota{Name: resource})
 	}
 	for _, pair := range pairs {
 		if !zero(first(h, pair.remaining)) {
 			continue
 		}
 		for _, name := range pair.resets {
-			if note(reset(first(h, name), h, now)) {
+			if wait, ok := reset(first(h, name), h, now); ok {
+				quotas = append(quotas, Quota{Name: cmp.Or(resource, onlyExhausted(quotas)), Exhausted: true, Reset: wait})
 				break
 			}
 		}
 	}
-	if !found || cached(h) {
-		return 0, false
-	}
-	return longest, true
+	return quotas
 }
 
-// spent reads one quota of the RateLimit header, in either of its forms:
-// `"burst";r=0;t=30` or `limit=100, remaining=0, reset=30`.
-func spent(quota, remainingKey, resetKey string) (time.Duration, bool) {
-	var remaining, after string
-	for member := range split(quota, ',') {
-		for field := range split(member, ';') {
-			switch key, value, _ := strings.Cut(strings.TrimSpace(field), "="); key {
-			case remainingKey:
-				remaining = value
-			case resetKey:
-				after = value
-			}
+// onlyExhausted returns the name of the one exhausted quota, or "". A server
+// that sends both kinds of header describes that quota again in the older kind.
+func onlyExhausted(quotas []Quota) (name string) {
+	for _, q := range quotas {
+		if q.Exhausted && name != "" && q.Name != name {
+			return ""
+		} else if q.Exhausted {
+			name = q.Name
 		}
 	}
-	if !zero(remaining) {
-		return 0, false
-	}
-	seconds, ok := number(after)
-	return scale(seconds, time.Second), ok
+	return name
 }
 
-// split cuts s at each separator that is outside a quoted string.
-func split(s string, separator byte) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		start, quoted := 0, false
-		for i := 0; i < len(s); i++ {
-			switch {
-			case quoted && s[i] == '\\':
-				i++
-			case s[i] == '"':
-				quoted = !quoted
-			case !quoted && s[i] == separator:
-				if !yield(s[start:i]) {
-					return
-				}
-				start = i + 1
-			}
+// Exhausted returns how long it is until every exhausted quota is reset. It
+// reports false if the headers show none.
+func Exhausted(h http.Header, now time.Time) (longest time.Duration, found bool) {
+	for _, q := range Quotas(h, now) {
+		if q.Exhausted {
+			longest, found = max(longest, q.Reset), true
 		}
-		yield(s[start:])
 	}
+	return longest, found
 }
 
 func zero(s string) bool {
@@ -123,11 +105,8 @@ func reset(value string, h http.Header, now time.Time) (time.Duration, bool) {
 	if wait, err := time.ParseDuration(value); err == nil {
 		return max(wait, 0), wait >= 0
 	}
-	instant, err := http.ParseTime(value)
-	if err != nil {
-		instant, err = time.Parse(time.RFC3339, value)
-	}
-	if err != nil {
+	instant, ok := parseDate(value)
+	if !ok {
 		return 0, false
 	}
 	return until(instant, h, now)

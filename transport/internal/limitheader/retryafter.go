@@ -11,12 +11,14 @@ import (
 	"time"
 )
 
-// RetryAfter returns the wait that a response asks for: Retry-After-Ms if it
-// is valid, else Retry-After as seconds or as an HTTP date. It reports false
+// RetryAfter returns the wait that a response asks for. A header in milliseconds
+// comes first, and then Retry-After as seconds or as a date. It reports false
 // for a date in the past, a negative value and anything malformed.
 func RetryAfter(h http.Header, now time.Time) (time.Duration, bool) {
-	if ms, ok := number(first(h, "Retry-After-Ms")); ok {
-		return scale(ms, time.Millisecond), true
+	for _, name := range inMilliseconds {
+		if ms, ok := number(first(h, name)); ok {
+			return scale(ms, time.Millisecond), true
+		}
 	}
 	value := first(h, "Retry-After")
 	if value == "" {
@@ -25,11 +27,29 @@ func RetryAfter(h http.Header, now time.Time) (time.Duration, bool) {
 	if seconds, ok := number(value); ok {
 		return scale(seconds, time.Second), true
 	}
-	date, err := http.ParseTime(value)
-	if err != nil {
+	date, ok := parseDate(value)
+	if !ok {
 		return 0, false
 	}
 	return until(date, h, now)
+}
+
+// inMilliseconds lists the headers of OpenAI and Anthropic, Azure, AWS and gRPC.
+var inMilliseconds = []string{"Retry-After-Ms", "X-Ms-Retry-After-Ms", "X-Amz-Retry-After", "Grpc-Retry-Pushback-Ms"}
+
+// otherDates are the layouts that servers write in place of an HTTP date. A zone
+// such as CET is not among them, since its name does not give its offset.
+var otherDates = []string{"Mon, 2 Jan 2006 15:04:05 UTC", "Mon, 2 Jan 2006 15:04:05 GMT", "Mon, 2 Jan 2006 15:04:05 -0700", time.RFC3339}
+
+func parseDate(value string) (time.Time, bool) {
+	if value == "" {
+		return time.Time{}, false
+	}
+	date, err := http.ParseTime(value)
+	for i := 0; err != nil && i < len(otherDates); i++ {
+		date, err = time.Parse(otherDates[i], value)
+	}
+	return date, err == nil
 }
 
 // first takes a name in canonical form, which spares Header.Get's scan of it.
@@ -69,7 +89,7 @@ const tolerableSkew = 2 * time.Second
 // until measures the wait for an instant on the server's clock. Where the Date
 // header shows that ours disagrees, the server's is the one that counts.
 func until(instant time.Time, h http.Header, now time.Time) (time.Duration, bool) {
-	if date, err := http.ParseTime(first(h, "Date")); err == nil && !cached(h) && now.Sub(date).Abs() > tolerableSkew {
+	if date, ok := parseDate(first(h, "Date")); ok && !cached(h) && now.Sub(date).Abs() > tolerableSkew {
 		now = date
 	}
 	if instant.Before(now) {

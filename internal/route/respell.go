@@ -21,8 +21,10 @@ func Warning(r Route) string {
 }
 
 func respellPath(prefix string) string {
-	prefix, _, _ = strings.Cut(strings.TrimSpace(prefix), "#")
-	segments := strings.Split(prefix, "/")
+	for _, comment := range []string{"#", " //"} {
+		prefix, _, _ = strings.Cut(prefix, comment)
+	}
+	segments := strings.Split(strings.TrimSpace(prefix), "/")
 	for i, segment := range segments {
 		if name, ok := foreignVariable(segment); ok {
 			segments[i] = "{" + name + "}"

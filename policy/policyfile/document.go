@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -48,7 +47,7 @@ func parse(data []byte) ([]*downstream, error) {
 // onlyDocument refuses a second document, which would otherwise go unread.
 func onlyDocument(data []byte) (*yaml.Node, error) {
 	var root *yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder := yaml.NewDecoder(bytes.NewReader(withoutEscapedSlashes(data)))
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -66,28 +65,6 @@ func onlyDocument(data []byte) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
-}
-
-const saveAsUTF8 = "save the file as UTF-8"
-
-// syntaxHints name the usual causes of the library's least helpful messages.
-var syntaxHints = map[string]string{
-	"found character that cannot start any token":    "indent with spaces, not tabs, and begin no line or value with ` or @",
-	"mapping values are not allowed in this context": "check this line and those above for indentation, a plain space after each colon, and comments that do not begin with #",
-	"found unknown escape character":                 `write / with no backslash before it, and a backslash as \\`,
-	"UTF-8 octet":                                    saveAsUTF8,
-	"UTF-8 octet sequence":                           saveAsUTF8,
-	"UTF-8 sequence":                                 saveAsUTF8,
-	"control characters are not allowed":             saveAsUTF8,
-}
-
-func explain(err error) error {
-	for message, hint := range syntaxHints {
-		if strings.HasSuffix(err.Error(), message) {
-			return fmt.Errorf("%w; %s", err, hint)
-		}
-	}
-	return err
 }
 
 func checkVersion(root *yaml.Node, entries []entry) error {

@@ -67,7 +67,7 @@ func (d *downstream) read(node *yaml.Node) error {
 	known := append([]setting{
 		{name: "preset", set: alreadyRead},
 		{name: "routes", set: into(&d.matches, listOf(readMatch, "a list such as [{host: api.example.com}]"))},
-		{name: "limitsOf", set: into(&d.limitsOf, text)},
+		{name: "limitsOf", set: into(&d.limitsOf, downstreamName)},
 	}, policyFields(&d.policy, d.lines)...)
 	if err := d.lines.fill("", entries, known); err != nil {
 		return err
@@ -79,6 +79,12 @@ func (d *downstream) read(node *yaml.Node) error {
 		return at(d.lines["limitsOf"], errors.New("limitsOf has no effect without routes"))
 	}
 	return cmp.Or(d.checkKeyIsSent(), d.checkHosts())
+}
+
+// downstreamName keeps any spaces, as the name of the downstream itself does.
+func downstreamName(name string, node *yaml.Node) (string, error) {
+	_, err := text(name, node)
+	return node.Value, err
 }
 
 var presets = map[string]func() policy.Policy{
@@ -94,7 +100,7 @@ var presets = map[string]func() policy.Policy{
 }
 
 func preset(name string, node *yaml.Node) (policy.Policy, error) {
-	if build, ok := presets[strings.ToLower(node.Value)]; ok {
+	if build, ok := presets[strings.ToLower(word(node))]; ok {
 		return build(), nil
 	}
 	return policy.Policy{}, mismatch(name, node, "one of "+strings.Join(slices.Sorted(maps.Keys(presets)), ", "))

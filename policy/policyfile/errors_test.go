@@ -28,7 +28,18 @@ var badFiles = []struct{ content, want string }{
 	{"version: 1\ndownstreams: {'': {}}", `:2: a name in downstreams is empty`},
 	{head + "  pay:\n", `:4: "downstreams.pay" is repeated, and was first set on line 3`},
 	{head + "---\n" + head, `:4: a second document begins here`},
-	{"{\n" + `"version": 1, "downstreams": {"pay": {"routes": [{"pathPrefix": "\/v1"}]}}}`, `: yaml: line 2: found unknown escape character; write / with no backslash`},
+	{pay(`routes: [{pathPrefix: "\/v1"}]`), `: yaml: line 4: found unknown escape character; write / with no backslash`},
+	{"// ours\n" + `{"version": 1}`, `:1: a comment begins with //`},
+	{"{\n  // ours\n" + `"version": 1}`, `:2: a comment begins with //`},
+	{"{\n" + `"version": 1, /* ours */` + "\n}", `:2: a comment begins with //`},
+	{pay("keyed: true // it's safe"), `:4: a comment begins with //`},
+	{pay("keyed: maybe # a // b"), `:4: policy "pay": keyed is "maybe"`},
+	{pay("routes:\n  - pathPrefix: /*"), `:5: policy "pay": pathPrefix is "/*", want a path with no star`},
+	{pay("retry: *" + strings.Repeat("a", 900_000)), `: the alias "*aaaa`},
+	{pay("retry: {maxAttempts: 1.000}"), `:4: policy "pay": retry.maxAttempts is 1.000, want a whole number with no point`},
+	{pay("retry: {maxAttempts: ' 010'}"), `:4: policy "pay": retry.maxAttempts is " 010", want a number with no leading zero`},
+	{pay("retry: {maxAttempts: ''}"), `:4: policy "pay": retry.maxAttempts is "", want a whole number`},
+	{pay("routes: [{host: ' '}]"), `:4: policy "pay": host is " ", want a value`},
 	{head + "  " + strings.Repeat("n", 513) + ":\n", `:4: a name in downstreams is 513 bytes long, want at most 512`},
 	{pay("key: {header: " + strings.Repeat("h", 513) + "}"), `:4: policy "pay": key.header is 513 bytes long, want at most 512`},
 	{head + "\tkeyed: true\n", `: yaml: line 4: found character that cannot start any token; indent with spaces`},
@@ -88,7 +99,6 @@ var badFiles = []struct{ content, want string }{
 	{pay("routes:\n  - host: $API_HOST"), `:5: policy "pay": host is "$API_HOST", want a host such as`},
 	{pay("routes:\n  - host: a.example.com,b.example.com"), `:5: policy "pay": host is "a.example.com,b.example.com", want a host such as`},
 	{pay("routes:\n  - host: “a.example.com”"), `:5: policy "pay": host is "“a.example.com”", want a host such as`},
-	{pay("routes:\n  - host: a.example.com\u00a0"), `:5: policy "pay": host is "a.example.com\u00a0", want a host such as`},
 	{pay("routes:\n  - host: a.example.com\u200b"), `:5: policy "pay": host is "a.example.com\u200b", want a host such as`},
 	{head + "# caf\xe9\n", `: yaml: incomplete UTF-8 octet sequence; save the file as UTF-8`},
 	{"# caf\xe9\n" + head, `: yaml: invalid trailing UTF-8 octet; save the file as UTF-8`},
@@ -120,11 +130,11 @@ func TestABadFileGetsItsLineAndField(t *testing.T) {
 		path := write(t, test.content)
 		policies, err := policyfile.Load(path)
 		if policies != nil || err == nil || !strings.HasPrefix(err.Error(), path+test.want) {
-			t.Errorf("%s\ngot  %v\nwant %s", test.content, err, path+test.want)
+			t.Errorf("%.500s\ngot  %.500v\nwant %s", test.content, err, path+test.want)
 			continue
 		}
-		if strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("the message shows a secret: %v", err)
+		if strings.Contains(err.Error(), "hunter2") || len(err.Error()) > len(path)+400 {
+			t.Errorf("the message shows a secret, or is too long: %.500v", err)
 		}
 		if routes, routesErr := policyfile.LoadRoutes(path); routes != nil || fmt.Sprint(routesErr) != err.Error() {
 			t.Errorf("LoadRoutes says %v\nLoad says %v", routesErr, err)

@@ -58,7 +58,7 @@ func readFile(path string) ([]*downstream, error) {
 	}
 	downstreams, err := parse(data)
 	if err != nil {
-		return nil, inFile(path, err)
+		return nil, inFile(path, blameComment(data, err))
 	}
 	return downstreams, nil
 }

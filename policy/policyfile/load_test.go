@@ -184,3 +184,28 @@ func TestLoadRoutesRefusesAForgottenRoute(t *testing.T) {
 		t.Errorf("got %v, %v; want %s", routes, err, want)
 	}
 }
+
+func TestWhatATemplateLeavesReadsAsACleanFile(t *testing.T) {
+	routesOf := func(content string) []policy.Route {
+		routes, err := policyfile.LoadRoutes(write(t, content))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return routes
+	}
+	clean := routesOf(pay(`preset: stripe
+keyed: false
+routes: [{host: a.test, method: GET, pathPrefix: /v1/a}]
+retry: {maxAttempts: 5}
+answers: {final: [402]}
+rate: {perSecond: 2.5, burst: 1000000}
+timeout: {total: forever, attempt: 2s}`))
+	templated := routesOf(`{"version": "1", "downstreams": {"pay": {
+		"preset": "Stripe ", "keyed": "False",
+		"routes": [{"host": "a.test\u00a0", "method": " GET ", "pathPrefix": "\/v1\/a\n"}],
+		"retry": {"maxAttempts": 5.0}, "answers": {"final": [" 402"]},
+		"rate": {"perSecond": "2.5", "burst": 1e+06}, "timeout": {"total": "Forever", "attempt": " 2s"}}}}`)
+	if !slices.Equal(clean, templated) {
+		t.Errorf("got  %+v\nwant %+v", templated, clean)
+	}
+}

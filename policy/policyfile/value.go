@@ -2,6 +2,7 @@ package policyfile
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -38,7 +39,7 @@ func nonZero[T comparable](read reader[T], want string) reader[T] {
 // rule that no list can spell.
 func orDefault[T any](read reader[T]) reader[T] {
 	return func(name string, node *yaml.Node) (T, error) {
-		if node.Value == "default" {
+		if strings.EqualFold(word(node), "default") {
 			var zero T
 			return zero, nil
 		}
@@ -62,7 +63,7 @@ func listOf[T any](read reader[T], want string) reader[[]T] {
 }
 
 func boolean(name string, node *yaml.Node) (value bool, err error) {
-	if !decode(node, &value) {
+	if !decode(unquoted(node), &value) {
 		return false, mismatch(name, node, "true or false")
 	}
 	return value, nil
@@ -72,7 +73,7 @@ func text(name string, node *yaml.Node) (value string, err error) {
 	if !decode(node, &value) {
 		return "", mismatch(name, node, "text")
 	}
-	return value, checkLength(name, node)
+	return strings.TrimSpace(value), checkLength(name, node)
 }
 
 // checkLength keeps a load linear, as names and headers are checked once for
@@ -85,23 +86,44 @@ func checkLength(name string, node *yaml.Node) error {
 	return at(node.Line, fmt.Errorf("%s is %d bytes long, want at most %d", name, len(node.Value), longest))
 }
 
+// whole also takes 5.0, which is how a template writes a number that passed through a float.
 func whole(name string, node *yaml.Node) (value int, err error) {
-	if node.ShortTag() != "!!int" || !decode(node, &value) {
-		return 0, mismatch(name, node, "a whole number, with no quotes, point or comma")
+	const exactInFloat = 1 << 53
+	var float float64
+	switch plain := unquoted(node); {
+	case plain.ShortTag() == "!!int" && decode(plain, &value):
+	case plain.ShortTag() != "!!float" || !decode(plain, &float) || float != math.Trunc(float) || math.Abs(float) > exactInFloat:
+		return 0, mismatch(name, node, "a whole number, with no comma")
+	case strings.HasSuffix(plain.Value, ".000"):
+		return 0, mismatch(name, node, "a whole number with no point, which here may separate thousands")
+	default:
+		value = int(float)
 	}
 	return value, checkOctal(name, node)
 }
 
 func number(name string, node *yaml.Node) (value float64, err error) {
-	if !decode(node, &value) {
-		return 0, mismatch(name, node, "a number such as 2.5, with no quotes or comma")
+	if !decode(unquoted(node), &value) {
+		return 0, mismatch(name, node, "a number such as 2.5, with no comma")
 	}
 	return value, checkOctal(name, node)
 }
 
+// unquoted returns a value as it would read without the quotes and the padding
+// that a template may leave around it.
+func unquoted(node *yaml.Node) *yaml.Node {
+	if node.Kind != yaml.ScalarNode {
+		return node
+	}
+	return &yaml.Node{Kind: yaml.ScalarNode, Value: word(node), Line: node.Line}
+}
+
+// word returns a value's text without the white space around it.
+func word(node *yaml.Node) string { return strings.TrimSpace(node.Value) }
+
 // checkOctal refuses 010, which is eight in YAML 1.1 and ten in YAML 1.2.
 func checkOctal(name string, node *yaml.Node) error {
-	rest, zero := strings.CutPrefix(strings.ReplaceAll(strings.TrimLeft(node.Value, "+-"), "_", ""), "0")
+	rest, zero := strings.CutPrefix(strings.ReplaceAll(strings.TrimLeft(word(node), "+-"), "_", ""), "0")
 	if zero && startsWithDigit(rest) {
 		return mismatch(name, node, "a number with no leading zero")
 	}
@@ -109,10 +131,10 @@ func checkOctal(name string, node *yaml.Node) error {
 }
 
 func duration(name string, node *yaml.Node) (time.Duration, error) {
-	if node.Value == "forever" {
+	if strings.EqualFold(word(node), "forever") {
 		return policy.Forever, nil
 	}
-	value, err := time.ParseDuration(node.Value)
+	value, err := time.ParseDuration(word(node))
 	if err != nil {
 		return 0, mismatch(name, node, "a duration with a unit, such as 500ms, 2.5s or 1m30s, or forever")
 	}

@@ -3,6 +3,7 @@ module github.com/saferetry/saferetry
 go 1.26.0
 
 require (
+	github.com/dunglas/httpsfv v1.1.2
 	github.com/google/uuid v1.6.0
 	github.com/hashicorp/go-retryablehttp v0.7.8
 	github.com/sony/gobreaker/v2 v2.4.0
@@ -11,7 +12,4 @@ require (
 	golang.org/x/time v0.16.0
 )
 
-require (
-	github.com/dunglas/httpsfv v1.1.2 // indirect
-	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
-)
+require github.com/hashicorp/go-cleanhttp v0.5.2 // indirect

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 )
 
 // answer is a response as it is stored.
@@ -17,6 +19,22 @@ type answer struct {
 type field struct {
 	name   string
 	values []string
+}
+
+// with returns a with more fields, and leaves a as it is.
+func (a answer) with(more ...field) answer {
+	a.fields = append(slices.Clip(a.fields), more...)
+	return a
+}
+
+// value returns the value of a field that has exactly one, or "".
+func (a answer) value(name string) string {
+	for _, f := range a.fields {
+		if len(f.values) == 1 && strings.EqualFold(f.name, name) {
+			return f.values[0]
+		}
+	}
+	return ""
 }
 
 // answerVersion is the first byte of a stored answer. In version 1 it is followed
@@ -49,10 +67,14 @@ func decodeAnswer(b []byte) (answer, error) {
 	}
 	d := decoder{rest: b[1:]}
 	a := answer{status: d.number(999)}
-	for n := d.count(); n > 0 && !d.damaged; n-- {
-		f := field{name: string(d.bytes())}
+	fields := d.count()
+	a.fields = slices.Grow(a.fields, min(fields, 16))
+	values := make([]string, 0, min(fields, 16)) // of all fields, in one allocation
+	for ; fields > 0 && !d.damaged; fields-- {
+		f, from := field{name: string(d.bytes())}, len(values)
 		for n := d.count(); n > 0 && !d.damaged; n-- {
-			f.values = append(f.values, string(d.bytes()))
+			values = append(values, string(d.bytes()))
+			f.values = slices.Clip(values[from:])
 		}
 		a.fields = append(a.fields, f)
 	}

@@ -10,15 +10,15 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/saferetry/saferetry/internal/inboxstore"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
 )
 
 // jsonDigest sums a JSON text without regard to the order of members, white space
 // or escapes. It reports false for anything else, and for JSON that parsers read
 // in different ways: a repeated name, or a string that is not Unicode.
-func jsonDigest(body []byte) (inboxstore.Digest, bool) {
+func jsonDigest(body []byte) (driver.Digest, bool) {
 	if !json.Valid(body) { // this also bounds the depth of the recursion
-		return inboxstore.Digest{}, false
+		return driver.Digest{}, false
 	}
 	d := json.NewDecoder(bytes.NewReader(body))
 	d.UseNumber() // a float64 would confuse large ids
@@ -60,7 +60,7 @@ func appendArray(b []byte, d *json.Decoder) ([]byte, bool) {
 // appendObject sums each member's value before it sorts them, so that deep
 // nesting does not copy the same bytes at every level.
 func appendObject(b []byte, d *json.Decoder) ([]byte, bool) {
-	members := map[string]inboxstore.Digest{}
+	members := map[string]driver.Digest{}
 	for start := len(b); d.More(); b = b[:start] {
 		var ok bool
 		if b, ok = appendValue(b, d); !ok {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/saferetry/saferetry/idempotencykey"
-	"github.com/saferetry/saferetry/internal/inboxstore"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
 )
 
 // ErrNotApplied is wrapped into its error by a consumer's function to say that
@@ -46,29 +46,37 @@ func NewConsumer(store Store, options ...Option) (*Consumer, error) {
 // delivery runs. Without one, later deliveries get ErrUnknown, unless apply's error
 // matched [ErrNotApplied].
 func (c *Consumer) Do(ctx context.Context, scope, id string, apply func(context.Context) error) (bool, error) {
-	if err := errors.Join(checkMessage(scope, id, apply), ctx.Err()); err != nil {
+	k := &c.keeper
+	if err := checkMessage(scope, id, apply); err != nil {
+		k.observe(ctx, Event{Kind: EventInvalid})
+		return false, errors.Join(err, ctx.Err())
+	}
+	if err := ctx.Err(); err != nil {
 		return false, err
 	}
 	// A message has no fingerprint, which also tells its record from a request's.
-	run, record, err := c.keeper.claim(ctx, id, c.keeper.terms(recordID(scope, id), inboxstore.Digest{}))
+	run, record, err := k.begin(ctx, id, k.terms(recordID(scope, id), driver.Digest{}), note{scope: scope, key: id})
 	if err != nil {
+		k.observe(ctx, Event{Kind: EventStoreFailed, Key: id, Err: err})
 		return false, fmt.Errorf("inbox: claiming the message: %w", err)
 	}
 	if run == nil {
-		return false, duplicateError(record)
+		kind, err := duplicate(record)
+		k.observe(ctx, Event{Kind: kind, Key: id})
+		return false, err
 	}
 
 	var applyErr error
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	err = run.do(ctx, cancel, func(ctx context.Context) (ending, []byte) {
+	err = run.do(ctx, cancel, func(ctx context.Context) (ending, answer) {
 		switch applyErr = apply(ctx); {
 		case applyErr == nil:
-			return applied, nil
+			return applied, answer{}
 		case errors.Is(applyErr, ErrNotApplied):
-			return refused, nil
+			return refused, answer{}
 		}
-		return failed, nil
+		return failed, answer{}
 	})
 	switch {
 	case err == nil:
@@ -91,14 +99,15 @@ func checkMessage(scope, id string, apply func(context.Context) error) error {
 	return nil
 }
 
-func duplicateError(record inboxstore.Record) error {
+// duplicate says what a message that has a record comes to.
+func duplicate(record driver.Record) (EventKind, error) {
 	switch {
-	case record.Fingerprint != inboxstore.Digest{}:
-		return fmt.Errorf("inbox: %w: an HTTP request has used the message id as its key; give the consumer a scope of its own", idempotencykey.ErrInvalid)
-	case record.State == inboxstore.Settled:
-		return nil
-	case record.State == inboxstore.Claimed:
-		return ErrInProgress
+	case record.Fingerprint != driver.Digest{}:
+		return EventKeyReused, fmt.Errorf("inbox: %w: an HTTP request has used the message id as its key; give the consumer a scope of its own", idempotencykey.ErrInvalid)
+	case record.State == driver.Settled:
+		return EventReplayed, nil
+	case record.State == driver.Claimed:
+		return EventInProgress, ErrInProgress
 	}
-	return ErrUnknown
+	return EventUnknown, ErrUnknown
 }

@@ -5,13 +5,13 @@
 // the same for messages from a queue. Both keep their records in a [Store], and
 // the store decides how much they can promise.
 //
-// With package sqlstore, the handler's writes and the record of the key commit
-// in one transaction. Whenever the process dies, a sender that retries gets
+// With package sqlstore or pgxstore, the handler's writes and the record of the key
+// commit in one transaction. Whenever the process dies, a sender that retries gets
 // exactly one effect.
 //
-// Without a shared transaction (the memory store, or an effect outside the
+// Without a shared transaction (the memory store, Redis, or an effect outside the
 // database), the work runs at most once. Work that was cut off is answered as
-// unknown until a person has looked into it and called [Release] or [ReleaseClaim].
+// unknown until its record expires or a person settles it: see [WithKeepUnknown].
 //
 // Either promise lasts as long as the record is retained. Authentication is left
 // to middleware in front of the inbox, and retrying to the sender.

@@ -1,14 +1,25 @@
 package inbox
 
 import (
+	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/saferetry/saferetry/internal/keyrecord"
 )
 
 const (
 	replayedHeader    = "Idempotent-Replayed"
 	bodyOmittedHeader = "Idempotent-Body-Omitted"
 )
+
+// isMarker reports whether a header or trailer speaks for a key's record. One that a
+// handler sets, or copies from a downstream, speaks for a record that is not ours.
+func isMarker(name string) bool {
+	name = strings.TrimPrefix(name, http.TrailerPrefix)
+	return strings.EqualFold(name, replayedHeader) ||
+		strings.EqualFold(name, keyrecord.Header) || strings.EqualFold(name, keyrecord.MemoryHeader)
+}
 
 // A header describes the result unless its name, in lower case, says otherwise.
 // A list of good names would lose every API's own headers, and only on a replay,

@@ -1,18 +1,18 @@
 package inbox
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"log/slog"
 	"net/http"
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey"
-	"github.com/saferetry/saferetry/internal/inboxstore"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/internal/work"
+	"github.com/saferetry/saferetry/internal/keyrecord"
 )
 
-// Inbox is middleware that runs a POST or PATCH once for each key. It is safe for
+// Inbox is middleware that runs a write once for each key. It is safe for
 // concurrent use, and may wrap any number of handlers.
 type Inbox struct {
 	keeper keeper
@@ -36,216 +36,153 @@ func New(store Store, scope func(*http.Request) string, options ...Option) (*Inb
 	return &Inbox{keeper: k, scope: scope}, nil
 }
 
-// Wrap returns a handler that runs next for the first POST or PATCH with a key,
-// and gives its answer to every repeat, marked "Idempotent-Replayed: true". Other
-// methods pass through. The status that next writes says what happened:
+// Wrap returns a handler that runs next for the first request with a key, and gives
+// its answer to every repeat, marked "Idempotent-Replayed: true".
+//
+// A POST or PATCH must have a key. Reads, PUT, DELETE and CONNECT pass through. Any
+// other method, such as MERGE, is guarded if it has a key. See also [WithMethods].
+//
+// The status that next writes says what happened:
 //
 //   - 307, 308, 401, 403, 407, 421, 425, 429, or 409 with Retry-After: nothing, and
 //     a repeat may run.
 //   - 408, 499, 5xx or a panic: unknown. A shared transaction is rolled back, and a
 //     repeat runs. Without one, a repeat gets a 5xx and does not run, and 499 is
 //     sent as 500. Clients take 501 and 505 to mean that nothing ran.
-//   - Any other 4xx: nothing. A shared transaction is rolled back, and the answer
-//     is recorded.
+//   - Any other 4xx: nothing. The answer is recorded, and a shared transaction is
+//     rolled back unless next has called [Commit].
 //   - Anything else: it took effect. The answer is recorded, and is held back until
 //     a shared transaction has committed.
 //
+// For gRPC, gRPC-Web and Connect, the RPC's own status decides.
+//
 // The request's context does not end when the client leaves, so that the work can
 // finish and the client's retry find its answer. next cannot hijack the connection.
+//
+// A request with the header Idempotent-Close never reaches next. It asks what became
+// of its key, and if the key has not run, the inbox makes sure that it never will.
 func (b *Inbox) Wrap(next http.Handler) http.Handler {
+	serve := func(w http.ResponseWriter, r *http.Request) error {
+		next.ServeHTTP(w, r)
+		return nil
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method != http.MethodPost && r.Method != http.MethodPatch {
-			next.ServeHTTP(w, r)
-			return
-		}
-		key, err := idempotencykey.FromHeader(r.Header)
-		switch {
-		case err == nil:
-			b.serveKeyed(w, r, next, key)
-		case !errors.Is(err, idempotencykey.ErrMissing):
-			keyInvalid(err).write(w)
-		case b.keeper.optionalKey:
-			b.serveUnkeyed(w, r, next)
-		default:
-			keyMissing.write(w)
-		}
+		_ = b.Serve(w, r, serve) // it returns only serve's error
 	})
 }
 
-// exchange is one request on its way through the inbox. It is passed by value, so
-// that only a first request moves it to the heap, all in one piece.
-type exchange struct {
-	w     http.ResponseWriter
-	r     *http.Request
-	next  http.Handler
-	key   string // empty if the request has none
-	body  []byte
-	terms inboxstore.Terms
-
-	// These are the handler's.
-	reader   bodyReader
-	response recorder
+// Serve is [Inbox.Wrap] for a framework whose handlers return an error. An error
+// from next means that the work failed, as a 5xx does. The inbox then drops the status
+// and body that it was holding back, and returns the error for the caller to answer.
+// It returns nil whenever it has answered the request itself.
+func (b *Inbox) Serve(w http.ResponseWriter, r *http.Request, next func(http.ResponseWriter, *http.Request) error) error {
+	x := exchange{inbox: b, w: w, r: r, next: next}
+	if r.Header[keyrecord.CloseHeader] != nil {
+		x.closeArrived = time.Now()
+	}
+	guard := b.keeper.guardOf(r.Method)
+	if guard == guardNever {
+		return x.pass()
+	}
+	if b.keeper.keyOf != nil && !x.readBody() {
+		return nil
+	}
+	key, err := x.findKey()
+	switch {
+	case err == nil:
+		x.key = key
+		return x.serveKeyed()
+	case !errors.Is(err, idempotencykey.ErrMissing):
+		x.turnAway(keyInvalid(err))
+	case x.closes(), guard == guardAlways && !b.keeper.optionalKey:
+		x.turnAway(b.keeper.keyMissing())
+	case guard == guardAlways:
+		return x.serveUnkeyed()
+	default:
+		return x.pass()
+	}
+	return nil
 }
 
-type bodyReader struct{ bytes.Reader }
+// Commit keeps what the handler has written in the shared transaction although its
+// answer is a 4xx that is recorded, such as a 402 that names a declined charge. ctx
+// is the request's. The commit itself still happens when the handler returns.
+//
+// It changes nothing for any other answer: a 5xx, or a 429 that lets a repeat run, is
+// still rolled back. Nor does it for a message.
+func Commit(ctx context.Context) {
+	if w := work.From(ctx); w != nil {
+		w.Keep.Store(true)
+	}
+}
 
-func (*bodyReader) Close() error { return nil }
+func (x *exchange) findKey() (string, error) {
+	keyOf := x.inbox.keeper.keyOf
+	if keyOf == nil {
+		return idempotencykey.FromHeader(x.r.Header)
+	}
+	key := keyOf(x.r, x.body)
+	if key == "" {
+		return "", idempotencykey.ErrMissing
+	}
+	return key, idempotencykey.Check(key)
+}
 
-// holding is the context key for the exchange whose key an inbox has claimed.
-type holding struct{ inbox *Inbox }
-
-func (b *Inbox) serveKeyed(w http.ResponseWriter, r *http.Request, next http.Handler, key string) {
-	scope := b.scope(r)
+func (x *exchange) serveKeyed() error {
+	k := &x.inbox.keeper
+	scope := x.inbox.scope(x.r)
 	if scope == "" {
-		callerUnknown.write(w)
-		return
+		x.turnAway(callerUnknown)
+		return nil
 	}
-	id := recordID(scope, key)
-	if outer, ok := r.Context().Value(holding{b}).(*exchange); ok && outer.terms.ID == id {
+	id := recordID(scope, x.key)
+	if outer, ok := x.r.Context().Value(holding{x.inbox}).(*heldKey); ok && outer.id == id && !x.closes() {
 		// A route is wrapped as well as its mux, and must not meet its own claim.
-		next.ServeHTTP(w, r)
-		return
+		return x.next(x.w, x.unread())
 	}
-	body, ok := readBody(w, r, b.keeper.maxRequest)
-	if !ok {
-		return
+	if !x.readBody() {
+		return nil
 	}
-	sum, err := fingerprint(key, r, body, b.keeper.canonicalJSON)
+	sum, err := k.fingerprint(x.key, x.r, x.body)
 	if err != nil {
-		requestUnreadable.write(w)
-		return
+		x.turnAway(requestUnreadable)
+		return nil
 	}
-	b.serve(exchange{w: w, r: r, next: next, key: key, body: body, terms: b.keeper.terms(id, sum)})
+	terms := k.terms(id, sum)
+	if x.closes() {
+		x.close(terms)
+		return nil
+	}
+	var kept note
+	if k.keepUnknown {
+		kept = note{scope: scope, key: x.key, method: x.r.Method, path: pathOf(x.r)}
+	}
+	return x.serve(terms, kept)
 }
 
 // serveUnkeyed claims a key that nobody can repeat, for the sake of the
 // transaction that the handler expects.
-func (b *Inbox) serveUnkeyed(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	if !b.keeper.records.Transactional() || r.Context().Value(holding{b}) != nil {
-		next.ServeHTTP(w, r)
-		return
+func (x *exchange) serveUnkeyed() error {
+	if !x.inbox.keeper.records.Transactional() || x.r.Context().Value(holding{x.inbox}) != nil {
+		return x.pass()
 	}
-	if body, ok := readBody(w, r, b.keeper.maxRequest); ok {
-		terms := inboxstore.Terms{ID: recordID("", idempotencykey.New())}
-		b.serve(exchange{w: w, r: r, next: next, body: body, terms: terms})
+	if !x.readBody() {
+		return nil
 	}
+	terms := x.inbox.keeper.terms(recordID("", idempotencykey.New()), driver.Digest{})
+	terms.Lease, terms.Retention = 0, 0
+	return x.serve(terms, note{})
 }
 
-func (b *Inbox) serve(x exchange) {
-	ctx := x.r.Context()
-	run, record, err := b.keeper.claim(ctx, x.key, x.terms)
+func (x *exchange) serve(terms driver.Terms, kept note) error {
+	run, record, err := x.inbox.keeper.begin(x.r.Context(), x.key, terms, kept)
 	switch {
 	case err != nil:
-		if ctx.Err() == nil {
-			b.keeper.log(ctx, slog.LevelError, "inbox: the key could not be claimed", x.key, err)
-		}
-		storeUnavailable.write(x.w)
-	case run != nil:
-		b.first(x, run)
-	case record.Fingerprint != x.terms.Fingerprint:
-		keyReused.write(x.w)
-	case record.State == inboxstore.Claimed:
-		inProgress.write(x.w)
+		x.storeFailed("inbox: the key could not be claimed", err)
+	case run == nil:
+		x.repeat(terms, record)
 	default:
-		b.replay(&x, record)
+		return (&first{exchange: *x, held: heldKey{inbox: x.inbox, id: terms.ID}}).serve(run)
 	}
-}
-
-func (b *Inbox) first(x exchange, run *run) {
-	ctx, cancel := b.detach(x.r.Context())
-	defer cancel()
-	response := &x.response
-	response.start(x.w, b.keeper.maxResponse, !b.keeper.records.Transactional() && !run.rerun)
-
-	err := run.do(context.WithValue(ctx, holding{b}, &x), cancel, func(ctx context.Context) (ending, []byte) {
-		x.callHandler(ctx, response)
-		end := response.end
-		if x.key == "" || end == refused || end == failed && response.status < 500 {
-			// A replayed 4xx would tell the client that nothing happened.
-			return end, nil
-		}
-		return end, response.answer(b.keeper.unstored).encode()
-	})
-	// A client would take a 499 for a rejection, though nothing has undone the work.
-	misleads := response.status == statusClientClosed && !b.keeper.records.Transactional()
-	switch {
-	case err == nil && !misleads || response.sent:
-		response.finish()
-	case err == nil || errors.Is(err, ErrUnknown):
-		outcomeUnknown.write(x.w)
-	default:
-		notRecorded.write(x.w)
-	}
-}
-
-func (x *exchange) callHandler(ctx context.Context, response *recorder) {
-	r := x.r.WithContext(ctx)
-	x.reader.Reset(x.body)
-	r.Body = &x.reader
-	defer func() {
-		// The server only removes the files of a form on its own copy of the request.
-		if r.MultipartForm != nil && x.r.MultipartForm == nil {
-			_ = r.MultipartForm.RemoveAll()
-		}
-	}()
-	x.next.ServeHTTP(response, r)
-	if response.status == 0 && ctx.Err() != nil {
-		// A handler that gives up in silence has not succeeded.
-		outcomeUnknown.write(response)
-	}
-	response.WriteHeader(http.StatusOK)
-}
-
-// detach keeps the values and the deadline of ctx, but not its cancellation.
-func (b *Inbox) detach(ctx context.Context) (context.Context, context.CancelFunc) {
-	timeout := b.keeper.timeout
-	if deadline, ok := ctx.Deadline(); ok {
-		timeout = min(timeout, time.Until(deadline))
-	}
-	return context.WithTimeout(context.WithoutCancel(ctx), timeout)
-}
-
-// replay marks an unknown outcome as a replay too: it comes from the record, and
-// tells the client that more retries will not change it.
-func (b *Inbox) replay(x *exchange, record inboxstore.Record) {
-	x.w.Header().Set(replayedHeader, "true")
-	if len(record.Answer) == 0 {
-		outcomeUnknown.write(x.w)
-		return
-	}
-	stored, err := decodeAnswer(record.Answer)
-	if err != nil {
-		b.keeper.log(x.r.Context(), slog.LevelError, "inbox: the stored answer is unreadable", x.key, err)
-		outcomeUnknown.write(x.w)
-		return
-	}
-	stored.write(x.w)
-}
-
-// statusClientClosed is what gateways answer for work that was cancelled.
-const statusClientClosed = 499
-
-func endingOf(status int, header http.Header) ending {
-	switch status {
-	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect: // the next hop brings the same key
-		return refused
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired,
-		http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests:
-		return refused
-	case http.StatusConflict:
-		// An inbox behind this one says "in progress" so. Replayed, it would read as
-		// a rejection of work that has since been applied.
-		if header.Get("Retry-After") != "" {
-			return refused
-		}
-	case http.StatusRequestTimeout, statusClientClosed:
-		return failed
-	}
-	switch {
-	case status >= 500:
-		return failed
-	case status >= 400:
-		return rejected
-	}
-	return applied
+	return nil
 }

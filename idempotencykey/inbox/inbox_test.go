@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
-	"github.com/saferetry/saferetry/internal/inboxtest"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
 )
 
 func oneCaller(*http.Request) string { return "account-1" }
@@ -91,22 +91,6 @@ func TestBadKeysAreRefused(t *testing.T) {
 		wantProblem(t, send(wrap(t, mustNotRun(t), inbox.WithOptionalKey()), r), 400, "key-invalid")
 	}
 	wantStatus(t, send(wrap(t, created), post(strings.Repeat("k", 255), "")), 201)
-}
-
-func TestOtherMethodsPassThrough(t *testing.T) {
-	runs := 0
-	h := wrap(t, func(http.ResponseWriter, *http.Request) { runs++ })
-	methods := []string{"GET", "HEAD", "OPTIONS", "PUT", "DELETE", "QUERY"}
-	for _, method := range methods {
-		for _, key := range []string{"k", "k", `"malformed`} {
-			r := post(key, "")
-			r.Method = method
-			wantReplay(t, send(h, r), false)
-		}
-	}
-	if runs != 3*len(methods) {
-		t.Errorf("%d runs, want %d", runs, 3*len(methods))
-	}
 }
 
 func TestCallerWithoutAScopeIsRefused(t *testing.T) {
@@ -220,9 +204,19 @@ func TestHandlerKeepsTheValuesAndTheEarlierDeadline(t *testing.T) {
 	}
 }
 
+type downStore struct{}
+
+func (downStore) Records() driver.Records { return downRecords{inbox.NewMemoryStore().Records()} }
+
+type downRecords struct{ driver.Records }
+
+func (downRecords) Claim(context.Context, driver.Terms) (driver.Claim, driver.Record, error) {
+	return nil, driver.Record{}, errors.New("the store is down")
+}
+
 func TestLogNamesTheKeyAndTheCauseAndNothingElse(t *testing.T) {
 	var log bytes.Buffer
-	store := inboxtest.Faulty(inbox.NewMemoryStore(), inboxtest.Faults{Claim: inboxtest.Down})
+	store := downStore{}
 	h := wrapOn(t, store, mustNotRun(t), inbox.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
 	got := send(h, post("order-9", "card number"))
 	wantProblem(t, got, 503, "store-unavailable")
@@ -254,6 +248,10 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		{errorOf(inbox.ReleaseClaim(t.Context(), store, "order-9")), "claim is malformed"},
 		{errorOf(inbox.ReleaseClaim(t.Context(), store, "0123456789abcde")), "claim is malformed"},
 		{errorOf(inbox.ReleaseClaim(t.Context(), store, "-123456789abcdef")), "claim is malformed"},
+		{errorOf(inbox.ListUnknown(t.Context(), nil)), "store is nil"},
+		{errorOf(inbox.SettleClaim(t.Context(), store, "order-9", inbox.Answer{})), "claim is malformed"},
+		{errorOf(inbox.SettleClaim(t.Context(), store, "0123456789abcdef", inbox.Answer{Status: 402})), "status is 402"},
+		{with(inbox.WithMethods("PUT, DELETE")), `method is "PUT, DELETE"`},
 		{with(inbox.WithRetention(0)), "retention is 0s"},
 		{with(inbox.WithRetention(1<<63 - 1)), "retention is"},
 		{with(inbox.WithLease(-time.Second)), "lease is -1s"},

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/saferetry/saferetry/internal/inboxstore"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
 )
 
 // lease renews a run's claim three times a term, so that one failure does no
@@ -26,7 +26,7 @@ func (r *run) keepLease(ctx context.Context, lose context.CancelFunc) lease {
 		for {
 			if err := r.claim.Renew(ctx); err != nil {
 				r.keeper.log(ctx, slog.LevelWarn, "inbox: the lease could not be renewed", r.key, err)
-				if errors.Is(err, inboxstore.ErrLost) {
+				if errors.Is(err, driver.ErrLost) {
 					lose()
 					ticker.Stop()
 				}

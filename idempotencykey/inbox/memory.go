@@ -3,11 +3,12 @@ package inbox
 import (
 	"container/heap"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	"github.com/saferetry/saferetry/internal/inboxstore"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
 )
 
 const (
@@ -21,6 +22,8 @@ const (
 	// They go faster than they come, and no request pays for a whole day's.
 	sweepStep = 16
 )
+
+var errFull = errors.New("the store is full of live records; raise its limit or shorten the retention")
 
 // MemoryOption changes a default of [NewMemoryStore].
 type MemoryOption func(*memorySettings)
@@ -44,48 +47,51 @@ func WithMemoryLimit(n int64) MemoryOption {
 // ones expire. Expired records are swept as requests arrive, so there is nothing
 // to start or close.
 func NewMemoryStore(options ...MemoryOption) Store {
-	m := &memory{memorySettings: memorySettings{limit: defaultMemoryLimit}, entries: map[inboxstore.Digest]*entry{}}
+	m := &memory{memorySettings: memorySettings{limit: defaultMemoryLimit}, began: time.Now(), entries: map[driver.Digest]*entry{}}
 	for _, option := range options {
 		if option != nil {
 			option(&m.memorySettings)
 		}
 	}
-	return inboxstore.NewSeal(m)
+	return m
 }
 
 type memory struct {
 	memorySettings
+	began time.Time
 
 	mu      sync.Mutex
-	entries map[inboxstore.Digest]*entry
+	entries map[driver.Digest]*entry
 	queue   expiryQueue
 	used    int64
 }
 
-// entry is one claim's record. A new owner gets a new entry, so the pointer is
-// the owner's token.
+// entry is one claim's record. A new claim gets a new entry.
 type entry struct {
-	id         inboxstore.Digest
-	record     inboxstore.Record
+	id         driver.Digest
+	record     driver.Record
 	leaseUntil time.Time
-	expires    time.Time
 	position   int // in the queue
 }
 
-func (e *entry) recordAt(now time.Time) inboxstore.Record {
-	if e == nil || !now.Before(e.expires) {
-		return inboxstore.Record{}
+func (e *entry) recordAt(now time.Time) driver.Record {
+	if e == nil || !now.Before(e.record.Expires) {
+		return driver.Record{}
 	}
 	record := e.record
-	if record.State == inboxstore.Claimed && !now.Before(e.leaseUntil) {
-		record.State = inboxstore.Abandoned
+	if record.State == driver.Claimed && !now.Before(e.leaseUntil) {
+		record.State = driver.Abandoned
 	}
 	return record
 }
 
+func (m *memory) Records() driver.Records { return m }
+
 func (m *memory) Transactional() bool { return false }
 
-func (m *memory) Claim(_ context.Context, terms inboxstore.Terms) (inboxstore.Claim, inboxstore.Record, error) {
+func (m *memory) Began(context.Context) (time.Time, error) { return m.began, nil }
+
+func (m *memory) Claim(_ context.Context, terms driver.Terms) (driver.Claim, driver.Record, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := time.Now()
@@ -94,31 +100,31 @@ func (m *memory) Claim(_ context.Context, terms inboxstore.Terms) (inboxstore.Cl
 	old := m.entries[terms.ID]
 	found := old.recordAt(now)
 	switch {
-	case terms.TakeOver && found.State == inboxstore.Absent:
+	case terms.TakeOver && found.State == driver.Absent:
 		// It was released a moment ago. The caller's retry will find the key free.
-		return nil, inboxstore.Record{State: inboxstore.Claimed, Fingerprint: terms.Fingerprint}, nil
-	case terms.TakeOver && found.State == inboxstore.Abandoned && found.Fingerprint == terms.Fingerprint:
-	case found.State != inboxstore.Absent:
+		return nil, driver.Record{State: driver.Claimed, Fingerprint: terms.Fingerprint}, nil
+	case terms.TakeOver && found.State == driver.Abandoned && found.Fingerprint == terms.Fingerprint:
+	case found.State != driver.Absent:
 		return nil, found, nil
 	case m.used >= m.limit:
-		return nil, found, inboxstore.ErrFull
+		return nil, found, errFull
 	}
 	if old != nil {
 		m.remove(old)
 	}
 	e := &entry{
 		id:         terms.ID,
-		record:     inboxstore.Record{State: inboxstore.Claimed, Fingerprint: terms.Fingerprint, Owner: terms.Owner},
+		record:     driver.Record{State: driver.Claimed, Fingerprint: terms.Fingerprint, Answer: terms.Note, Owner: terms.Owner},
 		leaseUntil: now.Add(terms.Lease),
-		expires:    now.Add(terms.Lease + terms.Retention),
 	}
+	e.record.Expires = terms.Expires(driver.Claimed, e.leaseUntil)
 	m.entries[e.id] = e
 	heap.Push(&m.queue, e)
-	m.used += recordBytes
-	return &memoryClaim{store: m, entry: e, terms: terms}, inboxstore.Record{}, nil
+	m.used += recordBytes + int64(len(terms.Note))
+	return &memoryClaim{store: m, entry: e, terms: terms}, driver.Record{}, nil
 }
 
-func (m *memory) Locate(_ context.Context, owner int64) (inboxstore.Digest, bool, error) {
+func (m *memory) Locate(_ context.Context, owner int64) (driver.Digest, bool, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, e := range m.queue {
@@ -126,26 +132,53 @@ func (m *memory) Locate(_ context.Context, owner int64) (inboxstore.Digest, bool
 			return e.id, true, nil
 		}
 	}
-	return inboxstore.Digest{}, false, nil
+	return driver.Digest{}, false, nil
 }
 
-func (m *memory) Release(_ context.Context, id inboxstore.Digest, owner int64) (inboxstore.State, error) {
+func (m *memory) Find(_ context.Context, id driver.Digest) (driver.Record, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.entries[id].recordAt(time.Now()), nil
+}
+
+func (m *memory) EachUnknown(_ context.Context, visit func(driver.Record)) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := time.Now()
+	for _, e := range m.queue {
+		if record := e.recordAt(now); record.State.Unknown() {
+			visit(record)
+		}
+	}
+	return nil
+}
+
+func (m *memory) Release(_ context.Context, id driver.Digest, owner int64) (bool, error) {
+	return m.ifUnknown(id, owner, m.remove), nil
+}
+
+func (m *memory) Settle(_ context.Context, id driver.Digest, owner int64, answer []byte, expires time.Time) (bool, error) {
+	return m.ifUnknown(id, owner, func(e *entry) {
+		m.used += int64(len(answer) - len(e.record.Answer))
+		e.record = driver.Record{State: driver.Settled, Fingerprint: e.record.Fingerprint, Answer: answer, Owner: -1, Expires: expires}
+		heap.Fix(&m.queue, e.position)
+	}), nil
+}
+
+func (m *memory) ifUnknown(id driver.Digest, owner int64, change func(*entry)) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	e := m.entries[id]
-	found := e.recordAt(time.Now())
-	if owner != inboxstore.AnyOwner && owner != found.Owner {
-		return inboxstore.Absent, nil
+	if found := e.recordAt(time.Now()); !found.State.Unknown() || found.Owner != owner {
+		return false
 	}
-	if found.State == inboxstore.Abandoned || found.State == inboxstore.Failed {
-		m.remove(e)
-	}
-	return found.State, nil
+	change(e)
+	return true
 }
 
 func (m *memory) sweep(now time.Time) {
 	for n := 0; n < sweepStep || m.used >= m.limit; n++ {
-		if len(m.queue) == 0 || now.Before(m.queue[0].expires) {
+		if len(m.queue) == 0 || now.Before(m.queue[0].record.Expires) {
 			return
 		}
 		m.remove(m.queue[0])
@@ -161,21 +194,16 @@ func (m *memory) remove(e *entry) {
 type memoryClaim struct {
 	store *memory
 	entry *entry
-	terms inboxstore.Terms
+	terms driver.Terms
 }
 
-func (c *memoryClaim) Context(parent context.Context) context.Context {
-	if parent.Value(inboxstore.TxKey{}) == nil {
-		return parent
-	}
-	return context.WithValue(parent, inboxstore.TxKey{}, nil)
-}
+func (c *memoryClaim) Tx() any { return nil }
 
 func (c *memoryClaim) Renew(context.Context) error {
 	return c.ifOwner(func() { c.keep(c.terms.Lease) })
 }
 
-func (c *memoryClaim) Save(_ context.Context, state inboxstore.State, answer []byte) error {
+func (c *memoryClaim) Save(_ context.Context, state driver.State, answer []byte) error {
 	return c.ifOwner(func() {
 		record := &c.entry.record
 		c.store.used += int64(len(answer) - len(record.Answer))
@@ -185,7 +213,7 @@ func (c *memoryClaim) Save(_ context.Context, state inboxstore.State, answer []b
 }
 
 func (c *memoryClaim) Reject(ctx context.Context, answer []byte) error {
-	return c.Save(ctx, inboxstore.Settled, answer)
+	return c.Save(ctx, driver.Settled, answer)
 }
 
 func (c *memoryClaim) Free(context.Context) error {
@@ -201,8 +229,8 @@ func (c *memoryClaim) Free(context.Context) error {
 func (c *memoryClaim) ifOwner(change func()) error {
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
-	if c.store.entries[c.entry.id] != c.entry {
-		return inboxstore.ErrLost
+	if c.store.entries[c.entry.id] != c.entry || c.entry.record.Owner != c.terms.Owner {
+		return driver.ErrLost
 	}
 	change()
 	return nil
@@ -211,7 +239,7 @@ func (c *memoryClaim) ifOwner(change func()) error {
 // keep sets the lease, and counts the retention from its end.
 func (c *memoryClaim) keep(lease time.Duration) {
 	c.entry.leaseUntil = time.Now().Add(lease)
-	c.entry.expires = c.entry.leaseUntil.Add(c.terms.Retention)
+	c.entry.record.Expires = c.terms.Expires(c.entry.record.State, c.entry.leaseUntil)
 	heap.Fix(&c.store.queue, c.entry.position)
 }
 
@@ -219,7 +247,7 @@ func (c *memoryClaim) keep(lease time.Duration) {
 type expiryQueue []*entry
 
 func (q expiryQueue) Len() int           { return len(q) }
-func (q expiryQueue) Less(i, j int) bool { return q[i].expires.Before(q[j].expires) }
+func (q expiryQueue) Less(i, j int) bool { return q[i].record.Expires.Before(q[j].record.Expires) }
 
 func (q expiryQueue) Swap(i, j int) {
 	q[i], q[j] = q[j], q[i]

@@ -14,24 +14,22 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
-	"github.com/saferetry/saferetry/internal/inboxtest"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver/storetest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func memoryBackend(*testing.T) inboxtest.Backend {
+func memoryBackend(*testing.T) storetest.Backend {
 	var effects atomic.Int64
 	store := inbox.NewMemoryStore()
-	return inboxtest.Backend{
+	return storetest.Backend{
 		Here: store, There: store,
 		Apply:   func(context.Context) error { effects.Add(1); return nil },
 		Effects: func() int { return int(effects.Load()) },
 	}
 }
 
-func TestMemoryStoreConforms(t *testing.T) { inboxtest.Run(t, false, memoryBackend) }
-
-func TestMemoryStorePassesTheAudit(t *testing.T) { inboxtest.Audit(t, memoryBackend(t)) }
+func TestMemoryStoreConforms(t *testing.T) { storetest.Run(t, memoryBackend) }
 
 func TestFullMemoryStoreRefusesNewKeysAndEvictsNothingLive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

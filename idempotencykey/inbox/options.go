@@ -1,10 +1,15 @@
 package inbox
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"strings"
 	"time"
+
+	syntax "github.com/saferetry/saferetry/internal/field"
 )
 
 // Option changes a default of [New] or [NewConsumer]. A consumer has no use for
@@ -20,14 +25,19 @@ type settings struct {
 	optionalKey    bool
 	canonicalJSON  bool
 	rerunAbandoned bool
+	keepUnknown    bool
 	unstored       []string
+	methods        []string
+	keyOf          func(*http.Request, []byte) string
+	compared       func(*http.Request, []byte) []byte
+	observers      []func(context.Context, Event)
 	logger         *slog.Logger
 }
 
 const (
 	// longest keeps sums of durations far from overflow.
 	longest = 100 * 365 * 24 * time.Hour
-	// largest is below the size of one value in either SQL database.
+	// largest is below the size of one value in any of our stores.
 	largest = 512 << 20
 )
 
@@ -50,7 +60,17 @@ func newSettings(options []Option) (settings, error) {
 		checkDuration("timeout", s.timeout),
 		checkSize("request limit", s.maxRequest),
 		checkSize("response limit", s.maxResponse),
+		checkMethods(s.methods),
 	)
+}
+
+func checkMethods(methods []string) error {
+	for _, method := range methods {
+		if !syntax.IsToken(method) {
+			return fmt.Errorf("inbox: the method is %q, want one such as PUT", method)
+		}
+	}
+	return nil
 }
 
 func checkDuration(name string, d time.Duration) error {
@@ -68,8 +88,9 @@ func checkSize(name string, n int64) error {
 }
 
 // WithRetention sets how long a record is kept; the default is 24 hours. After
-// that its key counts as new, so it must outlast the sender's last retry. An SQL
-// store may keep a record for up to a lease (see [WithLease]) longer.
+// that its key counts as new, even if its outcome is unknown (see [WithKeepUnknown]),
+// so it must outlast the sender's last retry. A store may keep a record for up to a
+// lease (see [WithLease]) longer.
 func WithRetention(d time.Duration) Option {
 	return func(s *settings) { s.retention = d }
 }
@@ -87,6 +108,42 @@ func WithLease(d time.Duration) Option {
 // the second run settles the outcome.
 func WithRerunAbandoned() Option {
 	return func(s *settings) { s.rerunAbandoned = true }
+}
+
+// WithKeepUnknown keeps a key whose outcome is unknown until a person has called
+// [SettleClaim], [ReleaseClaim] or [Release]. Without it such a key expires with the
+// retention, and a repeat then runs again.
+//
+// So that [ListUnknown] can say what to look up, the scope, key, method and path of
+// each run are stored in the clear until its outcome is known.
+func WithKeepUnknown() Option {
+	return func(s *settings) { s.keepUnknown = true }
+}
+
+// WithMethods has more methods treated as POST is: a request must have a key, and runs
+// once. Use it for a PUT or DELETE that is not idempotent, or whose answer must be replayed.
+func WithMethods(methods ...string) Option {
+	return func(s *settings) {
+		for _, method := range methods {
+			s.methods = append(s.methods, strings.ToUpper(strings.TrimSpace(method)))
+		}
+	}
+}
+
+// WithKey takes the key from somewhere other than the Idempotency-Key header, such as
+// a webhook's id. key returns "" if the request has none. It gets the whole body, which
+// it must not change, and the handler can still read that.
+func WithKey(key func(r *http.Request, body []byte) string) Option {
+	return func(s *settings) { s.keyOf = key }
+}
+
+// WithCompared chooses what a repeat must share with the first request, in place of
+// its method, path, query and body. If compared returns nil, the key alone decides,
+// which suits a webhook whose body may change between deliveries.
+//
+// After this option is added or removed, repeats of earlier requests get 422.
+func WithCompared(compared func(r *http.Request, body []byte) []byte) Option {
+	return func(s *settings) { s.compared = compared }
 }
 
 // WithLogger sets where a store's failures and unknown outcomes are logged; the

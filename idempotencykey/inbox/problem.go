@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+
+	"github.com/saferetry/saferetry/internal/keyrecord"
 )
 
 // problem is an answer of the inbox's own (RFC 9457). A client takes a 4xx other
@@ -14,45 +16,77 @@ type problem struct {
 	Title  string `json:"title"`
 	Status int    `json:"status"`
 	Detail string `json:"detail"`
+
+	kind  EventKind
+	state keyrecord.State // what it says of the key's record, if anything
 }
 
-const problemPrefix = "urn:saferetry:inbox:"
+func newProblem(status int, name, title, detail string) problem {
+	return problem{Type: "urn:saferetry:inbox:" + name, Title: title, Status: status, Detail: detail, kind: EventInvalid}
+}
+
+func (p problem) means(kind EventKind, state keyrecord.State) problem {
+	p.kind, p.state = kind, state
+	return p
+}
+
+func (p problem) because(detail string) problem {
+	p.Detail = detail
+	return p
+}
 
 var (
-	keyMissing = problem{problemPrefix + "key-missing", "The idempotency key is missing", http.StatusBadRequest,
-		"Send an Idempotency-Key header, with a new value for each operation and the same one on its retries."}
-	callerUnknown = problem{problemPrefix + "caller-unknown", "The caller is not authenticated", http.StatusUnauthorized,
-		"Keys are kept for each caller, and this request names none."}
-	requestUnreadable = problem{problemPrefix + "request-unreadable", "The request's body is broken", http.StatusBadRequest,
-		"The body could not be read to its end, so this request did not run."}
-	requestTooSlow = problem{problemPrefix + "request-too-slow", "The request's body came too slowly", http.StatusRequestTimeout,
-		"This request did not run. Send it again with the same key."}
-	inProgress = problem{problemPrefix + "in-progress", "A request with this key is in progress", http.StatusConflict,
-		"Send the request again with the same key to get its answer."}
-	keyReused = problem{problemPrefix + "key-reused", "The key belongs to another request", http.StatusUnprocessableEntity,
-		"This key was first used with another method, path, query or body. Use a new key for a new operation."}
-	outcomeUnknown = problem{problemPrefix + "outcome-unknown", "The outcome is unknown", http.StatusInternalServerError,
-		"A request with this key may have taken effect. Look the operation up before repeating or undoing it."}
-	storeUnavailable = problem{problemPrefix + "store-unavailable", "The key could not be checked", http.StatusServiceUnavailable,
-		"This request did not run. Send it again with the same key."}
-	notRecorded = problem{problemPrefix + "not-recorded", "The outcome could not be recorded", http.StatusServiceUnavailable,
-		"The request may have taken effect. Send it again with the same key to find out."}
+	keyMissing = newProblem(http.StatusBadRequest, "key-missing", "The idempotency key is missing",
+		"Send an Idempotency-Key header, with a new value for each operation and the same one on its retries.")
+	closeInvalid = newProblem(http.StatusBadRequest, "close-invalid", "The Idempotent-Close header is malformed",
+		"Send it once, with the key's age as a whole number of milliseconds.")
+	callerUnknown = newProblem(http.StatusUnauthorized, "caller-unknown", "The caller is not authenticated",
+		"Keys are kept for each caller, and this request names none.")
+	requestUnreadable = newProblem(http.StatusBadRequest, "request-unreadable", "The request's body is broken",
+		"The body could not be read to its end, so this request did not run.")
+	requestTooSlow = newProblem(http.StatusRequestTimeout, "request-too-slow", "The request's body came too slowly",
+		"This request did not run. Send it again with the same key.")
+	inProgress = newProblem(http.StatusConflict, "in-progress", "A request with this key is in progress",
+		"Send the request again with the same key to get its answer.").means(EventInProgress, keyrecord.Running)
+	keyReused = newProblem(http.StatusUnprocessableEntity, "key-reused", "The key belongs to another request",
+		"This key was first used with another method, path, query or body. Use a new key for a new operation.").means(EventKeyReused, "")
+	keyClosed = newProblem(http.StatusGone, "key-closed", "The key is closed",
+		"No request with this key took effect, and none will. Use a new key to try again.")
+	storeUnavailable = newProblem(http.StatusServiceUnavailable, "store-unavailable", "The key could not be checked",
+		"This request did not run. Send it again with the same key.")
+	notRecorded = newProblem(http.StatusServiceUnavailable, "not-recorded", "The outcome could not be recorded",
+		"The request may have taken effect. Send it again with the same key to find out.")
+	outcomeUnknown = newProblem(http.StatusInternalServerError, "outcome-unknown", "The outcome is unknown",
+		"A request with this key may have taken effect. Look the operation up before repeating or undoing it.")
+
+	recordUnknown = outcomeUnknown.means(EventUnknown, keyrecord.Unknown)
+	forgotten     = recordUnknown.because("The key is older than the server's records. Look the operation up before repeating or undoing it.")
+	unguarded     = recordUnknown.because("The server keeps no record of requests with this method, so it cannot close the key.")
 )
 
-func keyInvalid(cause error) problem {
-	return problem{problemPrefix + "key-invalid", "The idempotency key is malformed", http.StatusBadRequest, cause.Error()}
-}
-
-func requestTooLarge(limit int64) problem {
-	return problem{problemPrefix + "request-too-large", "The request's body is too large", http.StatusRequestEntityTooLarge,
-		fmt.Sprintf("The limit is %d bytes.", limit)}
-}
-
-func (p problem) write(w http.ResponseWriter) {
-	w.Header().Set("Content-Type", "application/problem+json")
-	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
-		w.Header().Set("Retry-After", "1")
+func (s *settings) keyMissing() problem {
+	if s.keyOf != nil {
+		return keyMissing.because("The request has no id in the place where this server looks for one.")
 	}
-	w.WriteHeader(p.Status)
-	_ = json.NewEncoder(w).Encode(p) // it fails only if the client has left
+	return keyMissing
 }
+
+func keyInvalid(cause error) problem {
+	return newProblem(http.StatusBadRequest, "key-invalid", "The idempotency key is malformed", cause.Error())
+}
+
+func requestTooLarge(limit int64) *problem {
+	return new(newProblem(http.StatusRequestEntityTooLarge, "request-too-large", "The request's body is too large",
+		fmt.Sprintf("The limit is %d bytes.", limit)))
+}
+
+func (p problem) answer() answer {
+	body, _ := json.Marshal(p) // strings and a number always encode
+	a := answer{status: p.Status, fields: []field{{"Content-Type", []string{"application/problem+json"}}}, body: append(body, '\n')}
+	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
+		return a.with(field{"Retry-After", []string{"1"}})
+	}
+	return a
+}
+
+func (p problem) write(w http.ResponseWriter) { p.answer().write(w) }

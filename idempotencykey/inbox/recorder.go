@@ -2,14 +2,13 @@ package inbox
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
-)
 
-// maxStoredHeaderBytes bounds the names and values of one answer's headers.
-const maxStoredHeaderBytes = 64 << 10
+	"github.com/saferetry/saferetry/internal/keyrecord"
+)
 
 // recorder holds a handler's response back until its record is safe. If it may
 // stream, it lets a success go as soon as the handler flushes or passes the limit.
@@ -26,6 +25,10 @@ type recorder struct {
 	body   []byte // all that was written, or nothing if it is both sent and too large
 	size   int64
 	sent   bool
+	marker [1]string // room for the header's values, to save an allocation
+
+	rpc        *rpc // nil unless the real status comes last
+	unreadable bool // that status could not be read
 }
 
 func (r *recorder) start(w http.ResponseWriter, limit int64, mayStream bool) {
@@ -51,11 +54,11 @@ func (r *recorder) WriteHeader(status int) {
 		return
 	}
 	r.status, r.fields = status, make([]field, 0, len(r.live))
-	r.end = endingOf(status, r.live)
-	r.mayStream = r.mayStream && r.end == applied
+	r.end, r.rpc = endingOf(status, r.live), rpcOf(status, r.live)
+	// Streaming must not let an RPC's status out before its record.
+	r.mayStream = r.mayStream && r.end == applied && (r.rpc == nil || !r.rpc.text && r.live[grpcStatus] == nil)
 	for name, values := range r.live {
-		// A marker copied from a downstream would speak for a record that is not ours.
-		if !strings.EqualFold(name, replayedHeader) {
+		if !isMarker(name) && !strings.HasPrefix(name, http.TrailerPrefix) {
 			r.fields = append(r.fields, field{name, values})
 		}
 	}
@@ -65,9 +68,13 @@ func (r *recorder) WriteHeader(status int) {
 // the whole answer is recorded.
 func (r *recorder) Write(p []byte) (int, error) {
 	r.WriteHeader(http.StatusOK)
+	n := len(p)
+	if r.rpc != nil && !r.rpc.text {
+		p = r.rpc.cut(p)
+	}
 	r.size += int64(len(p))
 	if r.size > r.limit && r.mayStream {
-		r.send()
+		r.send("")
 		r.body = nil
 	} else {
 		r.body = append(r.body, p...)
@@ -75,13 +82,13 @@ func (r *recorder) Write(p []byte) (int, error) {
 	if r.sent {
 		_, _ = r.w.Write(p)
 	}
-	return len(p), nil
+	return n, nil
 }
 
 func (r *recorder) Flush() {
 	r.WriteHeader(http.StatusOK)
 	if r.mayStream {
-		r.send()
+		r.send("")
 		_ = http.NewResponseController(r.w).Flush()
 	}
 }
@@ -92,61 +99,110 @@ func (r *recorder) SetWriteDeadline(deadline time.Time) error {
 	return http.NewResponseController(r.w).SetWriteDeadline(deadline)
 }
 
-// send passes on what has been written so far.
-func (r *recorder) send() {
+// outerStatus returns the status that has been given to a framework's own writer, such
+// as gin's, or 0. It is negative until it has been written.
+func (r *recorder) outerStatus() int {
+	outer, ok := r.w.(interface {
+		Status() int
+		Written() bool
+	})
+	switch {
+	case !ok:
+		return 0
+	case outer.Written():
+		return outer.Status()
+	}
+	return -outer.Status()
+}
+
+// adoptOuter reports whether the handler has answered on a framework's writer and not
+// on this one. That answer is beyond recall, so the record follows its status.
+func (r *recorder) adoptOuter(before int) bool {
+	status := r.outerStatus()
+	if r.status != 0 || status == before || status == 0 {
+		return false
+	}
+	r.live = r.w.Header().Clone()
+	r.WriteHeader(max(status, -status))
+	r.sent, r.size = true, r.limit+1
+	return true
+}
+
+// conclude settles what the response says of the work, once the handler has returned.
+func (r *recorder) conclude() error {
+	r.WriteHeader(http.StatusOK)
+	if exhaustedByConnect(r.status, r.body) {
+		r.end = failed
+	}
+	if r.rpc == nil {
+		return nil
+	}
+	if r.rpc.text {
+		r.rpc.cutText(r.body)
+	}
+	code, err := r.rpc.code(r.live)
+	r.end, r.unreadable = endingOfCode(code), err != nil
+	return err
+}
+
+// misleads reports whether the client could take the response of failed work for a
+// success, or for a rejection though nothing has undone the work.
+func (r *recorder) misleads(rolledBack bool) bool {
+	denies := r.status == statusClientClosed || r.status == http.StatusTooManyRequests
+	return r.unreadable || r.end == failed && denies && !rolledBack
+}
+
+// send passes on what has been written so far, with the marker if there is one.
+func (r *recorder) send(marker string) {
 	if r.sent {
 		return
 	}
 	r.sent = true
-	clear(r.w.Header())
+	header := r.w.Header()
+	clear(header)
+	if marker != "" {
+		r.marker[0] = marker
+		header[keyrecord.Header] = r.marker[:]
+	}
+	for name, values := range r.live {
+		// HTTP/1 makes room for trailers only if it sees one now, or after a flush.
+		if strings.HasPrefix(name, http.TrailerPrefix) && !isMarker(name) {
+			header[name] = values
+		}
+	}
 	answer{status: r.status, fields: r.fields, body: r.body}.write(r.w)
 }
 
 // finish sends the rest of the response, which is at least its trailers.
-func (r *recorder) finish() {
-	r.send()
+func (r *recorder) finish(marker string) {
+	r.send(marker)
+	if held := r.heldFrame(); held != nil {
+		_, _ = r.w.Write(held)
+	}
 	for name, values := range r.live {
-		if strings.HasPrefix(name, http.TrailerPrefix) || listed(r.live["Trailer"], name) {
+		if r.isTrailer(name) {
 			r.w.Header()[name] = values
 		}
 	}
 }
 
-// answer returns the part of the response that a repeat gets.
-func (r *recorder) answer(unstored []string) answer {
-	dropped := func(f field) bool { return !r.stores(f.name, f.values, unstored) }
-	a := answer{status: r.status, fields: without(r.fields, dropped), body: r.body}
-	size := 0
-	for _, f := range a.fields {
-		size += len(f.name)
-		for _, value := range f.values {
-			size += len(value)
-		}
+// drop leaves the answer to the inbox's caller, with the headers that the handler set
+// other than those of its body.
+func (r *recorder) drop() {
+	if !r.sent {
+		maps.DeleteFunc(r.live, func(name string, _ []string) bool { return isMarker(name) || describesBody(name) })
+		maps.Copy(r.w.Header(), r.live)
 	}
-	switch {
-	case size > maxStoredHeaderBytes:
-		a.fields = nil // and a body cannot be read without them
-	case r.size > r.limit:
-		a.fields = without(a.fields, func(f field) bool { return describesBody(f.name) })
-	default:
-		return a
-	}
-	return answer{status: a.status, fields: append(a.fields, field{bodyOmittedHeader, []string{"true"}})}
 }
 
-// without copies fields only if it must drop one. Appending to its result leaves
-// fields as it is.
-func without(fields []field, drop func(field) bool) []field {
-	if !slices.ContainsFunc(fields, drop) {
-		return slices.Clip(fields)
+// heldFrame returns what Write has kept out of the body.
+func (r *recorder) heldFrame() []byte {
+	if r.rpc == nil || r.rpc.text {
+		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(fields), drop)
+	return r.rpc.last
 }
 
-func (r *recorder) stores(name string, values, unstored []string) bool {
-	if outer, ok := r.outer[name]; ok && slices.Equal(outer, values) {
-		return false
-	}
-	return describesResult(name) && !listed(unstored, name) &&
-		!listed(r.live["Connection"], name) && !listed(r.live["Trailer"], name)
+func (r *recorder) isTrailer(name string) bool {
+	return (strings.HasPrefix(name, http.TrailerPrefix) || listed(r.live["Trailer"], name)) && !isMarker(name)
 }

@@ -13,31 +13,28 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/saferetry/saferetry/internal/inboxstore"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
 )
 
-// readBody returns the whole body, or answers the request and reports false. It
-// comes before the claim, so that a slow or cut upload holds no key and no lock.
-func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, bool) {
+// readBody returns the whole body, or else the answer that the request must get.
+func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, *problem) {
 	if r.ContentLength > limit {
-		requestTooLarge(limit).write(w)
-		return nil, false
+		return nil, requestTooLarge(limit)
 	}
 	if r.Body == nil {
-		return nil, true
+		return nil, nil
 	}
 	body, err := readAll(http.MaxBytesReader(w, r.Body, limit), r.ContentLength)
 	if err == nil {
-		return body, true
+		return body, nil
 	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		requestTooLarge(tooLarge.Limit).write(w)
-	} else if errors.Is(err, os.ErrDeadlineExceeded) {
-		requestTooSlow.write(w)
-	} else {
-		requestUnreadable.write(w)
+		return nil, requestTooLarge(tooLarge.Limit)
 	}
-	return nil, false
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil, &requestTooSlow
+	}
+	return nil, &requestUnreadable
 }
 
 // readAll reads a small body into a buffer of its size. The declared length is
@@ -62,32 +59,49 @@ func readAll(r io.Reader, declared int64) ([]byte, error) {
 
 // recordID names a record. Being a hash, it has one size whatever the scope, and
 // does not reveal it. Stored records depend on this function never changing.
-func recordID(scope, key string) inboxstore.Digest {
+func recordID(scope, key string) driver.Digest {
 	return sha256.Sum256(appendFields(make([]byte, 0, 256), "saferetry/inbox/id/v1", scope, key))
 }
 
 // fingerprint tells a repeat from another request under the same key. The key,
 // which is not stored, goes into the sum so that a reader of the store cannot test
 // guesses at a body. Stored records depend on this function never changing.
-func fingerprint(key string, r *http.Request, body []byte, canonical bool) (inboxstore.Digest, error) {
-	// RequestURI still holds a prefix that a router has stripped from the URL.
-	target := r.RequestURI
-	if !strings.HasPrefix(target, "/") {
-		target = r.URL.RequestURI()
+func (s *settings) fingerprint(key string, r *http.Request, body []byte) (driver.Digest, error) {
+	if s.compared != nil {
+		fields := appendFields(make([]byte, 0, 256), "saferetry/inbox/chosen/v1", key)
+		return s.sumWith(fields, s.compared(r, body)), nil
 	}
 	// Middleware that parsed a form has left its values and files in place of the body.
-	fields := appendFields(make([]byte, 0, 256), "saferetry/inbox/request/v1", key, r.Method, target, r.PostForm.Encode())
+	fields := appendFields(make([]byte, 0, 256), "saferetry/inbox/request/v1", key, r.Method, targetOf(r), r.PostForm.Encode())
 	fields, err := appendFiles(fields, r.MultipartForm)
 	if err != nil {
-		return inboxstore.Digest{}, err
+		return driver.Digest{}, err
 	}
-	if canonical {
+	return s.sumWith(fields, body), nil
+}
+
+func (s *settings) sumWith(fields, body []byte) driver.Digest {
+	if s.canonicalJSON {
 		if sum, ok := jsonDigest(body); ok {
-			return sha256.Sum256(append(appendFields(fields, "json"), sum[:]...)), nil
+			return sha256.Sum256(append(appendFields(fields, "json"), sum[:]...))
 		}
 	}
 	sum := sha256.Sum256(body)
-	return sha256.Sum256(append(appendFields(fields, "bytes"), sum[:]...)), nil
+	return sha256.Sum256(append(appendFields(fields, "bytes"), sum[:]...))
+}
+
+// targetOf prefers RequestURI, which still holds a prefix that a router has stripped
+// from the URL.
+func targetOf(r *http.Request) string {
+	if strings.HasPrefix(r.RequestURI, "/") {
+		return r.RequestURI
+	}
+	return r.URL.RequestURI()
+}
+
+func pathOf(r *http.Request) string {
+	path, _, _ := strings.Cut(targetOf(r), "?")
+	return path
 }
 
 func appendFiles(b []byte, form *multipart.Form) ([]byte, error) {

@@ -2,6 +2,7 @@ package inbox_test
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"mime/multipart"
 	"net/http"
@@ -43,7 +44,7 @@ func TestOnlyHeadersThatDescribeTheResultAreReplayed(t *testing.T) {
 			t.Errorf("%s replayed: %t, want %t", name, got, want)
 		}
 	}
-	if len(again) != len(kept)+1 {
+	if len(again) != len(kept)+2 {
 		t.Errorf("the replay has headers %v", again)
 	}
 }
@@ -66,12 +67,27 @@ func TestHeadersOfOuterMiddlewareAreItsOwnOnEachExchange(t *testing.T) {
 	}
 }
 
-func TestHandlerCannotPassItsAnswerOffAsAReplay(t *testing.T) {
-	h := wrap(t, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Idempotent-Replayed", "true")
-		w.WriteHeader(http.StatusTooManyRequests)
-	})
-	wantReplay(t, send(h, post("k", "")), false)
+func TestMarkersOfTheHandlerNeverReachTheClient(t *testing.T) {
+	forge := func(w http.ResponseWriter) {
+		for _, name := range []string{"Idempotent-Replayed", "Idempotent-Record", "idempotent-record", "Idempotent-Memory"} {
+			w.Header()[name], w.Header()[http.TrailerPrefix+name] = []string{"forged"}, []string{"forged"}
+		}
+	}
+	for how, handler := range map[string]http.HandlerFunc{
+		"in silence":  func(w http.ResponseWriter, _ *http.Request) { forge(w) },
+		"with a body": func(w http.ResponseWriter, _ *http.Request) { forge(w); _, _ = io.WriteString(w, "body") },
+		"flushed":     func(w http.ResponseWriter, _ *http.Request) { forge(w); w.(http.Flusher).Flush(); forge(w) },
+		"refused":     func(w http.ResponseWriter, _ *http.Request) { forge(w); w.WriteHeader(http.StatusTooManyRequests) },
+		"failed":      func(w http.ResponseWriter, _ *http.Request) { forge(w); w.WriteHeader(http.StatusBadGateway) },
+	} {
+		h := wrap(t, handler, inbox.WithOptionalKey())
+		for _, c := range [][2]string{{"POST", "k"}, {"POST", "k"}, {"POST", ""}, {"PUT", "k"}, {"MERGE", ""}} {
+			got := send(h, request(c[0], c[1])).Result()
+			if text := fmt.Sprint(got.Header, got.Trailer); strings.Contains(text, "forged") {
+				t.Errorf("%s, a %s with the key %q got %s", how, c[0], c[1], text)
+			}
+		}
+	}
 }
 
 func TestOversizedHeadersLeaveOnlyTheStatus(t *testing.T) {
@@ -82,7 +98,7 @@ func TestOversizedHeadersLeaveOnlyTheStatus(t *testing.T) {
 	})
 	send(h, post("k", ""))
 	got := send(h, post("k", ""))
-	if got.Code != 201 || got.Body.Len() > 0 || len(got.Header()) != 2 || got.Header().Get("Idempotent-Body-Omitted") != "true" {
+	if got.Code != 201 || got.Body.Len() > 0 || len(got.Header()) != 3 || got.Header().Get("Idempotent-Body-Omitted") != "true" {
 		t.Errorf("the replay is %d with %d headers and body %q", got.Code, len(got.Header()), got.Body)
 	}
 }
@@ -146,7 +162,6 @@ func TestResponseIsWhatTheHandlerAloneWouldSend(t *testing.T) {
 			if got := fetch(t, wrapped); got != want {
 				t.Errorf("the first caller got %+v, want %+v", got, want)
 			}
-			want.trailer = ""
 			if got := fetch(t, wrapped); got != want {
 				t.Errorf("the repeat got %+v, want %+v", got, want)
 			}

@@ -77,11 +77,11 @@ func TestSchemaServesAMigrationTool(t *testing.T) {
 func TestBadArgumentsAreNamed(t *testing.T) {
 	db := testdb.SQLite(t).Open(t)
 	_, noDatabase := sqlstore.New(t.Context(), nil, sqlstore.SQLite)
-	_, unknown := sqlstore.New(t.Context(), db, "mysql")
+	_, unknown := sqlstore.New(t.Context(), db, "oracle")
 	_, wrong := sqlstore.New(t.Context(), db, sqlstore.PostgreSQL)
 	_, none := sqlstore.Schema("")
 	for part, err := range map[string]error{
-		"database is nil": noDatabase, `dialect is "mysql"`: unknown, "on postgresql": wrong, `dialect is ""`: none,
+		"database is nil": noDatabase, `dialect is "oracle"`: unknown, "on postgresql": wrong, `dialect is ""`: none,
 	} {
 		if err == nil || !strings.Contains(err.Error(), part) {
 			t.Errorf("got %v, want an error with %q", err, part)

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver/storetest"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
-	"github.com/saferetry/saferetry/internal/inboxtest"
 	"github.com/saferetry/saferetry/test/testdb"
 )
 
@@ -91,24 +91,15 @@ func TestSQLStoreConforms(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, d testdb.Database) {
 		t.Parallel()
 		exec(t, d.Open(t), createEffects)
-		t.Run("shared transaction", func(t *testing.T) { inboxtest.Run(t, true, backend(d)) })
-		t.Run("leases", func(t *testing.T) { inboxtest.Run(t, false, backend(d, sqlstore.WithoutTransaction())) })
+		t.Run("shared transaction", func(t *testing.T) { storetest.Run(t, backend(d)) })
+		t.Run("leases", func(t *testing.T) { storetest.Run(t, backend(d, sqlstore.WithoutTransaction())) })
 	})
 }
 
-func TestSQLStorePassesTheAudit(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, d testdb.Database) {
-		t.Parallel()
-		exec(t, d.Open(t), createEffects)
-		t.Run("shared transaction", func(t *testing.T) { inboxtest.Audit(t, backend(d)(t)) })
-		t.Run("leases", func(t *testing.T) { inboxtest.Audit(t, backend(d, sqlstore.WithoutTransaction())(t)) })
-	})
-}
-
-func backend(d testdb.Database, options ...sqlstore.Option) func(*testing.T) inboxtest.Backend {
-	return func(t *testing.T) inboxtest.Backend {
+func backend(d testdb.Database, options ...sqlstore.Option) func(*testing.T) storetest.Backend {
+	return func(t *testing.T) storetest.Backend {
 		db := d.Open(t)
-		return inboxtest.Backend{
+		return storetest.Backend{
 			Here:  newStore(t, d, db, options...),
 			There: newStore(t, d, db, options...),
 			Apply: func(ctx context.Context) (err error) {

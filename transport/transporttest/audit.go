@@ -34,6 +34,10 @@ type Audit struct {
 	// Rounds is how many writes are each sent eight times at once, from 1 to
 	// 10,000. More rounds catch a narrower race. Zero means 20.
 	Rounds int
+
+	// Closes adds the checks of the protocol in docs/protocol.md, by which a server
+	// marks its records and lets a client close a key. They make Rounds more writes.
+	Closes bool
 }
 
 const (
@@ -51,9 +55,16 @@ const (
 //   - abandoned request: a write whose client hangs up is sent again, and must
 //     be applied once.
 //
+// With Closes it goes on:
+//
+//   - record marker: a repeat and a close of a finished write must be marked as stored.
+//   - close: the key of a write that has not arrived is closed, and must stay so.
+//   - close of an old key: the server must not vouch for a key older than its records.
+//   - close during a write: a write whose key is answered as closed must not be applied.
+//
 // A failed check is a finding, not an error. An error means that the audit
 // could not get its evidence, and comes with the checks made so far. In both
-// cases the findings' policy is not Keyed.
+// cases the findings' policy is not Keyed, unless only a check of closes failed.
 //
 // An audit can prove a server wrong, but only fail to do so for one that is
 // right. It cannot see how long keys are kept, nor what becomes of one when
@@ -69,29 +80,49 @@ func (a Audit) Run(ctx context.Context) (Findings, error) {
 	run := &auditor{prober: prober{Audit: a, seen: map[fingerprint]int{}}}
 
 	var findings Findings
-	for _, step := range []struct {
-		name  string
-		check func(context.Context) (Check, error)
-	}{
+	err := findings.add(ctx, []step{
 		{"repeat", run.repeat},
 		{"new key", run.newKey},
 		{"concurrent duplicates", run.concurrentDuplicates},
 		{"changed payload", run.changedPayload},
 		{"abandoned request", run.abandonedRequest},
-	} {
+	})
+	keyed := findings.failed() == nil
+	if err == nil && keyed && a.Closes {
+		err = findings.add(ctx, []step{
+			{"record marker", run.recordMarker},
+			{"close", run.closeUnsent},
+			{"close of an old key", run.closeForgotten},
+			{"close during a write", run.closeRace},
+		})
+	}
+	if err != nil {
+		return findings, err
+	}
+	findings.complete = true
+	findings.Policy = run.fittingPolicy(keyed)
+	return findings, nil
+}
+
+type step struct {
+	name  string
+	check func(context.Context) (Check, error)
+}
+
+// add makes the checks in turn, and stops at the first that fails.
+func (f *Findings) add(ctx context.Context, steps []step) error {
+	for _, step := range steps {
 		check, err := step.check(ctx)
 		if err != nil {
-			return findings, fmt.Errorf("audit: %s: %w", step.name, err)
+			return fmt.Errorf("audit: %s: %w", step.name, err)
 		}
 		check.Name = step.name
-		findings.Checks = append(findings.Checks, check)
+		f.Checks = append(f.Checks, check)
 		if check.Grade == Fail {
 			break
 		}
 	}
-	findings.complete = true
-	findings.Policy = run.fittingPolicy(findings.Err() == nil)
-	return findings, nil
+	return nil
 }
 
 func (a Audit) check() error {

@@ -14,8 +14,8 @@ import (
 // Findings are what an [Audit] learned about an endpoint.
 type Findings struct {
 	// Policy fits what was seen. Its Keyed field is the verdict, and is true
-	// only if every check was made and none failed. Only Keyed, Key and Answers
-	// are ever set.
+	// only if every check was made and none failed, other than a check of closes.
+	// Only Keyed, Key and Answers are ever set.
 	Policy policy.Policy
 
 	// Checks are those that were made, in order.
@@ -38,19 +38,26 @@ type Grade string
 const (
 	Pass Grade = "pass"
 	Warn Grade = "warn" // retries are safe, but something else deserves attention
-	Fail Grade = "fail" // Keyed is not true of the endpoint
+	Fail Grade = "fail" // Keyed is not true of the endpoint, or its closes cannot be trusted
 )
 
 func graded(grade Grade, format string, args ...any) (Check, error) {
 	return Check{Grade: grade, Detail: fmt.Sprintf(format, args...)}, nil
 }
 
-// Err returns nil if Keyed is true of the endpoint, and otherwise says why not.
+func (f Findings) failed() *Check {
+	if at := slices.IndexFunc(f.Checks, func(c Check) bool { return c.Grade == Fail }); at >= 0 {
+		return &f.Checks[at]
+	}
+	return nil
+}
+
+// Err returns nil if every check was made and none failed, and otherwise says why not.
 func (f Findings) Err() error {
-	for _, c := range f.Checks {
-		if c.Grade == Fail {
-			return fmt.Errorf("the endpoint is not Keyed: %s: %s", c.Name, c.Detail)
-		}
+	if c := f.failed(); c != nil && f.Policy.Keyed {
+		return fmt.Errorf("the endpoint is Keyed, but its closes cannot be trusted: %s: %s", c.Name, c.Detail)
+	} else if c != nil {
+		return fmt.Errorf("the endpoint is not Keyed: %s: %s", c.Name, c.Detail)
 	}
 	if !f.complete {
 		return errors.New("the audit did not finish, so the endpoint is not known to be Keyed")

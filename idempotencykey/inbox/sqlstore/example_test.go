@@ -95,4 +95,6 @@ func ExampleSchema() {
 	// CREATE TABLE IF NOT EXISTS saferetry_inbox_version (version INTEGER PRIMARY KEY);
 	// CREATE TABLE saferetry_inbox (
 	// CREATE INDEX saferetry_inbox_expires_at ON saferetry_inbox (expires_at);
+	// CREATE TABLE IF NOT EXISTS saferetry_inbox_additions_version (version INTEGER PRIMARY KEY);
+	// CREATE TABLE IF NOT EXISTS saferetry_inbox_began (
 }

@@ -5,10 +5,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"log/slog"
-	"time"
 
-	"github.com/saferetry/saferetry/internal/inboxstore"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/internal/table"
 	"github.com/saferetry/saferetry/internal/sqlschema"
 )
 
@@ -19,16 +18,22 @@ type Dialect string
 const (
 	SQLite     Dialect = "sqlite"
 	PostgreSQL Dialect = "postgresql"
+	MySQL      Dialect = "mysql" // MariaDB too
 )
 
 // Store is an inbox.Store in the table saferetry_inbox. It is safe for concurrent
 // use, so make one and share it. Any number of processes may share the table.
 type Store struct {
-	seal
-	records *records
+	records *table.Records
 }
 
-type seal = inboxstore.Seal
+// Records implements inbox.Store.
+func (s *Store) Records() driver.Records {
+	if s == nil || s.records == nil {
+		return nil
+	}
+	return s.records
+}
 
 // Option changes a default of [New].
 type Option func(*settings)
@@ -41,7 +46,7 @@ type settings struct {
 // WithoutTransaction is for work whose effect is outside the database, which a
 // rollback would not undo. The claim is committed before the work starts, under a
 // lease, and [Tx] returns nil. Work that is cut off is not run again: its outcome
-// is unknown until an operator releases the key.
+// is unknown until its record expires or a person settles it.
 func WithoutTransaction() Option {
 	return func(s *settings) { s.leased = true }
 }
@@ -71,16 +76,29 @@ func New(ctx context.Context, db *sql.DB, dialect Dialect, options ...Option) (*
 	if err := checkIsolation(ctx, db, d, s.isolation); err != nil {
 		return nil, fmt.Errorf("sqlstore: trying the isolation level %v: %w", s.isolation, err)
 	}
-	if err := schema.Migrate(ctx, db, d); err != nil {
-		return nil, fmt.Errorf("sqlstore: %w", err)
-	}
-	q := queriesFor(d)
-	database, err := newDatabase(ctx, db, d, s.isolation, q.find, q.insert, q.save)
+	began, err := table.Prepare(ctx, db, d)
 	if err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
-	r := &records{db: database, queries: q, leased: s.leased}
-	return &Store{seal: inboxstore.NewSeal(r), records: r}, nil
+	database := &database{pool: db, isolation: s.isolation}
+	records, err := table.New(ctx, database, table.Config{Dialect: d, Began: began, Leased: s.leased})
+	if err == nil {
+		err = database.prepare(ctx, d, records.Frequent())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("sqlstore: %w", err)
+	}
+	return &Store{records: records}, nil
+}
+
+// Schema returns the SQL that creates the store's tables in an empty database,
+// for those who use a migration tool of their own.
+func Schema(dialect Dialect) (string, error) {
+	d := sqlschema.Dialect(dialect)
+	if err := table.Schema.Check(d); err != nil {
+		return "", fmt.Errorf("sqlstore: %w", err)
+	}
+	return table.SQL(d), nil
 }
 
 // checkIsolation opens a transaction, since the levels on offer depend on the driver
@@ -105,15 +123,9 @@ func checkIsolation(ctx context.Context, db *sql.DB, d sqlschema.Dialect, level 
 // Tx returns the transaction of the request or message that ctx belongs to. The
 // inbox commits it or rolls it back; the handler must do neither.
 //
-// It returns nil where there is none: for a method other than POST or PATCH, under
-// [WithoutTransaction], and with a memory store.
-func Tx(ctx context.Context) *sql.Tx {
-	tx, _ := ctx.Value(inboxstore.TxKey{}).(*sql.Tx)
-	return tx
-}
-
-// purgePause lets other processes have SQLite's write lock between batches.
-const purgePause = 5 * time.Millisecond
+// It returns nil where there is none: for a request that the inbox passes through,
+// under [WithoutTransaction], and with another kind of store.
+func Tx(ctx context.Context) *sql.Tx { return driver.Tx[*sql.Tx](ctx) }
 
 // Purge deletes the records that had expired when it was called, and returns how
 // many, even after an error. It works in batches of 1,000, each a transaction of
@@ -124,32 +136,13 @@ func (s *Store) Purge(ctx context.Context) (int64, error) {
 	if s == nil || s.records == nil {
 		return 0, errors.New("sqlstore: the store is nil or zero, want one from New")
 	}
-	now := time.Now().UnixMilli()
-	var total int64
-	for {
-		n, err := s.records.db.exec(ctx, statement{s.records.queries.purge, arguments{now}})
-		total += n
-		if err != nil {
-			return total, fmt.Errorf("sqlstore: purging: %w", err)
-		}
-		if n < purgeBatch {
-			return total, nil
-		}
-		time.Sleep(purgePause)
+	n, err := s.records.Purge(ctx)
+	if err != nil {
+		return n, fmt.Errorf("sqlstore: purging: %w", err)
 	}
+	return n, nil
 }
 
 // KeepPurging calls [Store.Purge] at once and then every minute, until ctx ends.
-// It logs a failure to [slog.Default] and goes on.
-func (s *Store) KeepPurging(ctx context.Context) {
-	for {
-		if _, err := s.Purge(ctx); err != nil && ctx.Err() == nil {
-			slog.WarnContext(ctx, "inbox: expired records could not be deleted", slog.String("error", err.Error()))
-		}
-		select {
-		case <-time.After(time.Minute):
-		case <-ctx.Done():
-			return
-		}
-	}
-}
+// It logs a failure to the default slog logger and goes on.
+func (s *Store) KeepPurging(ctx context.Context) { table.KeepPurging(ctx, s.Purge) }

@@ -1,4 +1,4 @@
-package inboxtest
+package storetest
 
 import (
 	"context"
@@ -93,7 +93,7 @@ var messageTests = map[string]func(*world){
 	},
 
 	"a message whose record is lost is never applied twice": func(w *world) {
-		if ran, err := w.deliver(w.Context(), Faulty(w.Here, Faults{End: Down}), "m", nil); ran == w.transactional || ran != (err == nil) {
+		if ran, err := w.deliver(w.Context(), faulty(w.Here, faults{End: outage}), "m", nil); ran == w.transactional || ran != (err == nil) {
 			w.Errorf("Do returned %t, %v", ran, err)
 		}
 		time.Sleep(lease)
@@ -126,7 +126,7 @@ var messageTests = map[string]func(*world){
 	"a message with a bad id or scope can be told from one worth another delivery": func(w *world) {
 		w.wantDelivery(w.Here, "", nil, false, idempotencykey.ErrInvalid)
 		w.wantDelivery(w.Here, strings.Repeat("m", 1025), nil, false, idempotencykey.ErrInvalid)
-		if _, err := w.deliver(w.Context(), Faulty(w.Here, Faults{Claim: Down}), "m", nil); err == nil || errors.Is(err, idempotencykey.ErrInvalid) {
+		if _, err := w.deliver(w.Context(), faulty(w.Here, faults{Claim: outage}), "m", nil); err == nil || errors.Is(err, idempotencykey.ErrInvalid) {
 			w.Errorf("with the store down Do returned %v", err)
 		}
 		w.scope = ""

@@ -1,4 +1,4 @@
-package inboxtest
+package storetest
 
 import (
 	"bytes"
@@ -89,7 +89,7 @@ var logTests = map[string]func(*world){
 
 	"a run that was not recorded is released from the log": func(w *world) {
 		var j journal
-		send(w.wrap(Faulty(w.Here, Faults{End: Down}), w.answer(500), j.option()), post("k"))
+		send(w.wrap(faulty(w.Here, faults{End: outage}), w.answer(500), j.option()), post("k"))
 		time.Sleep(lease)
 		w.wantReleaseFromLog(&j, "k")
 	},
@@ -127,7 +127,7 @@ var logTests = map[string]func(*world){
 		h := w.wrap(w.Here, w.answer(500), j.option())
 		send(h, post("k"))
 		claim := w.lastClaim(&j, "k")
-		overtaken := Faulty(w.There, Faults{Release: func() error {
+		overtaken := faulty(w.There, faults{Resolve: func() error {
 			w.wantClaimReleased(claim, true)
 			send(h, post("k"))
 			return nil

@@ -1,4 +1,4 @@
-package inboxtest
+package storetest
 
 import (
 	"context"
@@ -6,15 +6,13 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"strings"
-	"testing"
 
 	"github.com/saferetry/saferetry/transport/transporttest"
 )
 
-// Audit serves the backend on a real socket, from its two stores in turn, and
+// audit serves the backend on a real socket, from its two stores in turn, and
 // wants the audit to pass it without a warning.
-func Audit(t *testing.T, backend Backend) {
-	w := &world{T: t, Backend: backend, scope: t.Name()}
+func (w *world) audit() {
 	turns := make(chan http.Handler, 2)
 	turns <- w.wrap(w.Here, w.answer(201))
 	turns <- w.wrap(w.There, w.answer(201))
@@ -32,13 +30,14 @@ func Audit(t *testing.T, backend Backend) {
 		Effects: func(context.Context) (int, error) { return w.Effects(), nil },
 		Base:    server.Client().Transport,
 		Rounds:  5,
-	}.Run(t.Context())
-	if err != nil || !findings.Policy.Keyed {
-		t.Fatalf("the audit gave %v:\n%v", err, findings)
+		Closes:  true,
+	}.Run(w.Context())
+	if err != nil || findings.Err() != nil {
+		w.Fatalf("the audit gave %v:\n%v", err, findings)
 	}
 	for _, check := range findings.Checks {
 		if check.Grade != transporttest.Pass {
-			t.Errorf("%+v", check)
+			w.Errorf("%+v", check)
 		}
 	}
 }

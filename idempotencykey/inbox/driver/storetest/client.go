@@ -1,4 +1,4 @@
-package inboxtest
+package storetest
 
 import (
 	"errors"
@@ -160,8 +160,8 @@ var clientTests = map[string]func(*world){
 		for seed := range 40 {
 			random := rand.New(rand.NewPCG(uint64(seed), 0))
 			pick := func() int { return statuses[random.IntN(len(statuses))] }
-			flaky := func() error { return []error{Down(), nil, nil, nil, nil, nil}[random.IntN(6)] }
-			h := w.wrap(Faulty(w.Here, Faults{Claim: flaky, End: flaky}), w.script(pick(), pick(), pick(), 201))
+			flaky := func() error { return []error{outage(), nil, nil, nil, nil, nil}[random.IntN(6)] }
+			h := w.wrap(faulty(w.Here, faults{Claim: flaky, End: flaky}), w.script(pick(), pick(), pick(), 201))
 
 			// A request that is held up arrives after the client has made up its mind.
 			var heldUp []func()

@@ -1,4 +1,4 @@
-package inboxtest
+package storetest
 
 import (
 	"context"
@@ -212,12 +212,12 @@ var requestTests = map[string]func(*world){
 	},
 
 	"a store that is down at the claim means no run": func(w *world) {
-		w.want(send(w.wrap(Faulty(w.Here, Faults{Claim: Down}), w.answer(201)), post("k")), 503, fresh, "store-unavailable")
+		w.want(send(w.wrap(faulty(w.Here, faults{Claim: outage}), w.answer(201)), post("k")), 503, fresh, "store-unavailable")
 		w.wantLedger(0, 0)
 	},
 
 	"a store that is down at the save never doubles the effect": func(w *world) {
-		down, up := w.wrap(Faulty(w.Here, Faults{End: Down}), w.answer(201)), w.wrap(w.There, w.answer(201))
+		down, up := w.wrap(faulty(w.Here, faults{End: outage}), w.answer(201)), w.wrap(w.There, w.answer(201))
 		if w.transactional {
 			w.want(send(down, post("k")), 503, fresh, "not-recorded")
 			w.want(send(up, post("k")), 201, fresh, "run 2")
@@ -232,7 +232,7 @@ var requestTests = map[string]func(*world){
 	},
 
 	"a rejection that could not be recorded is not passed on": func(w *world) {
-		got := send(w.wrap(Faulty(w.Here, Faults{End: Down}), w.answer(402)), post("k"))
+		got := send(w.wrap(faulty(w.Here, faults{End: outage}), w.answer(402)), post("k"))
 		w.want(got, 503, fresh, "not-recorded")
 		if location := got.Header().Get("Location"); location != "" {
 			w.Errorf("the handler's Location %q got out", location)

@@ -1,12 +1,17 @@
-// Package inboxtest is the conformance suite that every store of the inbox must
-// pass. Its tests run on a fake clock.
-package inboxtest
+// Package storetest is the conformance suite that every store of the inbox must pass.
+// The author of a store calls [Run] from a test.
+//
+// Most of its tests run in a [testing/synctest] bubble, so that a day's retention
+// passes at once. A store must therefore read the time from [time.Now].
+package storetest
 
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -37,21 +42,32 @@ const (
 	retention = 24 * time.Hour
 )
 
-// Run runs the suite. It calls open in each test, inside its synctest bubble.
-func Run(t *testing.T, transactional bool, open func(*testing.T) Backend) {
-	groups := []map[string]func(*world){requestTests, messageTests, clientTests, quietTests}
-	if !transactional {
-		groups = append(groups, leaseTests, logTests)
-	}
-	for _, group := range groups {
-		for name, test := range group {
-			t.Run(name, func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) {
-					test(&world{T: t, Backend: open(t), transactional: transactional, scope: t.Name()})
+// Run runs the suite, in subtests of t. It calls open in each of them, inside its
+// bubble, so open must make its own connections and close them in t.Cleanup.
+func Run(t *testing.T, open func(*testing.T) Backend) {
+	run := func(leases bool, groups ...map[string]func(*world)) {
+		for _, group := range groups {
+			for _, name := range slices.Sorted(maps.Keys(group)) {
+				t.Run(name, func(t *testing.T) {
+					synctest.Test(t, func(t *testing.T) {
+						w := newWorld(t, open)
+						if leases && w.transactional {
+							t.Skip("a transactional store has no leases")
+						}
+						group[name](w)
+					})
 				})
-			})
+			}
 		}
 	}
+	run(false, requestTests, messageTests, clientTests, quietTests, closeTests, keptTests)
+	run(true, leaseTests, logTests, unknownTests)
+	t.Run("the audit passes it", func(t *testing.T) { newWorld(t, open).audit() })
+}
+
+func newWorld(t *testing.T, open func(*testing.T) Backend) *world {
+	backend := open(t)
+	return &world{T: t, Backend: backend, transactional: backend.Here.Records().Transactional(), scope: t.Name()}
 }
 
 // world is one test's store and ledger.

@@ -1,4 +1,4 @@
-package inboxtest
+package storetest
 
 import (
 	"net/http"
@@ -13,14 +13,14 @@ import (
 
 // stall starts a request whose process cannot renew its lease, and lets it run out.
 func (w *world) stall(key string, status int) (finish func() *httptest.ResponseRecorder) {
-	finish = w.start(Faulty(w.There, Faults{Renew: Down}), w.answer(status), post(key))
+	finish = w.start(faulty(w.There, faults{Renew: outage}), w.answer(status), post(key))
 	time.Sleep(lease)
 	return finish
 }
 
 // abandon leaves an effect and a claim, as a process that was killed would.
 func (w *world) abandon(key string) {
-	send(w.wrap(Faulty(w.There, Faults{End: Down}), w.answer(201)), post(key))
+	send(w.wrap(faulty(w.There, faults{End: outage}), w.answer(201)), post(key))
 	time.Sleep(lease)
 }
 
@@ -73,11 +73,11 @@ var leaseTests = map[string]func(*world){
 
 	"an owner that finds its claim gone is cancelled": func(w *world) {
 		var back atomic.Bool
-		store := Faulty(w.There, Faults{Renew: func() error {
+		store := faulty(w.There, faults{Renew: func() error {
 			if back.Load() {
 				return nil
 			}
-			return Down()
+			return outage()
 		}})
 		finish := w.start(store, func(_ http.ResponseWriter, r *http.Request) {
 			if r.Context().Err() == nil {
@@ -119,9 +119,9 @@ var leaseTests = map[string]func(*world){
 
 	"a save outlasts a short outage": func(w *world) {
 		healed := time.Now().Add(100 * time.Millisecond)
-		h := w.wrap(Faulty(w.Here, Faults{End: func() error {
+		h := w.wrap(faulty(w.Here, faults{End: func() error {
 			if time.Now().Before(healed) {
-				return Down()
+				return outage()
 			}
 			return nil
 		}}), w.answer(201))

@@ -1,0 +1,150 @@
+package inbox
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
+	"github.com/saferetry/saferetry/internal/keyrecord"
+)
+
+// first is a request that has claimed its key, with all that its handler needs in
+// one allocation.
+type first struct {
+	exchange
+	held     heldKey
+	reader   bodyReader
+	response recorder
+	err      error // the handler's
+}
+
+type bodyReader struct{ bytes.Reader }
+
+func (*bodyReader) Close() error { return nil }
+
+// heldKey is a context which says that an inbox has claimed a key.
+type heldKey struct {
+	context.Context
+	inbox *Inbox
+	id    driver.Digest
+}
+
+// holding is the context key for an inbox's *heldKey.
+type holding struct{ inbox *Inbox }
+
+func (h *heldKey) Value(key any) any {
+	if key == (holding{h.inbox}) {
+		return h
+	}
+	return h.Context.Value(key)
+}
+
+func (f *first) serve(run *run) error {
+	k := &f.inbox.keeper
+	ctx, cancel := detach(f.r.Context(), k.timeout)
+	defer cancel()
+	f.held.Context = ctx
+	transactional := k.records.Transactional()
+	response := &f.response
+	response.start(f.w, k.maxResponse, !transactional && !run.rerun)
+
+	err := run.do(&f.held, cancel, f.work)
+	switch {
+	case err == nil && f.err != nil:
+		response.drop()
+		return f.err
+	case err == nil && !response.misleads(transactional):
+		marker := ""
+		if run.settled && f.key != "" {
+			marker = keyrecord.Format(keyrecord.Stored, response.status, f.key)
+		}
+		response.finish(marker)
+	case response.sent:
+		// An RPC's status is still held back, and without it the client stays in doubt.
+	case err == nil || errors.Is(err, ErrUnknown):
+		outcomeUnknown.write(f.w)
+	default:
+		notRecorded.write(f.w)
+	}
+	return nil
+}
+
+// work runs the handler, and returns the answer for a repeat, if there is one.
+func (f *first) work(ctx context.Context) (ending, answer) {
+	k, response := &f.inbox.keeper, &f.response
+	statusBefore := response.outerStatus()
+	if f.err = f.callHandler(ctx); f.err != nil {
+		return failed, answer{}
+	}
+	if response.adoptOuter(statusBefore) {
+		k.log(ctx, slog.LevelWarn, "inbox: the handler answered past the inbox, before the commit; behind gin, use gininbox.Middleware", f.key, nil)
+	}
+	if response.status == 0 && ctx.Err() != nil {
+		// A handler that gives up in silence has not succeeded.
+		outcomeUnknown.write(response)
+	}
+	if err := response.conclude(); err != nil {
+		k.log(ctx, slog.LevelError, "inbox: the RPC's status could not be read, so its work counts as failed", f.key, err)
+	}
+	if f.key == "" || response.end == refused || response.end == failed && response.status < 500 {
+		// A replayed 4xx would tell the client that nothing happened.
+		return response.end, answer{}
+	}
+	return response.end, response.answer(k.unstored)
+}
+
+func (f *first) callHandler(ctx context.Context) error {
+	r := f.r.WithContext(ctx)
+	f.reader.Reset(f.body)
+	r.Body = &f.reader
+	if f.key != "" {
+		r.Header = askForReplayableCoding(r.Header)
+	}
+	defer func() {
+		// The server only removes the files of a form on its own copy of the request.
+		if r.MultipartForm != nil && f.r.MultipartForm == nil {
+			_ = r.MultipartForm.RemoveAll()
+		}
+	}()
+	return f.next(&f.response, r)
+}
+
+// detach keeps the values and the deadline of ctx, but not its cancellation.
+func detach(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if deadline, ok := ctx.Deadline(); ok {
+		timeout = min(timeout, time.Until(deadline))
+	}
+	return context.WithTimeout(context.WithoutCancel(ctx), timeout)
+}
+
+// statusClientClosed is what gateways answer for work that was cancelled.
+const statusClientClosed = 499
+
+func endingOf(status int, header http.Header) ending {
+	switch status {
+	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect: // the next hop brings the same key
+		return refused
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired,
+		http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests:
+		return refused
+	case http.StatusConflict:
+		// An inbox behind this one says "in progress" so. Replayed, it would read as
+		// a rejection of work that has since been applied.
+		if header.Get("Retry-After") != "" {
+			return refused
+		}
+	case http.StatusRequestTimeout, statusClientClosed:
+		return failed
+	}
+	switch {
+	case status >= 500:
+		return failed
+	case status >= 400:
+		return rejected
+	}
+	return applied
+}

@@ -1,0 +1,144 @@
+package table
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
+	"github.com/saferetry/saferetry/internal/sqlschema"
+)
+
+// row makes the statements of one owner of a key.
+type row struct {
+	records *Records
+	terms   driver.Terms
+}
+
+func (r *row) claim(state driver.State, answer []byte) Statement {
+	now, t, q := time.Now(), &r.terms, &r.records.queries
+	leaseUntil := now.Add(t.Lease)
+	expires := t.Expires(state, leaseUntil).UnixMilli()
+	if t.TakeOver {
+		return q.takeOver.with(t.ID[:], t.Fingerprint[:], t.Owner, leaseUntil.UnixMilli(), expires, now.UnixMilli(), answer)
+	}
+	return q.insert.with(t.ID[:], t.Fingerprint[:], t.Owner, leaseUntil.UnixMilli(), expires, now.UnixMilli(), string(state), answer)
+}
+
+func (r *row) lease(d time.Duration) Statement {
+	until := time.Now().Add(d)
+	return r.records.queries.lease.with(r.terms.ID[:], r.terms.Owner, until.UnixMilli(), r.terms.Expires(driver.Claimed, until).UnixMilli())
+}
+
+func (r *row) save(state driver.State, answer []byte) Statement {
+	expires := r.terms.Expires(state, time.Now())
+	return r.records.queries.save.with(r.terms.ID[:], r.terms.Owner, string(state), answer, expires.UnixMilli(), expires.Add(r.terms.Lease).UnixMilli())
+}
+
+func (r *row) free() Statement {
+	if r.terms.TakeOver {
+		return r.lease(0)
+	}
+	return r.records.queries.free.with(r.terms.ID[:], r.terms.Owner)
+}
+
+// sharedClaim is a row in a transaction that is still open. If its process dies,
+// the database undoes the claim together with the work.
+type sharedClaim struct {
+	row row
+	tx  Tx
+}
+
+func (c *sharedClaim) Tx() any { return c.tx.Shared() }
+
+func (c *sharedClaim) Renew(context.Context) error { return nil }
+
+var errRolledBack = errors.New("the transaction was rolled back under the work, whose later writes may have lasted; stop at the first statement that fails")
+
+func (c *sharedClaim) Save(ctx context.Context, state driver.State, answer []byte) error {
+	return c.end(ctx, func(ctx context.Context) error {
+		if saved, err := c.tx.CommitWith(ctx, c.row.save(state, answer)); saved || err != nil {
+			return err
+		}
+		// SQLite rolls back by itself when a write is interrupted, and MySQL after a
+		// deadlock. Each later statement then commits alone, and a second run would repeat it.
+		return errors.Join(errRolledBack, c.recordAlone(ctx, driver.Failed, c.row.terms.Note))
+	})
+}
+
+func (c *sharedClaim) Reject(ctx context.Context, answer []byte) error {
+	return c.end(ctx, func(ctx context.Context) error { return c.recordAlone(ctx, driver.Settled, answer) })
+}
+
+// recordAlone undoes the work and saves the record in a second transaction, which
+// spares every other request a savepoint. The claim is lost if a duplicate in another
+// process takes the key in between, or if the work has committed the first transaction.
+func (c *sharedClaim) recordAlone(ctx context.Context, state driver.State, answer []byte) error {
+	changed, err := c.tx.Replace(ctx, c.row.claim(state, answer))
+	if err == nil && !changed {
+		return driver.ErrLost
+	}
+	return err
+}
+
+func (c *sharedClaim) Free(ctx context.Context) error { return c.end(ctx, c.tx.Rollback) }
+
+func (c *sharedClaim) end(ctx context.Context, how func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, writePatience)
+	defer cancel()
+	defer c.tx.Close(ctx)
+	defer c.row.records.running.Delete(c.row.terms.ID)
+	return how(ctx)
+}
+
+// leasedClaim is a committed row, which the owner's token guards.
+type leasedClaim struct{ row row }
+
+// commitLease ignores the end of ctx: a commit that is cut short may leave a claim
+// with no owner.
+func commitLease(ctx context.Context, r row, tx Tx) (driver.Claim, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writePatience)
+	defer cancel()
+	claim := &leasedClaim{r}
+	err := tx.Commit(ctx)
+	tx.Close(ctx)
+	if err != nil {
+		_ = claim.Free(ctx) // in case it did commit; failing that, it will count as abandoned
+		return nil, err
+	}
+	return claim, nil
+}
+
+func (c *leasedClaim) Tx() any { return nil }
+
+func (c *leasedClaim) Renew(ctx context.Context) error {
+	return c.write(ctx, c.row.lease(c.row.terms.Lease))
+}
+
+func (c *leasedClaim) Save(ctx context.Context, state driver.State, answer []byte) error {
+	return c.write(ctx, c.row.save(state, answer))
+}
+
+func (c *leasedClaim) Reject(ctx context.Context, answer []byte) error {
+	return c.Save(ctx, driver.Settled, answer)
+}
+
+func (c *leasedClaim) Free(ctx context.Context) error { return c.write(ctx, c.row.free()) }
+
+func (c *leasedClaim) write(ctx context.Context, s Statement) error {
+	ctx, cancel := context.WithTimeout(ctx, writePatience)
+	defer cancel()
+	records := c.row.records
+	rows, err := records.db.Exec(ctx, s)
+	if err != nil || rows > 0 {
+		return err
+	}
+	if records.config.Dialect == sqlschema.MySQL {
+		// It does not count a row that already had the new values.
+		found, err := records.read(ctx, records.queries.find, c.row.terms.ID)
+		if err != nil || found.State != driver.Absent && found.Owner == c.row.terms.Owner {
+			return err
+		}
+	}
+	return driver.ErrLost
+}

@@ -1,0 +1,158 @@
+package table
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
+	"github.com/saferetry/saferetry/internal/sqlschema"
+)
+
+const (
+	// claimPatience is shorter than a client's usual timeout, so that it hears 503.
+	claimPatience = 5 * time.Second
+	// writePatience bounds every later step, which nobody else can cancel.
+	writePatience = 10 * time.Second
+)
+
+// Config describes a table that [Prepare] has made ready.
+type Config struct {
+	Dialect sqlschema.Dialect
+	Began   time.Time
+
+	// Leased commits each claim before its work starts.
+	Leased bool
+}
+
+// Records implements [driver.Records].
+type Records struct {
+	config  Config
+	db      DB
+	queries queries
+
+	// running holds the fingerprints of this store's open transactions by id, so
+	// that their duplicates are answered without the database.
+	running sync.Map
+}
+
+// New returns the records in db.
+func New(ctx context.Context, db DB, config Config) (*Records, error) {
+	r := &Records{config: config, db: db, queries: queriesFor(config.Dialect)}
+	if config.Dialect == sqlschema.MySQL {
+		return r, r.chooseProbe(ctx)
+	}
+	return r, nil
+}
+
+// Frequent returns the queries that most requests run.
+func (r *Records) Frequent() []string {
+	frequent := []string{r.queries.find.text, r.queries.insert.text, r.queries.save.text}
+	if r.config.Dialect == sqlschema.MySQL {
+		frequent[0] = r.queries.probe.text
+	}
+	return frequent
+}
+
+// Transactional implements [driver.Records].
+func (r *Records) Transactional() bool { return !r.config.Leased }
+
+// Began implements [driver.Records].
+func (r *Records) Began(context.Context) (time.Time, error) { return r.config.Began, nil }
+
+// Claim implements [driver.Records].
+func (r *Records) Claim(ctx context.Context, terms driver.Terms) (driver.Claim, driver.Record, error) {
+	if found, ok := r.runningHere(terms.ID); ok {
+		return nil, found, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, claimPatience)
+	defer cancel()
+	if found, err := r.lookFirst(ctx, terms); err != nil || found.State != driver.Absent {
+		return nil, found, err
+	}
+
+	own := row{records: r, terms: terms}
+	tx, err := r.db.Begin(ctx, own.claim(driver.Claimed, terms.Note))
+	switch {
+	case err != nil:
+		return nil, driver.Record{}, err
+	case tx == nil:
+		found, err := r.findRival(ctx, terms)
+		return nil, found, err
+	case r.config.Leased:
+		claim, err := commitLease(ctx, own, tx)
+		return claim, driver.Record{}, err
+	}
+	r.running.Store(terms.ID, terms.Fingerprint)
+	return &sharedClaim{row: own, tx: tx}, driver.Record{}, nil
+}
+
+func (r *Records) runningHere(id driver.Digest) (driver.Record, bool) {
+	if fingerprint, ok := r.running.Load(id); ok {
+		return driver.Record{State: driver.Claimed, Fingerprint: fingerprint.(driver.Digest)}, true
+	}
+	return driver.Record{}, false
+}
+
+// lookFirst spares a repeat the wait for a lock, in a database where its insert would wait.
+func (r *Records) lookFirst(ctx context.Context, terms driver.Terms) (driver.Record, error) {
+	switch {
+	case terms.TakeOver, r.config.Dialect == sqlschema.PostgreSQL:
+		return driver.Record{}, nil
+	case r.config.Dialect == sqlschema.MySQL:
+		return r.probe(ctx, terms)
+	}
+	return r.read(ctx, r.queries.find, terms.ID)
+}
+
+// findRival returns the record that beat a claim.
+func (r *Records) findRival(ctx context.Context, terms driver.Terms) (driver.Record, error) {
+	found, err := r.read(ctx, r.queries.find, terms.ID)
+	if found.State == driver.Absent || found.State == driver.Abandoned && terms.TakeOver && found.Fingerprint == terms.Fingerprint {
+		return unseenRival(terms), err
+	}
+	return found, err
+}
+
+// unseenRival stands for a claim that is not yet committed. It is taken for the same
+// request, still running.
+func unseenRival(terms driver.Terms) driver.Record {
+	return driver.Record{State: driver.Claimed, Fingerprint: terms.Fingerprint}
+}
+
+// Find implements [driver.Records].
+func (r *Records) Find(ctx context.Context, id driver.Digest) (driver.Record, error) {
+	if found, ok := r.runningHere(id); ok {
+		return found, nil
+	}
+	return r.read(ctx, r.queries.find, id)
+}
+
+// read returns an expired record as Absent, with only its expiry.
+func (r *Records) read(ctx context.Context, q query, id driver.Digest) (found driver.Record, err error) {
+	err = r.db.Query(ctx, q.with(id[:]), func(row Row) (err error) {
+		found, err = scanRecord(row)
+		return err
+	})
+	return found, err
+}
+
+func scanRecord(row Row) (found driver.Record, err error) {
+	var (
+		state               string
+		fingerprint         []byte
+		leaseUntil, expires int64
+	)
+	if err := row.Scan(&state, &fingerprint, &leaseUntil, &expires, &found.Answer, &found.Owner); err != nil {
+		return driver.Record{}, err
+	}
+	found.State, found.Expires = driver.State(state), time.UnixMilli(expires)
+	copy(found.Fingerprint[:], fingerprint)
+	switch now := time.Now().UnixMilli(); {
+	case expires <= now:
+		return driver.Record{Expires: found.Expires}, nil
+	case found.State == driver.Claimed && leaseUntil <= now:
+		found.State = driver.Abandoned
+	}
+	return found, nil
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sony/gobreaker/v2"
 
+	"github.com/saferetry/saferetry/internal/hostmap"
 	"github.com/saferetry/saferetry/internal/trip"
 )
 
@@ -27,6 +28,10 @@ var states = map[gobreaker.State]State{
 type breaker struct {
 	settings *atomic.Pointer[settings]
 	current  atomic.Pointer[phase]
+
+	running  atomic.Int32 // work that has not ended
+	failing  atomic.Bool  // the latest work that counted has failed
+	failedAt atomic.Pointer[time.Time]
 
 	// gobreaker reports a change under its own lock, so changes wait here.
 	mu      sync.Mutex
@@ -89,6 +94,8 @@ func (b *breaker) do(ctx context.Context, host string, work func() (Result, time
 		return ErrOpen
 	}
 
+	b.running.Add(1)
+	defer b.running.Add(-1)
 	defer b.tell(ctx, host)
 	ran := false
 	_, _ = now.machine.Execute(func() (struct{}, error) {
@@ -98,8 +105,13 @@ func (b *breaker) do(ctx context.Context, host string, work func() (Result, time
 		b.tell(ctx, host)
 		switch result, took := work(); result {
 		case Success:
+			if b.failing.Load() {
+				b.failing.Store(false)
+			}
 			return struct{}{}, nil
 		case Failure:
+			b.failing.Store(true)
+			b.failedAt.Store(new(time.Now()))
 			return struct{}{}, failure{took}
 		}
 		return struct{}{}, errIgnored
@@ -188,13 +200,17 @@ func (b *breaker) forced() bool {
 	return state == ForcedOpen || state == ForcedClosed
 }
 
-// worth ranks a breaker for keeping when there are too many.
-func (b *breaker) worth() int {
+func (b *breaker) worth() hostmap.Worth {
 	switch {
-	case b.forced():
-		return 2
+	case b.forced() || b.running.Load() > 0:
+		return hostmap.Pinned
 	case b.state() != Closed:
-		return 1
+		return hostmap.Holds
+	case b.failing.Load():
+		return hostmap.Counts
 	}
-	return 0
+	if rule, at := &b.settings.Load().rule, b.failedAt.Load(); rule.Ratio > 0 && at != nil && time.Since(*at) < rule.Window {
+		return hostmap.Counts
+	}
+	return hostmap.Nothing
 }

@@ -1,6 +1,7 @@
 package circuit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -21,10 +22,10 @@ type Breakers struct {
 // New returns breakers that are all closed, or an error that names a bad field.
 func New(s Settings) (*Breakers, error) {
 	b := &Breakers{}
+	b.hosts = hostmap.New(func() *breaker { return newBreaker(&b.settings) }, func(_ string, b *breaker) hostmap.Worth { return b.worth() })
 	if err := b.Update(s); err != nil {
 		return nil, err
 	}
-	b.hosts = hostmap.New(func() *breaker { return newBreaker(&b.settings) }, (*breaker).worth)
 	return b, nil
 }
 
@@ -34,6 +35,7 @@ func (b *Breakers) Update(s Settings) error {
 	compiled, err := s.compile()
 	if err == nil {
 		b.settings.Store(compiled)
+		b.hosts.SetLimit(cmp.Or(s.MaxHosts, hostmap.DefaultLimit), s.OnForget)
 	}
 	return err
 }
@@ -56,7 +58,7 @@ func (b *Breakers) DoTimed(ctx context.Context, host string, work func() (Result
 // State returns the state of a host's breaker. One that has been open long
 // enough is still [Open] until a probe arrives.
 func (b *Breakers) State(host string) State {
-	if found, ok := b.hosts.Find(host); ok {
+	if found, ok := b.hosts.Peek(host); ok {
 		return found.state()
 	}
 	return Closed

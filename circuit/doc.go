@@ -4,8 +4,8 @@
 // once while it is open, and then lets one probe through at a time until one
 // succeeds. One host's failures never touch another's breaker.
 //
-// Memory is bounded: past 10,000 hosts, closed breakers are forgotten before
-// open or forced ones.
+// Memory is bounded. A breaker with nothing to remember is dropped freely, and
+// [Settings.MaxHosts] bounds the rest. A forced breaker is never forgotten.
 //
 // The caller says what counts as a failure. Package transport does so for HTTP.
 package circuit

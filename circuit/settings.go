@@ -1,9 +1,12 @@
 package circuit
 
 import (
+	"cmp"
 	"context"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/field"
+	"github.com/saferetry/saferetry/internal/hostmap"
 	"github.com/saferetry/saferetry/internal/trip"
 )
 
@@ -30,6 +33,12 @@ type Settings struct {
 	// OnChange, if set, hears of each change of state. It runs under no lock,
 	// with the context of a call to that host.
 	OnChange func(ctx context.Context, host string, from, to State)
+
+	// MaxHosts bounds the breakers that are open or have counted failures. The
+	// default is 100,000. Past it, some are forgotten, closed ones first.
+	MaxHosts int
+	// OnForget, if set, hears how many were forgotten. It runs under no lock.
+	OnForget func(breakers int)
 }
 
 type settings struct {
@@ -42,7 +51,7 @@ func (s Settings) compile() (*settings, error) {
 		Failures: s.Failures, SlowFailures: s.SlowFailures, FailingFor: s.FailingFor, OpenFor: s.OpenFor,
 		Ratio: s.Ratio, MinAttempts: s.MinAttempts, Window: s.Window,
 	}
-	return &settings{rule: rule.WithDefaults(), onChange: s.OnChange}, rule.Check()
+	return &settings{rule: rule.WithDefaults(), onChange: s.OnChange}, cmp.Or(rule.Check(), field.Range("maxHosts", s.MaxHosts, 0, hostmap.HighestLimit))
 }
 
 // State is the state of one breaker.

@@ -24,6 +24,7 @@ type Policy struct {
 	Breaker  Breaker
 	Bulkhead Bulkhead
 	Hedge    Hedge
+	Remember Remember
 
 	// RequireOperation refuses a write whose context has no [Operation]. It
 	// catches a call that forgot its context, as http.Client.Post always does.
@@ -159,8 +160,14 @@ type Rate struct {
 	// Burst is how many attempts may leave at once. The default is 1.
 	Burst int
 	// FollowServer holds back all calls when the downstream answers 429 with
-	// Retry-After or shows a quota at zero, and lets them back gradually.
+	// Retry-After or shows a quota at zero, and lets them back gradually. An
+	// answer to a tenant holds back that tenant alone.
 	FollowServer bool
+	// PerTenant is each tenant's own limit, in attempts a second, within
+	// PerSecond. The default, 0, means none.
+	PerTenant float64
+	// TenantBurst is how many of a tenant's attempts may leave at once. The default is 1.
+	TenantBurst int
 }
 
 // Breaker says when calls to a failing host are refused without being sent.
@@ -186,7 +193,7 @@ type Breaker struct {
 }
 
 // Bulkhead bounds the attempts in flight to a downstream. An attempt holds its
-// slot until its response's body is closed.
+// slot until its response's body ends or is closed, or its context ends.
 type Bulkhead struct {
 	// MaxInFlight is the number of slots. The default, 0, means no bound.
 	MaxInFlight int
@@ -199,4 +206,14 @@ type Bulkhead struct {
 type Hedge struct {
 	// After is how long the first attempt runs alone. The default, 0, means no hedging.
 	After time.Duration
+}
+
+// Remember bounds the memory that a downstream's state takes. Only a host or a
+// tenant with something to remember counts, such as an open breaker or a spent
+// token. Past a bound, some are forgotten, and an event says so.
+type Remember struct {
+	// Hosts is the bound on hosts. The default is 100,000.
+	Hosts int
+	// Tenants is the bound on tenants, counted at each host. The default is 100,000.
+	Tenants int
 }

@@ -52,9 +52,10 @@ func TestTheDefaults(t *testing.T) {
 			MaxAttempts: 4, Backoff: policy.Exponential(200*time.Millisecond, 10*time.Second), MaxRetryAfter: time.Minute,
 			Budget: policy.Budget{Tokens: 100, PerSuccess: 0.2, PerSecond: 0.01},
 		},
-		Timeout: policy.Timeouts{Total: 30 * time.Second, Attempt: 10 * time.Second, BodyIdle: time.Minute},
-		Rate:    policy.Rate{Burst: 1},
-		Breaker: policy.Breaker{Failures: 20, SlowFailures: 4, FailingFor: time.Second, OpenFor: time.Second, MinAttempts: 50, Window: 30 * time.Second},
+		Timeout:  policy.Timeouts{Total: 30 * time.Second, Attempt: 10 * time.Second, BodyIdle: time.Minute},
+		Rate:     policy.Rate{Burst: 1, TenantBurst: 1},
+		Remember: policy.Remember{Hosts: 100_000, Tenants: 100_000},
+		Breaker:  policy.Breaker{Failures: 20, SlowFailures: 4, FailingFor: time.Second, OpenFor: time.Second, MinAttempts: 50, Window: 30 * time.Second},
 	}
 	if got := policy.Unkeyed().WithDefaults(); got != want || got.WithDefaults() != want || policy.Unkeyed() != (policy.Policy{}) {
 		t.Errorf("got %+v", got)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/internal/field"
+	"github.com/saferetry/saferetry/internal/hostmap"
 	"github.com/saferetry/saferetry/internal/trip"
 )
 
@@ -23,6 +24,9 @@ func (p Policy) WithDefaults() Policy {
 	p.Timeout.Attempt = cmp.Or(p.Timeout.Attempt, 10*time.Second)
 	p.Timeout.BodyIdle = cmp.Or(p.Timeout.BodyIdle, time.Minute)
 	p.Rate.Burst = cmp.Or(p.Rate.Burst, 1)
+	p.Rate.TenantBurst = cmp.Or(p.Rate.TenantBurst, 1)
+	p.Remember.Hosts = cmp.Or(p.Remember.Hosts, hostmap.DefaultLimit)
+	p.Remember.Tenants = cmp.Or(p.Remember.Tenants, hostmap.DefaultLimit)
 
 	rule := p.Breaker.rule().WithDefaults()
 	p.Breaker.Failures, p.Breaker.FailingFor, p.Breaker.OpenFor = rule.Failures, rule.FailingFor, rule.OpenFor
@@ -69,10 +73,14 @@ func (p Policy) Validate() error {
 		field.AtLeast("timeout.settle", p.Timeout.Settle, 0),
 		field.Range("rate.perSecond", p.Rate.PerSecond, 0, 1e12),
 		field.AtLeast("rate.burst", p.Rate.Burst, 1),
+		field.Range("rate.perTenant", p.Rate.PerTenant, 0, 1e12),
+		field.AtLeast("rate.tenantBurst", p.Rate.TenantBurst, 1),
 		p.Breaker.rule().Check(),
 		field.AtLeast("bulkhead.maxInFlight", p.Bulkhead.MaxInFlight, 0),
 		field.AtLeast("bulkhead.maxQueue", p.Bulkhead.MaxQueue, 0),
 		field.AtLeast("hedge.after", p.Hedge.After, 0),
+		field.Range("remember.hosts", p.Remember.Hosts, 1, hostmap.HighestLimit),
+		field.Range("remember.tenants", p.Remember.Tenants, 1, hostmap.HighestLimit),
 	)
 }
 

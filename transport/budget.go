@@ -3,6 +3,7 @@ package transport
 import (
 	"time"
 
+	"github.com/saferetry/saferetry/internal/hostmap"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/budget"
 )
@@ -35,4 +36,11 @@ func (x *exchange) earn(r *result, spent bool) {
 	case r.Outcome != policy.Permanent:
 		x.host.budget.Failed(rule, time.Now())
 	}
+}
+
+func budgetWorth(b *budget.Budget, rule *policy.Budget) hostmap.Worth {
+	if b.Left(rule, time.Now()) < float64(rule.Tokens) {
+		return hostmap.Counts
+	}
+	return hostmap.Nothing
 }

@@ -2,17 +2,13 @@ package transport
 
 import (
 	"context"
-	"sync"
+	"fmt"
 	"sync/atomic"
-
-	"golang.org/x/time/rate"
 
 	"github.com/saferetry/saferetry/circuit"
 	"github.com/saferetry/saferetry/internal/hostmap"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/budget"
-	"github.com/saferetry/saferetry/transport/internal/pace"
-	"github.com/saferetry/saferetry/transport/internal/slots"
 )
 
 // downstream is a named policy. It never changes; an update makes a new one.
@@ -35,25 +31,18 @@ type limitRule struct {
 
 // state is what a downstream keeps across updates.
 type state struct {
-	breakers  *circuit.Breakers
-	hosts     *hostmap.Map[*host]
-	limits    limits
-	limitRule atomic.Pointer[limitRule]
+	breakers   *circuit.Breakers
+	hosts      *hostmap.Map[*host]
+	tenants    *hostmap.Map[*tenantState]
+	gates      gateSet // unless each host has its own
+	limitRule  atomic.Pointer[limitRule]
+	budgetRule atomic.Pointer[policy.Budget]
 }
 
 type host struct {
 	budget  budget.Budget
-	limits  limits
-	tripped atomic.Bool // its breaker is not simply closed
-}
-
-type limits struct {
-	bucket atomic.Pointer[rate.Limiter] // nil without a rate
-	pacer  pace.Pacer
-	slots  slots.Slots
-
-	mu   sync.Mutex
-	rule atomic.Pointer[limitRule] // the one that they are set to
+	gates   gateSet
+	answers answerTimes
 }
 
 func (r *router) newDownstream(name string, p policy.Policy) *downstream {
@@ -65,74 +54,63 @@ func (r *router) newDownstream(name string, p policy.Policy) *downstream {
 }
 
 func newState() *state {
-	breakers, _ := circuit.New(circuit.Settings{}) // the zero settings are valid
-	return &state{breakers: breakers, hosts: hostmap.New(func() *host { return &host{} }, (*host).worth)}
+	s := &state{}
+	s.breakers, _ = circuit.New(circuit.Settings{}) // the zero settings are valid
+	s.hosts = hostmap.New(func() *host { return new(host) }, s.hostWorth)
+	s.tenants = hostmap.New(func() *tenantState { return new(tenantState) }, s.tenantWorth)
+	return s
 }
 
 func (d *downstream) configureState() {
-	b := d.policy.Breaker
-	_ = d.state.breakers.Update(circuit.Settings{ // the policy has been validated
+	s, b, remember := d.state, d.policy.Breaker, d.policy.Remember
+	s.limitRule.Store(d.limitRule)
+	s.budgetRule.Store(&d.policy.Retry.Budget)
+	s.hosts.SetLimit(remember.Hosts, d.onForget("hosts", "remember.hosts", remember.Hosts))
+	s.tenants.SetLimit(remember.Tenants, d.onForget("tenants", "remember.tenants", remember.Tenants))
+	_ = s.breakers.Update(circuit.Settings{ // the policy has been validated
 		Failures: b.Failures, SlowFailures: b.SlowFailures, FailingFor: b.FailingFor, OpenFor: b.OpenFor,
 		Ratio: b.Ratio, MinAttempts: b.MinAttempts, Window: b.Window,
+		MaxHosts: remember.Hosts, OnForget: d.onForget("breakers", "remember.hosts", remember.Hosts),
 		OnChange: func(ctx context.Context, host string, from, to circuit.State) {
-			d.state.hosts.Get(host).tripped.Store(to != circuit.Closed)
+			s.hosts.Get(host) // so that a snapshot shows a host that was only forced
 			d.router.hooks.emit(ctx, Event{Kind: EventBreaker, Downstream: d.name, Host: host, From: from, To: to})
 		},
 	})
-	d.state.limitRule.Store(d.limitRule)
 
 	// A limit that has grown serves its queue now, not at the next call.
-	d.state.limits.follow(&d.state.limitRule)
-	for _, h := range d.state.hosts.All() {
-		if h.limits.rule.Load() != nil {
-			h.limits.follow(&d.state.limitRule)
-		}
+	s.gates.follow(&s.limitRule)
+	for h := range s.hosts.Values() {
+		h.gates.follow(&s.limitRule)
+	}
+	for t := range s.tenants.Values() {
+		t.gates.follow(&s.limitRule)
 	}
 }
 
-func (x *exchange) limits() *limits { return x.to.limitsAt(x.hostName, x.host) }
-
-func (d *downstream) limitsAt(name string, h *host) *limits {
-	owner := d.limitOwner.state
-	l := &owner.limits
-	if d.limitRule.perHost {
-		if d.limitOwner != d {
-			h = owner.hosts.Get(name)
-		}
-		l = &h.limits
+func (d *downstream) onForget(what, field string, limit int) func(int) {
+	return func(forgotten int) {
+		err := fmt.Errorf("forgot the state of %d %s to keep to the limit of %d; raise %s", forgotten, what, limit, field)
+		d.router.hooks.emit(context.Background(), Event{Kind: EventForget, Downstream: d.name, Err: err})
 	}
-	if l.rule.Load() != owner.limitRule.Load() {
-		l.follow(&owner.limitRule)
-	}
-	return l
 }
 
-// follow sets the limits to the newest rule, and keeps what they have counted.
-func (l *limits) follow(newest *atomic.Pointer[limitRule]) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	rule := newest.Load()
-	switch bucket := l.bucket.Load(); {
-	case rule.rate.PerSecond == 0:
-		l.bucket.Store(nil)
-	case bucket == nil:
-		l.bucket.Store(rate.NewLimiter(rate.Limit(rule.rate.PerSecond), rule.rate.Burst))
-	default:
-		bucket.SetLimit(rate.Limit(rule.rate.PerSecond))
-		bucket.SetBurst(rule.rate.Burst)
+// gates returns the gates that x shares with the other calls to its downstream.
+func (x *exchange) gates() *gateSet {
+	owner := x.to.limitOwner.state
+	set := &owner.gates
+	if x.to.limitRule.perHost {
+		set = &owner.hosts.Get(x.hostName).gates // x.host may have been dropped as idle since the call began
 	}
-	l.slots.Resize(rule.bulkhead.MaxInFlight, rule.bulkhead.MaxQueue)
-	l.rule.Store(rule)
+	return set.follow(&owner.limitRule)
 }
 
-// worth ranks a host for keeping when there are too many.
-func (h *host) worth() int {
-	taken, _ := h.limits.slots.Use()
-	switch {
-	case taken > 0 || h.tripped.Load() || h.limits.pacer.HeldFor() > 0:
-		return 2
-	case !h.budget.Full():
-		return 1
+func (s *state) hostWorth(name string, h *host) hostmap.Worth {
+	worth := max(h.gates.worth(), budgetWorth(&h.budget, s.budgetRule.Load()))
+	switch s.breakers.State(name) {
+	case circuit.ForcedOpen, circuit.ForcedClosed:
+		return hostmap.Pinned
+	case circuit.Open, circuit.HalfOpen:
+		return max(worth, hostmap.Holds)
 	}
-	return 0
+	return worth
 }

@@ -30,6 +30,9 @@ const (
 	EventCall EventKind = "call"
 	// EventBreaker says that the breaker of Host went From one state To another.
 	EventBreaker EventKind = "breaker"
+	// EventForget says that state was forgotten to keep within the policy's
+	// Remember. Err says how much. It has no Host.
+	EventForget EventKind = "forget"
 )
 
 // Event is something that the chain did. It holds no query, header or body, as

@@ -12,8 +12,9 @@ import (
 // logger if that is nil.
 //
 // A call whose outcome is Unknown is an error, as someone may have to look it up.
-// A call given up as Transient and a breaker that opens are warnings. Retries
-// and other changes of a breaker are information, and the rest is for debugging.
+// A call given up as Transient, a breaker that opens and state that is forgotten
+// are warnings. Retries and other changes of a breaker are information, and the
+// rest is for debugging.
 func LogTo(logger *slog.Logger) func(context.Context, Event) {
 	return func(ctx context.Context, e Event) {
 		to := logger
@@ -30,7 +31,7 @@ func levelOf(e Event) slog.Level {
 	switch {
 	case e.Kind == EventCall && e.Outcome == policy.Unknown:
 		return slog.LevelError
-	case e.Kind == EventCall && e.Outcome == policy.Transient, e.To == circuit.Open, e.To == circuit.ForcedOpen:
+	case e.Kind == EventCall && e.Outcome == policy.Transient, e.To == circuit.Open, e.To == circuit.ForcedOpen, e.Kind == EventForget:
 		return slog.LevelWarn
 	case e.Kind == EventRetry, e.Kind == EventBreaker:
 		return slog.LevelInfo
@@ -47,7 +48,7 @@ func attrsOf(e Event) []slog.Attr {
 	}
 	hasOutcome := e.Kind == EventAttempt || e.Kind == EventRetry || e.Kind == EventCall
 	add(e.Downstream != "", slog.String("downstream", e.Downstream))
-	add(true, slog.String("host", e.Host))
+	add(e.Host != "", slog.String("host", e.Host))
 	add(e.Method != "", slog.String("method", e.Method))
 	add(e.Key != "", slog.String("key", e.Key))
 	add(e.Attempt != 0, slog.Int("attempt", e.Attempt))

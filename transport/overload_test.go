@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/circuit"
-	"github.com/saferetry/saferetry/internal/hostmap"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
 )
@@ -246,7 +245,7 @@ func TestManyHostsDoNotPushOutAnOpenBreaker(t *testing.T) {
 		_, _ = rt.RoundTrip(req)
 	}
 	snapshot := rt.Snapshot()
-	if len(snapshot) > hostmap.Limit || snapshot[0].Host != "api.test" || snapshot[0].Breaker != circuit.Open {
+	if len(snapshot) > 20_000 || snapshot[0].Host != "api.test" || snapshot[0].Breaker != circuit.Open {
 		t.Errorf("%d hosts are kept, and the first is %+v", len(snapshot), snapshot[0])
 	}
 	if got, _ := timedGet(t.Context(), rt); !errors.Is(got.err, circuit.ErrOpen) {

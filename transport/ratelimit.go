@@ -1,91 +1,170 @@
 package transport
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
-	"golang.org/x/time/rate"
-
+	"github.com/saferetry/saferetry/internal/hostmap"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/bucket"
 	"github.com/saferetry/saferetry/transport/internal/limitheader"
 	"github.com/saferetry/saferetry/transport/internal/pace"
+	"github.com/saferetry/saferetry/transport/internal/slots"
 )
 
-// RateLimit makes each request wait for its turn, as p.Rate says. A wait that
-// would outlast the deadline is refused at once.
+// RateLimit makes each request wait for its turn, as p.Rate says. A request is
+// refused at once if the wait would leave it too little time for an answer.
 func RateLimit(p policy.Policy) Layer {
-	return alone(p, func(next step) step { return &rateLimit{next} })
+	return alone(p, func(next step) step { return tenantRateLimit(rateLimit(next)) })
 }
 
-type rateLimit struct{ next step }
-
-func (l *rateLimit) roundTrip(x *exchange) *result {
-	rule := x.to.limitRule
-	if rule.rate.PerSecond == 0 && !rule.rate.FollowServer && rule.limiter == nil {
-		return l.next.roundTrip(x)
-	}
-	limits := x.limits()
-	ticket, err := x.awaitTurn(limits)
-	if err != nil {
-		r := x.refuse(policy.Transient, policy.ReasonRateLimit, fmt.Errorf("%w: %w", ErrRateLimited, err))
-		if held, ok := errors.AsType[*pace.HeldError](err); ok {
-			r.RetryAfter = held.Wait
+func rateLimit(next step) step {
+	return &gated[*rateGate, turn]{next: next, create: func() *rateGate { return new(rateGate) }, find: func(x *exchange) *gateSet {
+		if rule := x.to.limitRule; rule.rate.PerSecond == 0 && !rule.rate.FollowServer && rule.limiter == nil {
+			return nil
 		}
-		return r
-	}
-
-	r := l.next.roundTrip(x)
-	if rule.rate.FollowServer && r.resp != nil {
-		limits.pacer.Observe(ticket, r.Throttled, min(holdAfter(r), x.to.policy.Retry.MaxRetryAfter))
-	}
-	return r
+		return x.gates()
+	}}
 }
 
-func (x *exchange) awaitTurn(limits *limits) (ticket pace.Ticket, err error) {
+// tenantRateLimit is each tenant's own rate, and the pace that the server sets
+// for it. It comes before the breaker and the bulkhead, so that a tenant which
+// is held back occupies nothing that the others need.
+func tenantRateLimit(next step) step {
+	return &gated[*rateGate, turn]{next: next, create: func() *rateGate { return &rateGate{ofTenant: true} }, find: func(x *exchange) *gateSet {
+		if rule := x.to.limitRule; rule.rate.PerTenant == 0 && !rule.rate.FollowServer || x.tenantID() == "" {
+			return nil
+		}
+		return x.tenantGates()
+	}}
+}
+
+// rateGate makes attempts wait for the server's pace, and then for a token.
+type rateGate struct {
+	ofTenant   bool
+	bucket     bucket.Bucket
+	pacer      pace.Pacer
+	background slots.Slots // for the background attempts that may wait in a Limiter
+}
+
+// backgroundInLimiter bounds the background attempts that others can find ahead
+// of them in a [Limiter], whose own queue knows no priorities.
+const backgroundInLimiter = 4
+
+// turn is an attempt's pass through a rateGate.
+type turn struct {
+	pacer  *pace.Pacer // nil unless this gate follows the server for this attempt
+	ticket pace.Ticket
+}
+
+func (g *rateGate) acquire(x *exchange) (t turn, refusal *result) {
+	if x.to.limitRule.rate.FollowServer && g.ofTenant == (x.tenantID() != "") {
+		t.pacer = &g.pacer
+	}
+	err := g.await(x, &t)
+	if err == nil {
+		return t, nil
+	}
+	refusal = x.refuse(policy.Transient, policy.ReasonRateLimit, fmt.Errorf("%w: %w", ErrRateLimited, x.waitError(err)))
+	if held, ok := errors.AsType[*pace.HeldError](err); ok {
+		refusal.RetryAfter = held.Wait
+	}
+	return t, refusal
+}
+
+func (g *rateGate) await(x *exchange, t *turn) (err error) {
 	for {
-		if ticket, err = x.awaitServer(&limits.pacer); err != nil {
-			return ticket, x.waitError(err)
+		if t.pacer != nil {
+			if t.ticket, err = x.awaitServer(t.pacer); err != nil {
+				return err
+			}
 		}
-		waited, err := x.awaitToken(limits.bucket.Load())
+		waited, err := g.awaitToken(x)
 		// The server may have asked for a pause in the meantime.
-		if err != nil || !waited || !x.to.limitRule.rate.FollowServer || limits.pacer.HeldFor() == 0 {
-			return ticket, x.waitError(err)
+		if err != nil || !waited || t.pacer == nil || t.pacer.HeldFor() == 0 {
+			return err
 		}
 	}
 }
 
 func (x *exchange) awaitServer(pacer *pace.Pacer) (pace.Ticket, error) {
-	if !x.to.limitRule.rate.FollowServer {
-		return pace.Ticket{}, nil
+	if ticket, ok := pacer.TryPass(); ok {
+		return ticket, nil
 	}
-	return pacer.Wait(x.req.Context(), x.timeLeft(), func(wait time.Duration) {
+	had := x.timeLeft()
+	ticket, err := pacer.Wait(x.req.Context(), x.caller(), max(had-x.answerTime(had), 0), func(wait time.Duration) {
 		x.emit(Event{Kind: EventWait, Reason: policy.ReasonRateLimit, Duration: wait})
 	})
+	if err != nil {
+		return ticket, err
+	}
+	return ticket, x.tooLate(had)
 }
 
-func (x *exchange) awaitToken(bucket *rate.Limiter) (waited bool, err error) {
-	rule := x.to.limitRule
-	if rule.limiter == nil && (bucket == nil || bucket.Allow()) {
+func (g *rateGate) awaitToken(x *exchange) (waited bool, err error) {
+	limiter := x.to.limitRule.limiter
+	if g.ofTenant {
+		limiter = nil
+	}
+	if limiter == nil && g.bucket.TryTake() {
 		return false, nil
 	}
-	ctx, cancel := x.waitContext()
-	defer cancel()
-	began := time.Now()
-	if rule.limiter != nil {
-		if err := rule.limiter.Wait(ctx); err != nil {
-			return true, redact.Error(err, x.req.URL)
-		}
-	} else if err := bucket.Wait(ctx); err != nil {
-		// Its error for a wait that it will not begin does not match the context's.
-		return true, fmt.Errorf("no token in time: %w", context.DeadlineExceeded)
+	began, had := time.Now(), x.timeLeft()
+	if limiter != nil {
+		err = g.awaitLimiter(x, limiter, had)
+	} else {
+		err = g.awaitBucket(x, had)
 	}
-	if wait := time.Since(began); wait >= time.Millisecond {
+	if wait := time.Since(began); err == nil && wait >= time.Millisecond {
 		x.emit(Event{Kind: EventWait, Reason: policy.ReasonRateLimit, Duration: wait})
 	}
-	return true, nil
+	return true, err
+}
+
+func (g *rateGate) awaitBucket(x *exchange, had time.Duration) error {
+	ctx, cancel := x.waitWithin(x.answerTime(had))
+	defer cancel()
+	if err := g.bucket.Take(ctx, x.caller()); err != nil {
+		return err
+	}
+	err := x.tooLate(had)
+	if err != nil {
+		g.bucket.PassOn()
+	}
+	return err
+}
+
+func (g *rateGate) awaitLimiter(x *exchange, limiter Limiter, had time.Duration) error {
+	// A limiter cannot take a token back, so its deadline must be one that tooLate
+	// accepts. It must also lie ahead, or a limiter would refuse a token that it has.
+	keep := time.Duration(0)
+	if x.host.answers.needed(had) > 0 {
+		keep = min(x.answerTime(had), had-had/10)
+	}
+	ctx, cancel := x.waitWithin(keep + keep/20)
+	defer cancel()
+	if c := x.caller(); x.priority() == policy.Background && !x.nested() {
+		if err := g.background.Acquire(ctx, c, func() {}); err != nil {
+			return err
+		}
+		defer g.background.Release(c.Tenant)
+	}
+	if err := limiter.Wait(ctx); err != nil {
+		return redact.Error(err, x.req.URL)
+	}
+	if ctx.Err() == nil && keep > 0 {
+		return nil
+	}
+	return x.tooLate(had)
+}
+
+func (g *rateGate) done(x *exchange, t turn, r *result) {
+	if t.pacer != nil && r.response() != nil {
+		t.pacer.Observe(t.ticket, r.Throttled, min(holdAfter(r), x.to.policy.Retry.MaxRetryAfter))
+	}
 }
 
 // holdAfter returns how long an answer asks all calls to hold back.
@@ -95,4 +174,24 @@ func holdAfter(r *result) time.Duration {
 	}
 	wait, _ := limitheader.Exhausted(r.resp.Header, time.Now())
 	return wait
+}
+
+func (g *rateGate) update(rule *limitRule) {
+	if g.ofTenant {
+		g.bucket.Set(rule.rate.PerTenant, rule.rate.TenantBurst)
+		return
+	}
+	g.bucket.Set(rule.rate.PerSecond, rule.rate.Burst)
+	g.background.Resize(backgroundInLimiter, math.MaxInt)
+}
+
+func (g *rateGate) snapshot(s *HostState) {
+	s.RateTokens, s.HeldFor = g.bucket.Tokens(), g.pacer.HeldFor()
+}
+
+func (g *rateGate) worth() hostmap.Worth {
+	if g.bucket.Full() && g.pacer.Idle() {
+		return hostmap.Nothing
+	}
+	return hostmap.Holds
 }

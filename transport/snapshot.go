@@ -31,20 +31,29 @@ func (t *Transport) Snapshot() []HostState {
 	for _, name := range slices.Sorted(maps.Keys(named)) {
 		d := named[name]
 		for hostName, h := range d.state.hosts.All() {
-			limits := d.limitsAt(hostName, h)
 			s := HostState{
 				Downstream: name,
 				Host:       hostName,
 				Breaker:    d.state.breakers.State(hostName),
 				Budget:     h.budget.Left(&d.policy.Retry.Budget, now),
-				HeldFor:    limits.pacer.HeldFor(),
 			}
-			if bucket := limits.bucket.Load(); bucket != nil {
-				s.RateTokens = bucket.TokensAt(now)
+			for _, g := range d.gatesAt(hostName) {
+				g.snapshot(&s)
 			}
-			s.InFlight, s.Queued = limits.slots.Use()
 			all = append(all, s)
 		}
 	}
 	return all
+}
+
+// gatesAt returns the gates that calls to a host have met.
+func (d *downstream) gatesAt(hostName string) []gateState {
+	owner := d.limitOwner.state
+	if !d.limitRule.perHost {
+		return owner.gates.all()
+	}
+	if h, ok := owner.hosts.Peek(hostName); ok {
+		return h.gates.all()
+	}
+	return nil
 }

@@ -29,9 +29,10 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 	// From the base upwards.
 	chain := r.through(cfg.attemptLayers, newSend(cfg.base))
 	chain = &attemptTimeout{chain}
-	chain = &rateLimit{chain}
-	chain = &bulkhead{chain}
+	chain = rateLimit(chain)
+	chain = bulkhead(chain)
 	chain = &breaker{chain}
+	chain = tenantRateLimit(chain)
 	chain = &hedge{chain}
 	chain = &retry{chain}
 	chain = r.through(cfg.callLayers, chain)

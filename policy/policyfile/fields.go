@@ -21,6 +21,8 @@ func policyFields(p *policy.Policy, where lines) []setting {
 			{name: "perSecond", set: into(&p.Rate.PerSecond, number)},
 			{name: "burst", set: into(&p.Rate.Burst, nonZero(whole, "1 or more"))},
 			{name: "followServer", set: into(&p.Rate.FollowServer, boolean)},
+			{name: "perTenant", set: into(&p.Rate.PerTenant, number)},
+			{name: "tenantBurst", set: into(&p.Rate.TenantBurst, nonZero(whole, "1 or more"))},
 		}},
 		{name: "breaker", fields: breakerFields(&p.Breaker)},
 		{name: "bulkhead", fields: []setting{
@@ -29,6 +31,10 @@ func policyFields(p *policy.Policy, where lines) []setting {
 		}},
 		{name: "hedge", fields: []setting{
 			{name: "after", set: into(&p.Hedge.After, duration)},
+		}},
+		{name: "remember", fields: []setting{
+			{name: "hosts", set: into(&p.Remember.Hosts, nonZero(whole, "1 or more"))},
+			{name: "tenants", set: into(&p.Remember.Tenants, nonZero(whole, "1 or more"))},
 		}},
 	}
 }

@@ -70,13 +70,6 @@ func (b *Budget) Failed(rule *policy.Budget, now time.Time) {
 	b.refilledTo, b.calmFrom = now, now.Add(calm)
 }
 
-// Full reports whether nothing is spent.
-func (b *Budget) Full() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.spent == 0
-}
-
 func (b *Budget) left(rule *policy.Budget, now time.Time) float64 {
 	if elapsed := now.Sub(b.refilledTo); elapsed > 0 && !now.Before(b.calmFrom) {
 		b.spent = max(b.spent-elapsed.Seconds()*rule.PerSecond, 0)

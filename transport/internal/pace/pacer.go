@@ -1,15 +1,17 @@
 // Package pace follows the pace that a server sets. When the server refuses an
 // attempt or shows its quota at zero, a Pacer holds every caller back until the
-// stated time, then lets them through in order, evenly spaced.
+// stated time, then lets them through in turn, evenly spaced.
 package pace
 
 import (
-	"container/list"
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/saferetry/saferetry/transport/internal/queue"
 )
 
 const (
@@ -32,7 +34,7 @@ type Pacer struct {
 	mu        sync.Mutex
 	heldUntil time.Time
 	next      time.Time // the earliest time for the next attempt
-	queue     list.List // of *waiter, oldest first
+	queue     queue.Queue[*waiter]
 	timer     *time.Timer
 
 	current, ended round
@@ -56,30 +58,43 @@ func (e *HeldError) Error() string {
 	return fmt.Sprintf("the server's rate limit holds calls back for another %v", e.Wait.Round(time.Millisecond))
 }
 
+// TryPass lets an attempt through unless the server has set a pace.
+func (p *Pacer) TryPass() (Ticket, bool) {
+	round := p.rounds.Load()
+	if p.pacing.Load() {
+		return Ticket{}, false
+	}
+	p.attempts.Add(1)
+	return Ticket{round}, true
+}
+
 // Wait blocks until an attempt may be sent. If that would take longer than
 // patience it returns a *HeldError at once, or as soon as a new hold makes it
 // so. onWait, if not nil, is given the expected wait before Wait blocks. A
 // caller that gets an error has consumed nothing.
-func (p *Pacer) Wait(ctx context.Context, patience time.Duration, onWait func(time.Duration)) (Ticket, error) {
-	if round := p.rounds.Load(); !p.pacing.Load() {
-		p.attempts.Add(1)
-		return Ticket{round}, nil
+func (p *Pacer) Wait(ctx context.Context, c queue.Caller, patience time.Duration, onWait func(time.Duration)) (Ticket, error) {
+	if ticket, ok := p.TryPass(); ok {
+		return ticket, nil
 	}
 	if err := ctx.Err(); err != nil {
 		return Ticket{}, err
 	}
-	w, ticket, err := p.join(patience)
+	w, ticket, err := p.join(c, patience)
 	if w == nil {
 		return ticket, err
 	}
 	if onWait != nil {
 		onWait(w.expected)
 	}
+	overtaken := time.NewTimer(min(patience, math.MaxInt64-lateness) + lateness)
+	defer overtaken.Stop()
 	select {
 	case <-w.done:
 		return w.ticket, w.err
+	case <-overtaken.C:
+		return Ticket{}, &HeldError{Wait: p.leave(w, c)}
 	case <-ctx.Done():
-		p.leave(w)
+		p.leave(w, c)
 		return Ticket{}, ctx.Err()
 	}
 }
@@ -154,6 +169,14 @@ func (p *Pacer) lapse(now time.Time) {
 		p.current, p.ended = round{}, round{}
 		p.pacing.Store(false)
 	}
+}
+
+// Idle reports whether the pacer is holding nothing back, and has no pace to keep.
+func (p *Pacer) Idle() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lapse(time.Now())
+	return !p.pacing.Load()
 }
 
 // HeldFor returns what is left of the time that the server named.

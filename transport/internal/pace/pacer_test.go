@@ -14,6 +14,7 @@ import (
 
 	"github.com/saferetry/saferetry/transport/internal/pace"
 	"github.com/saferetry/saferetry/transport/internal/pace/pacetest"
+	"github.com/saferetry/saferetry/transport/internal/queue"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -22,7 +23,7 @@ const forever = time.Duration(math.MaxInt64)
 
 func send(t *testing.T, p *pace.Pacer) pace.Ticket {
 	t.Helper()
-	ticket, err := p.Wait(t.Context(), forever, nil)
+	ticket, err := p.Wait(t.Context(), queue.Caller{}, forever, nil)
 	if err != nil {
 		t.Error(err)
 	}
@@ -58,7 +59,7 @@ func load(t *testing.T, seconds int, quota pacetest.Quota, named bool) (allowed,
 	for range 50 {
 		workers.Go(func() {
 			for ctx.Err() == nil {
-				ticket, err := p.Wait(ctx, forever, nil)
+				ticket, err := p.Wait(ctx, queue.Caller{}, forever, nil)
 				if err != nil {
 					return
 				}
@@ -137,14 +138,14 @@ func TestCallersThatGiveUpConsumeNothing(t *testing.T) {
 		var p pace.Pacer
 		p.Observe(send(t, &p), true, 5*time.Second)
 
-		_, err := p.Wait(t.Context(), time.Second, func(time.Duration) { t.Error("onWait was called with no wait") })
+		_, err := p.Wait(t.Context(), queue.Caller{}, time.Second, func(time.Duration) { t.Error("onWait was called with no wait") })
 		if held, ok := errors.AsType[*pace.HeldError](err); !ok || held.Wait != 5*time.Second {
 			t.Errorf("impatient caller got %v, want to be held for 5s", err)
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		var announced time.Duration
-		_, err = p.Wait(ctx, forever, func(wait time.Duration) { announced = wait })
+		_, err = p.Wait(ctx, queue.Caller{}, forever, func(wait time.Duration) { announced = wait })
 		if !errors.Is(err, context.DeadlineExceeded) || announced != 5*time.Second {
 			t.Errorf("cancelled caller got %v after being told %v", err, announced)
 		}
@@ -162,7 +163,7 @@ func TestLongerHoldDismissesOnlyThoseWhoCannotWait(t *testing.T) {
 		time.AfterFunc(500*time.Millisecond, func() { p.Observe(straggler, true, 10*time.Second) })
 		start := time.Now()
 		go func() {
-			_, err := p.Wait(t.Context(), 2*time.Second, nil)
+			_, err := p.Wait(t.Context(), queue.Caller{}, 2*time.Second, nil)
 			if _, held := errors.AsType[*pace.HeldError](err); !held || time.Since(start) != 500*time.Millisecond {
 				t.Errorf("got %v after %v, want to be turned away at 500ms", err, time.Since(start))
 			}
@@ -182,7 +183,7 @@ func TestNoCallerWaitsLongerThanItWasTold(t *testing.T) {
 		for range 1000 {
 			callers.Go(func() {
 				var told time.Duration
-				_, err := p.Wait(t.Context(), 4*time.Second, func(wait time.Duration) { told = wait })
+				_, err := p.Wait(t.Context(), queue.Caller{}, 4*time.Second, func(wait time.Duration) { told = wait })
 				if waited := time.Since(start); err != nil || waited > told+time.Millisecond {
 					t.Errorf("told %v, waited %v, got %v", told, waited, err)
 				}
@@ -259,7 +260,7 @@ func BenchmarkNeverPushedBack(b *testing.B) {
 	var p pace.Pacer
 	b.ReportAllocs()
 	for b.Loop() {
-		ticket, _ := p.Wait(b.Context(), forever, nil)
+		ticket, _ := p.Wait(b.Context(), queue.Caller{}, forever, nil)
 		p.Observe(ticket, false, 0)
 	}
 }

@@ -1,14 +1,14 @@
 package pace
 
 import (
-	"container/list"
 	"time"
+
+	"github.com/saferetry/saferetry/transport/internal/queue"
 )
 
 // A waiter has a place in the queue but no fixed time, because a new hold or a
 // caller that leaves moves everyone behind it.
 type waiter struct {
-	place    *list.Element
 	joined   time.Time
 	patience time.Duration
 	expected time.Duration
@@ -19,7 +19,7 @@ type waiter struct {
 }
 
 // join returns a waiter only if the caller has to wait.
-func (p *Pacer) join(patience time.Duration) (*waiter, Ticket, error) {
+func (p *Pacer) join(c queue.Caller, patience time.Duration) (*waiter, Ticket, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
@@ -32,21 +32,24 @@ func (p *Pacer) join(patience time.Duration) (*waiter, Ticket, error) {
 	if p.queue.Len() == 0 && !p.next.After(now) {
 		return nil, p.admit(now, false), nil
 	}
-	wait := p.waitBehind(p.queue.Len(), now)
+	wait := p.waitBehind(p.queue.Ahead(c), now)
 	if wait > patience {
 		return nil, Ticket{}, &HeldError{Wait: wait}
 	}
 	w := &waiter{joined: now, patience: patience, expected: wait, done: make(chan struct{})}
-	w.place = p.queue.PushBack(w)
+	p.queue.Push(c, w)
 	p.setTimer(now)
 	return w, Ticket{}, nil
 }
 
-func (p *Pacer) leave(w *waiter) {
+// leave returns how long the waiter would have to wait if it came back.
+func (p *Pacer) leave(w *waiter, c queue.Caller) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.queue.Remove(w.place)
-	p.setTimer(time.Now())
+	now := time.Now()
+	p.queue.Remove(w)
+	p.setTimer(now)
+	return max(p.waitBehind(p.queue.Ahead(c), now), 0)
 }
 
 func (p *Pacer) waitBehind(ahead int, now time.Time) time.Duration {
@@ -71,7 +74,7 @@ func (p *Pacer) admit(now time.Time, waited bool) Ticket {
 // release lets through the waiters whose time has come.
 func (p *Pacer) release(now time.Time) {
 	for p.queue.Len() > 0 && !p.next.After(now) {
-		w := p.queue.Remove(p.queue.Front()).(*waiter)
+		w := p.queue.Pop()
 		w.ticket = p.admit(now, true)
 		close(w.done)
 	}
@@ -81,11 +84,9 @@ func (p *Pacer) release(now time.Time) {
 // dismissImpatient turns away the waiters that a new hold would keep too long.
 func (p *Pacer) dismissImpatient(now time.Time) {
 	turn := p.next
-	for place := p.queue.Front(); place != nil; {
-		w := place.Value.(*waiter)
-		place = place.Next()
+	for w := range p.queue.All() {
 		if wait := turn.Sub(now); wait > w.patience-now.Sub(w.joined) {
-			p.queue.Remove(w.place)
+			p.queue.Remove(w)
 			w.err = &HeldError{Wait: wait}
 			close(w.done)
 		} else {

@@ -54,6 +54,31 @@ func BenchmarkRun(b *testing.B) {
 	}
 }
 
+// BenchmarkWork has Work find and finish one saga among more and more that wait.
+func BenchmarkWork(b *testing.B) {
+	for _, database := range databases {
+		for _, waiting := range []int{1, 100_000} {
+			b.Run(fmt.Sprintf("%s/waiting=%d", database.name, waiting), func(b *testing.B) {
+				d := database.make(b)
+				db, c, done := d.Open(b), idle(), make(chan struct{})
+				c.OnEvent = func(e saga.Event) {
+					if e.Status == saga.Completed {
+						done <- struct{}{}
+					}
+				}
+				r := runnerOn(b, db, d, c)
+				orphan(b, db, c, "waiting", time.Now().Add(time.Hour))
+				copyRow(b, db, "waiting", waiting)
+				work(b, r)
+				for n := 0; b.Loop(); n++ {
+					startTx(b, db, r, fmt.Sprint("order-", n))
+					<-done
+				}
+			})
+		}
+	}
+}
+
 // BenchmarkRecover finishes ten orphans among more and more finished sagas.
 func BenchmarkRecover(b *testing.B) {
 	const orphans = 10

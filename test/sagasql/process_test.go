@@ -2,6 +2,7 @@ package sagasql_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -46,6 +47,8 @@ type job struct {
 	// KillAt counts boundaries from 1. Each save has one before it and one after,
 	// and a send lies between two saves, so these are all that there are.
 	KillAt int
+
+	program string // the test binary that does the job, if not this one
 }
 
 func (j job) work(ctx context.Context) error {
@@ -94,7 +97,7 @@ func (j job) start(t *testing.T) *process {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := &process{Cmd: exec.CommandContext(t.Context(), os.Args[0])}
+	p := &process{Cmd: exec.CommandContext(t.Context(), cmp.Or(j.program, os.Args[0]))}
 	p.Env, p.Stderr = append(os.Environ(), jobVariable+"="+string(text), "GORACE=atexit_sleep_ms=0"), &p.stderr
 	if err := p.Start(); err != nil {
 		t.Fatal(err)

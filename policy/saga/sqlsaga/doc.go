@@ -8,6 +8,6 @@
 //
 // The guarantee needs a database that loses no commit. The package imports no
 // driver; it is tested with modernc.org/sqlite and github.com/jackc/pgx/v5/stdlib.
-// It starts nothing in the background: call [Runner.Recover] at start-up and from
-// time to time, and [Runner.Purge] to free space.
+// It starts nothing in the background: run [Runner.Work] in a goroutine, and call
+// [Runner.Purge] from time to time to free space.
 package sqlsaga

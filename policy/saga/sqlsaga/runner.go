@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"iter"
+	"log/slog"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/field"
@@ -23,7 +23,6 @@ var (
 )
 
 const (
-	haltedPage = 100
 	purgeBatch = 1000
 	purgePause = 5 * time.Millisecond // lets other processes have SQLite's write lock
 )
@@ -34,6 +33,8 @@ type Runner[T any] struct {
 	saga  *saga.Saga[T]
 	table *table
 	settings
+
+	stored chan struct{} // tells this process's Work of a StartTx
 }
 
 // Option changes a default of [New].
@@ -41,23 +42,30 @@ type Option func(*settings)
 
 type settings struct {
 	concurrency int
+	logger      *slog.Logger
 }
 
-// WithRecoveryConcurrency sets how many sagas one call of [Runner.Recover] works
-// on at once, from 1 to 10,000. The default is 8.
+// WithRecoveryConcurrency sets how many sagas one call of [Runner.Work] or
+// [Runner.Recover] runs at once, from 1 to 10,000. The default is 8.
 func WithRecoveryConcurrency(n int) Option {
 	return func(s *settings) { s.concurrency = n }
 }
 
+// WithLogger sets where the runner logs the errors that it outlives. The default is
+// [slog.Default].
+func WithLogger(logger *slog.Logger) Option {
+	return func(s *settings) { s.logger = logger }
+}
+
 // New returns a runner for s in db, which remains the caller's to close. It
-// creates or upgrades its tables if need be, which several processes may do at
-// once. If they are up to date (see [Schema]), it needs no right to create any.
+// creates its tables if need be, which several processes may do at once. If they
+// exist (see [Schema]), it needs no right to create or change any.
 func New[T any](ctx context.Context, db *sql.DB, dialect Dialect, s *saga.Saga[T], options ...Option) (*Runner[T], error) {
 	if db == nil || s == nil {
 		return nil, errors.New("sqlsaga: the database or the saga is nil")
 	}
-	t := &table{db: db, dialect: sqlschema.Dialect(dialect), saga: s.Name(), writer: make(chan struct{}, 1)}
-	r := &Runner[T]{saga: s, table: t, settings: settings{concurrency: 8}}
+	t := newTable(db, sqlschema.Dialect(dialect), s.Name())
+	r := &Runner[T]{saga: s, table: t, settings: settings{concurrency: 8}, stored: make(chan struct{}, 1)}
 	for _, option := range options {
 		if option != nil {
 			option(&r.settings)
@@ -70,15 +78,18 @@ func New[T any](ctx context.Context, db *sql.DB, dialect Dialect, s *saga.Saga[T
 	if err != nil {
 		return nil, fmt.Errorf("sqlsaga: %w", err)
 	}
+	if err := addDueIndex(ctx, t); err != nil {
+		r.warn(ctx, "sqlsaga: the index of due sagas could not be added, so looking for them is slower; add it with the SQL from Schema", err)
+	}
 	return r, nil
 }
 
 // Run takes a saga to its end, or to a halt. The error is nil only if it
 // completed: see [saga.Report.Err]. After any other error than that, such as the
-// database's, the saga may be unfinished; [Runner.Recover] finishes it.
+// database's, the saga may be unfinished; [Runner.Work] finishes it.
 //
 // If the id is stored already, Run ignores data and resumes that saga, or waits
-// for the process that is running it.
+// for the process that is running it or has the steps that it needs.
 //
 // If ctx ends, the running action is left to finish. The call that began the saga
 // then compensates it; a call that resumed it only stops, and leaves it stored.
@@ -91,60 +102,87 @@ func (r *Runner[T]) Run(ctx context.Context, id string, data T) (saga.Report[T],
 	return d.outcome(d.run(ctx))
 }
 
-// Resolve gives a halted saga a person's answer, and then resumes it as
-// [Runner.Run] does. The error matches [saga.ErrStale] if the answer was not
-// taken because the saga is not in that halt.
+// StartTx stores a new saga in tx, and runs nothing. So the saga exists if and only
+// if tx commits, and [Runner.Work] then runs it. Tx must be a transaction on the
+// runner's database. If the id is stored already, StartTx changes nothing.
+func (r *Runner[T]) StartTx(ctx context.Context, tx *sql.Tx, id string, data T) error {
+	if tx == nil {
+		return r.errorAbout(id, errors.New("the transaction is nil"))
+	}
+	state, err := r.saga.Start(id, data, time.Now())
+	if err != nil {
+		return err
+	}
+	args, err := r.table.values(id, newRevision(), state)
+	if err == nil {
+		_, err = tx.ExecContext(ctx, r.table.dialect.Bind(insertNewRow), args...)
+	}
+	if err != nil {
+		return r.errorAbout(id, err)
+	}
+	select {
+	case r.stored <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+// Cancel stores that a saga must compensate rather than begin another action: see
+// [saga.State.Cancel]. It works from any process, and runs nothing. A step that is
+// running finishes first, a halted saga still waits for its answer, and a finished
+// one stays as it is.
+func (r *Runner[T]) Cancel(ctx context.Context, id string) error {
+	d := drive[T]{runner: r, id: id}
+	if err := d.storeCancel(ctx); err != nil {
+		return r.errorAbout(id, err)
+	}
+	return nil
+}
+
+// Answer stores a person's answer to a halt, and runs nothing: [Runner.Work] goes on
+// from it. So it also serves a program whose definition is [saga.WithoutSteps]. The
+// error matches [saga.ErrStale] if the saga is not in that halt.
+func (r *Runner[T]) Answer(ctx context.Context, id string, resolution saga.Resolution[T]) error {
+	d := drive[T]{runner: r, id: id}
+	refusal, err := d.answer(ctx, resolution)
+	if err != nil {
+		return r.errorAbout(id, err)
+	}
+	return refusal
+}
+
+// Resolve is [Runner.Answer], and then resumes the saga as [Runner.Run] does. If
+// the runner's definition lacks a step that is still needed, it returns once the
+// answer is stored, with an error that matches [saga.ErrOtherDefinition].
 func (r *Runner[T]) Resolve(ctx context.Context, id string, resolution saga.Resolution[T]) (saga.Report[T], error) {
 	d := drive[T]{runner: r, id: id, waits: true}
-	if err := d.load(ctx); err != nil {
-		return d.outcome(err)
-	}
-	resolved, err := r.saga.Resolve(d.state, resolution, time.Now())
-	if err != nil {
-		return r.saga.Report(d.state), err
-	}
-	won, err := d.save(ctx, resolved)
+	refusal, err := d.answer(ctx, resolution)
 	if err != nil {
 		return d.outcome(err)
 	}
-	if !won {
-		return r.Resolve(ctx, id, resolution) // to judge it against what is stored now
+	if refusal != nil {
+		return r.saga.Report(d.state), refusal
 	}
-	d.state = resolved
+	if err := d.unfit(); err != nil {
+		return r.saga.Report(d.state), r.errorAbout(id, fmt.Errorf("the answer is stored, and %w", err))
+	}
 	return d.outcome(d.run(ctx))
 }
 
-// Get reports on a saga without running it. Its error is only ever about the
-// look-up. An operation that is running now shows as Unknown.
-func (r *Runner[T]) Get(ctx context.Context, id string) (saga.Report[T], error) {
-	stored, err := r.table.load(ctx, id)
-	if err != nil {
-		return saga.Report[T]{}, r.errorAbout(id, err)
-	}
-	return r.report(stored)
-}
-
-// Halted lists the sagas that wait for a person, in order of id. The loop may
-// resolve them as it goes. A state from a later release gives an error that
-// matches [saga.ErrNewer], and the list goes on; any other error ends it.
-func (r *Runner[T]) Halted(ctx context.Context) iter.Seq2[saga.Report[T], error] {
-	return func(yield func(saga.Report[T], error) bool) {
-		for after := ""; ; {
-			page, err := query(ctx, r.table, scanRow, selectHalted, r.table.saga, after, haltedPage)
-			if err != nil {
-				yield(saga.Report[T]{}, fmt.Errorf("sqlsaga: listing halted sagas: %w", err))
-				return
-			}
-			for _, stored := range page {
-				if after = stored.id; !yield(r.report(stored)) {
-					return
-				}
-			}
-			if len(page) < haltedPage {
-				return
-			}
+// answer stores a resolution, unless the saga refuses it.
+func (d *drive[T]) answer(ctx context.Context, resolution saga.Resolution[T]) (refusal, err error) {
+	for err = d.load(ctx); err == nil; {
+		resolved, refusal := d.runner.saga.Resolve(d.state, resolution, time.Now())
+		if refusal != nil {
+			return refusal, nil
+		}
+		var won bool
+		if won, err = d.save(ctx, func() saga.State { return resolved }); won {
+			d.state = resolved
+			return nil, nil
 		}
 	}
+	return nil, err
 }
 
 // Purge deletes the sagas that completed or were compensated at least age ago,
@@ -163,17 +201,6 @@ func (r *Runner[T]) Purge(ctx context.Context, age time.Duration) (int64, error)
 		sleep(ctx, purgePause)
 	}
 	return total, fmt.Errorf("sqlsaga: purging: %w", err)
-}
-
-func (r *Runner[T]) report(stored row) (saga.Report[T], error) {
-	state, err := r.parse(stored)
-	if corrupt, ok := errors.AsType[*corruptError](err); ok {
-		return r.corruptReport(stored.id, corrupt), nil
-	}
-	if err != nil {
-		return saga.Report[T]{Saga: r.table.saga, ID: stored.id}, r.errorAbout(stored.id, err)
-	}
-	return r.saga.Report(state), nil
 }
 
 func (r *Runner[T]) errorAbout(id string, err error) error {

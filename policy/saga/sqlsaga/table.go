@@ -16,6 +16,7 @@ import (
 
 const (
 	statementTimeout = 10 * time.Second
+	maxPlaces        = 16
 	lockPause        = time.Millisecond // between tries for another process's SQLite lock
 )
 
@@ -27,6 +28,14 @@ type table struct {
 
 	// writer queues SQLite's writers in order; its own busy handler lets some starve.
 	writer chan struct{}
+
+	// places keeps a crowd of new sagas from filling the pool's queue. A step's result
+	// needs no place, because it must be stored before its claim runs out.
+	places chan struct{}
+}
+
+func newTable(db *sql.DB, dialect sqlschema.Dialect, name string) *table {
+	return &table{db: db, dialect: dialect, saga: name, writer: make(chan struct{}, 1), places: make(chan struct{}, maxPlaces)}
 }
 
 type row struct {
@@ -45,19 +54,47 @@ func newRevision() int64 { return 1 + rand.Int64N(math.MaxInt64) }
 // dueOf rounds up, so a row is never due before its state.
 func dueOf(state saga.State) int64 { return max(state.Due().UnixMilli()+1, 0) }
 
-// swap stores state as revision to, and reports false if the row is not at from.
-func (t *table) swap(ctx context.Context, id string, from, to int64, state saga.State) (bool, error) {
+// cancelled is the revision that a cancellation gives a row. A drive that finds it
+// knows that its own claim stands, and that nothing else has changed.
+func cancelled(revision int64) int64 { return -revision }
+
+// values are a row's columns, in the order that the statements want them.
+func (t *table) values(id string, revision int64, state saga.State) ([]any, error) {
 	text, err := state.MarshalJSON()
-	if err != nil {
-		return false, err
-	}
-	statement := insertRow
-	args := []any{t.saga, id, to, string(state.Status()), dueOf(state), time.Now().UnixMilli(), string(text)}
+	return []any{t.saga, id, revision, string(state.Status()), dueOf(state), time.Now().UnixMilli(), string(text)}, err
+}
+
+// swap stores a state as revision to, and reports false if the row is not at from.
+// It calls next for the state only when the write is about to be made.
+func (t *table) swap(ctx context.Context, id string, from, to int64, next func() saga.State) (bool, error) {
+	statement, condition := insertRow, []any(nil)
 	if from != 0 {
-		statement, args = updateRow, append(args, from)
+		statement, condition = updateRow, []any{from}
 	}
-	n, err := t.exec(ctx, statement, args...)
+	n, err := t.write(ctx, statement, func() ([]any, error) {
+		args, err := t.values(id, to, next())
+		return append(args, condition...), err
+	})
 	return n > 0, err
+}
+
+// enter waits for a place among the statements that carry no result of a step.
+func (t *table) enter(ctx context.Context) (leave func(), err error) {
+	select {
+	case t.places <- struct{}{}:
+		return func() { <-t.places }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (t *table) loadInTurn(ctx context.Context, id string) (row, error) {
+	leave, err := t.enter(ctx)
+	if err != nil {
+		return row{}, err
+	}
+	defer leave()
+	return t.load(ctx, id)
 }
 
 func (t *table) load(ctx context.Context, id string) (row, error) {
@@ -79,7 +116,17 @@ func scanRow(rows *sql.Rows) (r row, err error) {
 	return r, err
 }
 
+func scanID(rows *sql.Rows) (id string, err error) {
+	err = rows.Scan(&id)
+	return id, err
+}
+
 func (t *table) exec(ctx context.Context, statement string, args ...any) (changed int64, err error) {
+	return t.write(ctx, statement, func() ([]any, error) { return args, nil })
+}
+
+// write asks for the statement's arguments once it has a connection.
+func (t *table) write(ctx context.Context, statement string, arguments func() ([]any, error)) (changed int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
 	if t.dialect == sqlschema.SQLite {
@@ -91,7 +138,16 @@ func (t *table) exec(ctx context.Context, statement string, args ...any) (change
 		}
 	}
 	err = whileBusy(ctx, func() error {
-		result, err := t.db.ExecContext(ctx, t.dialect.Bind(statement), args...)
+		conn, err := t.db.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		args, err := arguments()
+		if err != nil {
+			return err
+		}
+		result, err := conn.ExecContext(ctx, t.dialect.Bind(statement), args...)
 		if err == nil {
 			changed, err = result.RowsAffected()
 		}

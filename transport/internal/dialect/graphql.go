@@ -1,0 +1,156 @@
+package dialect
+
+import (
+	"cmp"
+	"encoding/json"
+	"time"
+)
+
+type graphQLError struct {
+	Type       string // GitHub's place for the code
+	Path       []json.RawMessage
+	Locations  []json.RawMessage
+	Extensions struct {
+		Code       string
+		RetryAfter float64 // in seconds
+	}
+}
+
+// beforeExecution lists the codes with which common servers turn a whole request away.
+var beforeExecution = map[string]Meaning{
+	"THROTTLED": Throttled, "RATE_LIMITED": Throttled, "RATELIMITED": Throttled, "RATE_LIMIT": Throttled,
+
+	"GRAPHQL_PARSE_FAILED": Rejected, "GRAPHQL_VALIDATION_FAILED": Rejected, "BAD_USER_INPUT": Rejected,
+	"OPERATION_RESOLUTION_FAILURE": Rejected, "PERSISTED_QUERY_NOT_FOUND": Rejected,
+	"MAX_COST_EXCEEDED": Rejected, "MAX_NODE_LIMIT_EXCEEDED": Rejected,
+	"UNAUTHENTICATED": Rejected, "FORBIDDEN": Rejected, "ACCESS_DENIED": Rejected, "SHOP_INACTIVE": Rejected,
+
+	"INTERNAL_SERVER_ERROR": Faulted,
+}
+
+func graphQL(a Answer) Reading {
+	if !a.successful() && a.StatusCode != 400 {
+		return Reading{}
+	}
+	reading := inEachResult(a, graphQLResult)
+	if !a.successful() && reading.Meaning != Throttled {
+		return Reading{}
+	}
+	return reading
+}
+
+// graphQLResult believes that nothing ran only if there is no data and no error
+// belongs to a field. An error in one field says nothing of that field's effects.
+func graphQLResult(result object) Reading {
+	if !result.has("errors") {
+		return means(userErrors(member[object](result, "data")))
+	}
+	errs := member[[]graphQLError](result, "errors")
+	if len(errs) == 0 || result.has("data") {
+		return means(Partial)
+	}
+	reading := means(errs[0].meaning(result))
+	for _, e := range errs {
+		if e.meaning(result) != reading.Meaning {
+			return means(Faulted)
+		}
+		reading.RetryAfter = max(reading.RetryAfter, seconds(e.Extensions.RetryAfter))
+	}
+	if reading.Meaning == Throttled {
+		reading.RetryAfter = cmp.Or(reading.RetryAfter, timeToAfford(result))
+	}
+	return reading
+}
+
+func (e graphQLError) meaning(result object) Meaning {
+	meaning, known := beforeExecution[cmp.Or(e.Extensions.Code, e.Type)]
+	_, executed := result["data"] // the specification leaves it out only if execution never began
+	switch {
+	case len(e.Path) > 0 && executed:
+		return Faulted
+	case known && len(e.Path) == 0:
+		return meaning
+	case len(e.Locations) > 0 && !executed && meaning != Faulted:
+		return Rejected // it points at a mistake in the query
+	}
+	return Faulted
+}
+
+// userErrors reads the convention of Shopify, whose mutations report a bad input
+// within their data. Some of them then still apply the rest of their input.
+func userErrors(data object) Meaning {
+	for name := range data {
+		payload := member[object](data, name)
+		if !payload.has("userErrors") {
+			continue
+		}
+		for field := range payload {
+			if field != "userErrors" && field != "__typename" && payload.has(field) {
+				return Partial
+			}
+		}
+		if delete(payload, "__typename"); len(data) > 1 || len(payload) == 1 {
+			return Partial // another mutation ran, or nothing shows that this one made nothing
+		}
+		return Rejected
+	}
+	return AsStatus
+}
+
+// timeToAfford returns how long Shopify's bucket takes to refill to the query's cost.
+func timeToAfford(result object) time.Duration {
+	cost := member[struct {
+		RequestedQueryCost float64
+		ThrottleStatus     struct{ CurrentlyAvailable, RestoreRate float64 }
+	}](member[object](result, "extensions"), "cost")
+	if cost.ThrottleStatus.RestoreRate <= 0 {
+		return 0
+	}
+	return seconds((cost.RequestedQueryCost - cost.ThrottleStatus.CurrentlyAvailable) / cost.ThrottleStatus.RestoreRate)
+}
+
+func seconds(n float64) time.Duration {
+	const century = 100 * 365 * 24 * 3600
+	return time.Duration(min(max(n, 0), century) * float64(time.Second))
+}
+
+func jsonRPC(a Answer) Reading {
+	if !a.successful() {
+		return Reading{}
+	}
+	return inEachResult(a, func(result object) Reading {
+		if !result.has("error") {
+			return Reading{}
+		}
+		switch member[int](member[object](result, "error"), "code") {
+		case -32700, -32600, -32601, -32602: // the request, its method or its parameters are bad
+			return means(Rejected)
+		case -32603:
+			return means(Faulted)
+		}
+		return means(Partial) // the application's own code, which promises nothing
+	})
+}
+
+// inEachResult reads a body that is one result or a batch. An error may come
+// last, so a body that is not whole proves nothing.
+func inEachResult(a Answer, read func(object) Reading) Reading {
+	start, missing := a.Start()
+	if start = trimStart(start); len(start) == 0 || start[0] != '[' {
+		result, missing := objectIn(start, missing)
+		if missing != AsStatus {
+			return means(missing)
+		}
+		return read(result)
+	}
+	var batch []object
+	if json.Unmarshal(start, &batch) != nil {
+		return means(missing)
+	}
+	for _, result := range batch {
+		if read(result).Meaning != AsStatus {
+			return means(Partial)
+		}
+	}
+	return Reading{}
+}

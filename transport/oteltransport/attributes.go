@@ -57,7 +57,7 @@ func spanName(method string) string {
 }
 
 func requestAttributes(req *http.Request, method string) []attribute.KeyValue {
-	attrs := append(serverOf(req.URL).attributes(), semconv.HTTPRequestMethodKey.String(method), semconv.URLFull(scrub(*req.URL)))
+	attrs := append(serverOf(req).attributes(), semconv.HTTPRequestMethodKey.String(method), semconv.URLFull(scrub(*req.URL)))
 	if method == other {
 		attrs = append(attrs, semconv.HTTPRequestMethodOriginal(cmp.Or(req.Method, http.MethodGet)))
 	}

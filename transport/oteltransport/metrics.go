@@ -49,8 +49,8 @@ func newMetrics(meter metric.Meter, maxHosts int) (*metrics, error) {
 	return m, err
 }
 
-func (m *metrics) recordDuration(ctx context.Context, downstream string, u *url.URL, took time.Duration, result []attribute.KeyValue) {
-	attrs := append(m.servers.attributes(downstream, serverOf(u)), result...)
+func (m *metrics) recordDuration(ctx context.Context, downstream string, to server, took time.Duration, result []attribute.KeyValue) {
+	attrs := append(m.servers.attributes(downstream, to), result...)
 	m.duration.Record(ctx, took.Seconds(), metric.WithAttributes(attrs...))
 }
 

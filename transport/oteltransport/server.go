@@ -1,6 +1,8 @@
 package oteltransport
 
 import (
+	"cmp"
+	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
@@ -18,7 +20,10 @@ type server struct {
 
 var defaultPorts = map[string]int{"http": 80, "https": 443}
 
-func serverOf(u *url.URL) server {
+// serverOf follows the Host header where it differs from the URL, as the
+// conventions ask. The URL then holds only the address that is dialled.
+func serverOf(req *http.Request) server {
+	u := url.URL{Scheme: req.URL.Scheme, Host: cmp.Or(req.Host, req.URL.Host)}
 	port, err := strconv.Atoi(u.Port())
 	if err != nil {
 		port = defaultPorts[u.Scheme]

@@ -62,7 +62,7 @@ func (l spanLayer) RoundTrip(req *http.Request) (*http.Response, error) {
 	if sent {
 		span.SetAttributes(verdictAttributes(verdict)...)
 		result = append(result, semconv.HTTPRequestMethodKey.String(method))
-		l.metrics.recordDuration(ctx, verdict.Downstream, req.URL, ended.Sub(began), result)
+		l.metrics.recordDuration(ctx, verdict.Downstream, serverOf(req), ended.Sub(began), result)
 	}
 	span.End(trace.WithTimestamp(ended))
 	return resp, err

@@ -6,6 +6,7 @@ require (
 	github.com/google/go-github/v93 v93.0.0
 	github.com/hashicorp/go-retryablehttp v0.7.8
 	github.com/jackc/pgx/v5 v5.13.0
+	github.com/oapi-codegen/runtime v1.9.1
 	github.com/openai/openai-go/v3 v3.105.0
 	github.com/saferetry/saferetry v0.0.0
 	github.com/sony/gobreaker/v2 v2.4.0
@@ -18,7 +19,10 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require github.com/dunglas/httpsfv v1.1.2 // indirect
+require (
+	github.com/apapsch/go-jsonmerge/v2 v2.0.0 // indirect
+	github.com/dunglas/httpsfv v1.1.2 // indirect
+)
 
 require (
 	github.com/aclements/go-moremath v0.0.0-20210112150236-f10218a38794 // indirect

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"time"
 
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
@@ -20,10 +21,12 @@ import (
 // Give the worker a WorkerStopTimeout as long as the slowest step's timeout, or
 // stopping it leaves the steps that it is running in doubt.
 func Register[T any](w worker.Registry, s *saga.Saga[T]) {
-	kind, a := typeOf(s.Name()), activities[T]{s}
-	w.RegisterWorkflowWithOptions(kind.run, workflow.RegisterOptions{Name: string(kind)})
-	w.RegisterActivityWithOptions(a.advance, activity.RegisterOptions{Name: kind.advance()})
-	w.RegisterActivityWithOptions(a.resolve, activity.RegisterOptions{Name: kind.resolve()})
+	a := activities[T]{s}
+	for _, kind := range typesOf(s.Name()) {
+		w.RegisterWorkflowWithOptions(kind.run, workflow.RegisterOptions{Name: string(kind)})
+		w.RegisterActivityWithOptions(a.advance, activity.RegisterOptions{Name: kind.advance()})
+		w.RegisterActivityWithOptions(a.resolve, activity.RegisterOptions{Name: kind.resolve()})
+	}
 }
 
 // activities are all that depends on the definition.
@@ -33,25 +36,48 @@ type activities[T any] struct {
 
 // advance counts the run's time from the server's note that it began, as the
 // activity's timeout does, so time in the task queue costs the step nothing.
-func (a activities[T]) advance(ctx context.Context, text json.RawMessage) (saga.State, error) {
+// Unattended is how long workers have refused the move; the first release sends none.
+func (a activities[T]) advance(ctx context.Context, text json.RawMessage, unattended time.Duration) (saga.State, error) {
 	var state saga.State
-	if err := state.UnmarshalJSON(text); err != nil {
+	err := state.UnmarshalJSON(text)
+	if err == nil {
+		err = a.saga.Accepts(state, unattended)
+	}
+	if err != nil {
 		return state, temporal.NewApplicationError(err.Error(), notRunError)
 	}
 	return a.saga.Advance(ctx, state, activity.GetInfo(ctx).StartedTime), nil
 }
 
 func (a activities[T]) resolve(_ context.Context, in resolveInput) (resolveResult, error) {
-	var sent signal[T]
-	decoder := json.NewDecoder(bytes.NewReader(in.Signal))
-	decoder.DisallowUnknownFields() // a misspelt "cancel" must not let the saga go on
-	err := decoder.Decode(&sent)
-	result := resolveResult{State: in.State, Receipt: receipt{Token: sent.Token}}
-	if err == nil {
-		result.State, err = a.saga.Resolve(in.State, sent.Resolution, in.Now)
-	}
+	state, token, err := a.judge(in)
 	if err != nil {
-		result.Receipt.Refusal, result.Receipt.Stale = err.Error(), errors.Is(err, saga.ErrStale)
+		return resolveResult{State: in.State, Receipt: receipt{Token: token, Refusal: err.Error(), Stale: errors.Is(err, saga.ErrStale)}}, nil
 	}
-	return result, nil
+	return resolveResult{State: state, Receipt: receipt{Token: token}}, nil
+}
+
+func (a activities[T]) judge(in resolveInput) (state saga.State, token string, err error) {
+	var raw signal[json.RawMessage]
+	if err := decodeStrictly(in.Signal, &raw); err != nil {
+		return state, raw.Token, err
+	}
+	var sent signal[T]
+	if state = in.State; raw.Token == "" || raw.Data == nil {
+		err = decodeStrictly(in.Signal, &sent)
+	} else if err = json.Unmarshal(in.Signal, &sent); err == nil {
+		// A runner sends the whole data, with any fields that this worker lacks.
+		state, err = withData(state, *raw.Data)
+	}
+	if err == nil {
+		state, err = a.saga.Resolve(state, sent.Resolution, in.Now)
+	}
+	return state, raw.Token, err
+}
+
+// decodeStrictly refuses an unknown field: a misspelt "cancel" must not let the saga go on.
+func decodeStrictly[T any](text json.RawMessage, into *signal[T]) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	return decoder.Decode(into)
 }

@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
-	"strings"
 	"time"
 
 	"github.com/saferetry/saferetry/policy/saga"
@@ -21,31 +19,14 @@ const (
 	notRunError   = "SagaNotRun"
 )
 
-// workflowType is also the prefix of the saga's other names. Escaping keeps it
-// apart from an id and safe to quote in a query, and keeps a workflow's id to the
-// ASCII that the SDK can send in a header.
-type workflowType string
-
-func typeOf(name string) workflowType { return workflowType("saga/" + url.PathEscape(name)) }
-
-func (w workflowType) id(id string) string { return string(w) + "/" + url.PathEscape(id) }
-func (w workflowType) advance() string     { return string(w) + "/advance" }
-func (w workflowType) resolve() string     { return string(w) + "/resolve" }
-
-// sagaID is the inverse of id.
-func (w workflowType) sagaID(workflowID string) string {
-	escaped := strings.TrimPrefix(workflowID, w.id(""))
-	if id, err := url.PathUnescape(escaped); err == nil {
-		return id
-	}
-	return escaped
-}
-
 // record is a workflow's input and result, and its answer to a query.
 type record struct {
 	Version  int        `json:"version"`
 	State    saga.State `json:"state"`
 	Receipts []receipt  `json:"receipts,omitzero"` // the latest, oldest first
+
+	// Refused is when workers began to refuse the next move, if they have.
+	Refused time.Time `json:"refused,omitzero"`
 }
 
 // readRecord's error matches saga.ErrNewer if a later release wrote the record.
@@ -73,6 +54,34 @@ func readRecord(text json.RawMessage) (rec record, err error) {
 type signal[T any] struct {
 	saga.Resolution[T]
 	Token string `json:"token,omitzero"`
+}
+
+// dataOf and withData reach a state's data as it is stored, which may have fields
+// that this program's type lacks.
+func dataOf(state saga.State) (json.RawMessage, error) {
+	fields, err := fieldsOf(state)
+	return fields["data"], err
+}
+
+func withData(state saga.State, data json.RawMessage) (saga.State, error) {
+	fields, err := fieldsOf(state)
+	if err != nil {
+		return state, err
+	}
+	fields["data"] = data
+	text, err := json.Marshal(fields)
+	if err == nil {
+		err = state.UnmarshalJSON(text)
+	}
+	return state, err
+}
+
+func fieldsOf(state saga.State) (fields map[string]json.RawMessage, err error) {
+	text, err := state.MarshalJSON()
+	if err == nil {
+		err = json.Unmarshal(text, &fields)
+	}
+	return fields, err
 }
 
 // receipt says what became of a signal, since its sender gets no reply.

@@ -51,6 +51,19 @@ func workUntilKilled(text string) error {
 	return io.EOF // the test has gone
 }
 
+// spawn starts a worker in a process of its own, from a binary of these tests.
+func (s *shop) spawn(t *testing.T, program string) (kill func()) {
+	text, _ := json.Marshal(s.terms)
+	doomed := exec.Command(program)
+	doomed.Env, doomed.Stderr = append(os.Environ(), termsVariable+"="+string(text)), os.Stderr
+	_, err := doomed.StdinPipe()
+	must(t, err)
+	must(t, doomed.Start())
+	kill = func() { _, _ = doomed.Process.Kill(), doomed.Wait() }
+	t.Cleanup(kill)
+	return kill
+}
+
 func TestAWorkerIsKilledMidStep(t *testing.T) {
 	tests := map[string]func(*testing.T){}
 	for name, c := range map[string]struct {
@@ -67,17 +80,10 @@ func TestAWorkerIsKilledMidStep(t *testing.T) {
 	} {
 		tests[name] = func(t *testing.T) {
 			s := newShop(t, terms{Keyed: c.keyed, Limit: 3 * time.Second}, c.script...)
-			text, _ := json.Marshal(s.terms)
-			doomed := exec.CommandContext(t.Context(), os.Args[0])
-			doomed.Env, doomed.Stderr = append(os.Environ(), termsVariable+"="+string(text)), os.Stderr
-			_, err := doomed.StdinPipe()
-			must(t, err)
-			must(t, doomed.Start())
-
+			kill := s.spawn(t, os.Args[0])
 			s.begin(t)
 			eventually(t, func() bool { return s.api.Applied() == c.killAfter })
-			must(t, doomed.Process.Kill())
-			_ = doomed.Wait()
+			kill()
 
 			config := s.config()
 			if c.inquires {

@@ -3,13 +3,12 @@ package temporalsaga
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"time"
 
 	enumspb "go.temporal.io/api/enums/v1"
-	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 
 	"github.com/saferetry/saferetry/policy/saga"
@@ -24,7 +23,6 @@ type Runner[T any] struct {
 	client    client.Client
 	taskQueue string
 	saga      *saga.Saga[T]
-	kind      workflowType
 }
 
 // New returns a runner for s on a task queue. The client remains the caller's to close.
@@ -35,12 +33,12 @@ func New[T any](c client.Client, taskQueue string, s *saga.Saga[T]) (*Runner[T],
 	case taskQueue == "":
 		return nil, errors.New("temporalsaga: the task queue has no name")
 	}
-	return &Runner[T]{client: c, taskQueue: taskQueue, saga: s, kind: typeOf(s.Name())}, nil
+	return &Runner[T]{client: c, taskQueue: taskQueue, saga: s}, nil
 }
 
 // Run starts a saga, and waits for its end or a halt. The error is nil only if it
 // completed: see [saga.Report.Err]. The workflow's id is "saga/NAME/ID", with
-// both parts escaped as in a URL's path.
+// both parts escaped as in a URL's path. Past 255 bytes, a hash replaces its end.
 //
 // If the namespace has the id already, Run ignores data and waits for that saga.
 // If ctx ends, Run returns and the saga goes on; [Runner.Cancel] stops it.
@@ -49,53 +47,94 @@ func (r *Runner[T]) Run(ctx context.Context, id string, data T) (saga.Report[T],
 	if err != nil {
 		return saga.Report[T]{}, err
 	}
-	_, err = r.client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
-		ID:                       r.kind.id(id),
-		TaskQueue:                r.taskQueue,
-		WorkflowIDReusePolicy:    enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,
-		WorkflowIDConflictPolicy: enumspb.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING,
-	}, string(r.kind), record{Version: version, State: state})
+	at, err := r.locate(ctx, id)
+	if err == nil {
+		_, err = r.client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
+			ID:                       at.workflow,
+			TaskQueue:                r.taskQueue,
+			WorkflowIDReusePolicy:    enumspb.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,
+			WorkflowIDConflictPolicy: enumspb.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING,
+		}, string(typesOf(r.saga.Name())[0]), record{Version: version, State: state})
+	}
 	if err != nil {
 		return r.failure(ctx, id, err)
 	}
-	return r.await(ctx, id)
+	return r.await(ctx, at)
 }
 
-// Resolve signals a person's answer to a halted saga, and then waits as
-// [Runner.Run] does. The error matches [saga.ErrStale] if the answer was not
-// taken because the saga is not in that halt.
+// Answer signals a person's answer to a halted saga, and returns once a worker has
+// taken or refused it. It also serves a program whose definition is
+// [saga.WithoutSteps]. The error matches [saga.ErrStale] if the saga is not in that halt.
+func (r *Runner[T]) Answer(ctx context.Context, id string, resolution saga.Resolution[T]) error {
+	_, _, err := r.answer(ctx, id, resolution)
+	return err
+}
+
+// Resolve is [Runner.Answer], and then waits as [Runner.Run] does.
 func (r *Runner[T]) Resolve(ctx context.Context, id string, resolution saga.Resolution[T]) (saga.Report[T], error) {
-	rec, err := r.read(ctx, id)
+	at, rep, err := r.answer(ctx, id, resolution)
 	if err != nil {
-		return r.failure(ctx, id, err)
+		return rep, err
 	}
-	if _, err := r.saga.Resolve(rec.State, resolution, time.Now()); err != nil {
-		return r.saga.Report(rec.State), err
+	return r.await(ctx, at)
+}
+
+func (r *Runner[T]) answer(ctx context.Context, id string, resolution saga.Resolution[T]) (at address, rep saga.Report[T], err error) {
+	if at, err = r.locate(ctx, id); err != nil {
+		rep, err = r.failure(ctx, id, err)
+		return at, rep, err
 	}
-	sent := signal[T]{Resolution: resolution, Token: rand.Text()}
+	if rep, err = r.get(ctx, at); err != nil {
+		return at, rep, err
+	}
+	sent, err := r.signalFor(rep.State, resolution)
+	if err != nil {
+		return at, rep, err
+	}
+	rep, err = r.send(ctx, at, sent)
+	return at, rep, err
+}
+
+// signalFor refuses what a worker would refuse, as far as this definition can tell.
+func (r *Runner[T]) signalFor(state saga.State, answer saga.Resolution[T]) (signal[json.RawMessage], error) {
+	sent := signal[json.RawMessage]{Token: rand.Text(), Resolution: saga.Resolution[json.RawMessage]{
+		Halt: answer.Halt, Finding: answer.Finding, Cancel: answer.Cancel, Note: answer.Note,
+	}}
+	resolved, err := r.saga.Resolve(state, answer, time.Now())
+	if err == nil && answer.Data != nil {
+		sent.Data = new(json.RawMessage)
+		*sent.Data, err = dataOf(resolved)
+	}
+	return sent, err
+}
+
+func (r *Runner[T]) send(ctx context.Context, at address, sent signal[json.RawMessage]) (saga.Report[T], error) {
 	// A workflow that is not found has just ended, which awaitReceipt will see.
-	if err := r.client.SignalWorkflow(ctx, r.kind.id(id), "", resolveSignal, sent); err != nil && !notFound(err) {
-		return r.failure(ctx, id, err)
+	if err := r.client.SignalWorkflow(ctx, at.workflow, "", resolveSignal, sent); err != nil && !notFound(err) {
+		return r.failure(ctx, at.id, err)
 	}
-	rec, got, err := r.awaitReceipt(ctx, id, sent)
+	rec, got, err := r.awaitReceipt(ctx, at, sent)
 	switch {
 	case err != nil:
-		return r.failure(ctx, id, err)
+		return r.failure(ctx, at.id, err)
 	case got.Stale:
-		return r.saga.Report(rec.State), r.errorAbout(id, fmt.Errorf("%w: another answer came first", saga.ErrStale))
+		err = r.errorAbout(at.id, fmt.Errorf("%w: another answer came first", saga.ErrStale))
 	case got.Refusal != "":
-		return r.saga.Report(rec.State), r.errorAbout(id, errors.New(got.Refusal))
+		err = r.errorAbout(at.id, errors.New(got.Refusal))
 	}
-	return r.await(ctx, id)
+	return r.saga.Report(rec.State), err
 }
 
 // Cancel asks a saga to compensate rather than begin another action, and does not
 // wait for it: see [saga.State.Cancel]. It leaves a finished saga as it is, and a
 // halted one still waits for its resolution.
 func (r *Runner[T]) Cancel(ctx context.Context, id string) error {
-	err := r.client.CancelWorkflow(ctx, r.kind.id(id), "")
+	at, err := r.locate(ctx, id)
+	if err == nil {
+		err = r.client.CancelWorkflow(ctx, at.workflow, "")
+	}
 	if notFound(err) {
-		_, err = r.describe(ctx, id)
+		_, err = r.describe(ctx, at)
 	}
 	if err != nil {
 		_, err = r.failure(ctx, id, err)
@@ -107,39 +146,19 @@ func (r *Runner[T]) Cancel(ctx context.Context, id string) error {
 // unfinished saga waits for a worker. An operation that is running, or is queued
 // for a worker, shows as Unknown.
 func (r *Runner[T]) Get(ctx context.Context, id string) (saga.Report[T], error) {
-	rec, err := r.read(ctx, id)
+	at, err := r.locate(ctx, id)
 	if err != nil {
 		return r.failure(ctx, id, err)
 	}
-	return r.saga.Report(rec.State), nil
+	return r.get(ctx, at)
 }
 
-// Halted lists the sagas that wait for a person. It reads Temporal's list of the
-// unfinished ones, which may lag by a few seconds. After an error about one saga
-// the list goes on.
-func (r *Runner[T]) Halted(ctx context.Context) iter.Seq2[saga.Report[T], error] {
-	return func(yield func(saga.Report[T], error) bool) {
-		list := &workflowservice.ListWorkflowExecutionsRequest{
-			Query: fmt.Sprintf("WorkflowType = '%s' AND ExecutionStatus = 'Running'", r.kind),
-		}
-		for more := true; more; more = len(list.NextPageToken) > 0 {
-			page, err := r.client.ListWorkflow(ctx, list)
-			if err != nil {
-				yield(saga.Report[T]{}, fmt.Errorf("temporalsaga: listing halted sagas: %w", err))
-				return
-			}
-			for _, info := range page.GetExecutions() {
-				if !listedAsHalted(info) {
-					continue
-				}
-				rep, err := r.Get(ctx, r.kind.sagaID(info.GetExecution().GetWorkflowId()))
-				if (err != nil || rep.Halt != nil) && !yield(rep, err) {
-					return
-				}
-			}
-			list.NextPageToken = page.GetNextPageToken()
-		}
+func (r *Runner[T]) get(ctx context.Context, at address) (saga.Report[T], error) {
+	rec, err := r.read(ctx, at)
+	if err != nil {
+		return r.failure(ctx, at.id, err)
 	}
+	return r.saga.Report(rec.State), nil
 }
 
 // failure gives no status, as the saga may have any.

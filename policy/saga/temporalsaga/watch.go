@@ -39,21 +39,21 @@ func (p *poller) wait(ctx context.Context) error {
 }
 
 // await hears of the saga's end at once. A halt closes no workflow, so it is polled for.
-func (r *Runner[T]) await(ctx context.Context, id string) (saga.Report[T], error) {
+func (r *Runner[T]) await(ctx context.Context, at address) (saga.Report[T], error) {
 	watching, stop := context.WithCancel(ctx)
 	ended := make(chan struct{})
 	defer func() { stop(); <-ended }()
 	go func() {
 		defer close(ended)
-		_ = r.client.GetWorkflow(watching, r.kind.id(id), "").Get(watching, nil) // read meets the same error
+		_ = r.client.GetWorkflow(watching, at.workflow, "").Get(watching, nil) // read meets the same error
 	}()
 
 	poll := poller{ended: ended}
 	for {
-		info, err := r.describe(ctx, id)
+		info, err := r.describe(ctx, at)
 		if err == nil && (!running(info) || listedAsHalted(info)) {
 			var rec record
-			if rec, err = r.read(ctx, id); err == nil && !rec.State.Status().Active() {
+			if rec, err = r.read(ctx, at); err == nil && !rec.State.Status().Active() {
 				rep := r.saga.Report(rec.State)
 				return rep, rep.Err()
 			}
@@ -62,19 +62,19 @@ func (r *Runner[T]) await(ctx context.Context, id string) (saga.Report[T], error
 			err = poll.wait(ctx)
 		}
 		if err != nil {
-			return r.failure(ctx, id, err)
+			return r.failure(ctx, at.id, err)
 		}
 	}
 }
 
 // awaitReceipt waits until the signal has been judged, or its halt is over.
-func (r *Runner[T]) awaitReceipt(ctx context.Context, id string, sent signal[T]) (record, receipt, error) {
+func (r *Runner[T]) awaitReceipt(ctx context.Context, at address, sent signal[json.RawMessage]) (record, receipt, error) {
 	var poll poller
 	for {
 		if err := poll.wait(ctx); err != nil {
 			return record{}, receipt{}, err
 		}
-		rec, err := r.read(ctx, id)
+		rec, err := r.read(ctx, at)
 		if err != nil {
 			return rec, receipt{}, err
 		}
@@ -90,21 +90,21 @@ func (r *Runner[T]) awaitReceipt(ctx context.Context, id string, sent signal[T])
 }
 
 // read takes a finished saga from the server, and waits for a worker to give any other.
-func (r *Runner[T]) read(ctx context.Context, id string) (record, error) {
+func (r *Runner[T]) read(ctx context.Context, at address) (record, error) {
 	var poll poller
 	for {
-		info, err := r.describe(ctx, id)
+		info, err := r.describe(ctx, at)
 		if err != nil {
 			return record{}, err
 		}
 		var text json.RawMessage
 		if !running(info) {
-			if err := r.client.GetWorkflow(ctx, r.kind.id(id), "").Get(ctx, &text); err != nil {
+			if err := r.client.GetWorkflow(ctx, at.workflow, "").Get(ctx, &text); err != nil {
 				return record{}, fmt.Errorf("reading the result of its workflow, which is %v: %w", info.GetStatus(), err)
 			}
 			return readRecord(text)
 		}
-		answer, err := r.client.QueryWorkflow(ctx, r.kind.id(id), "", recordQuery)
+		answer, err := r.client.QueryWorkflow(ctx, at.workflow, "", recordQuery)
 		if err == nil {
 			err = answer.Get(&text)
 		}
@@ -117,8 +117,8 @@ func (r *Runner[T]) read(ctx context.Context, id string) (record, error) {
 	}
 }
 
-func (r *Runner[T]) describe(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
-	described, err := r.client.DescribeWorkflow(ctx, r.kind.id(id), "")
+func (r *Runner[T]) describe(ctx context.Context, at address) (*workflowpb.WorkflowExecutionInfo, error) {
+	described, err := r.client.DescribeWorkflow(ctx, at.workflow, "")
 	if notFound(err) {
 		return nil, ErrNotFound
 	}

@@ -16,7 +16,10 @@ import (
 const (
 	maxReceipts    = 32
 	resolveTimeout = 10 * time.Second
-	notRunPause    = time.Second // before a move is offered to another worker
+
+	// The first and the longest pause before a move is offered to another worker.
+	firstOffer = 100 * time.Millisecond
+	lastOffer  = 5 * time.Second
 )
 
 // execution is one run of a saga's workflow. Running sagas replay it, so a change
@@ -117,13 +120,22 @@ func (e *execution) advance() {
 	ctx := workflow.WithActivityOptions(e.ctx, workflow.ActivityOptions{
 		StartToCloseTimeout: timeout,
 		RetryPolicy:         &temporal.RetryPolicy{MaximumAttempts: 1},
+		// An eager activity would go to this worker, which may be the one that refused.
+		DisableEagerExecution: !e.Refused.IsZero(),
 	})
+	var unattended time.Duration
+	if !e.Refused.IsZero() {
+		unattended = now.Sub(e.Refused)
+	}
 	var next saga.State
 	e.claim = &claim
-	err := workflow.ExecuteActivity(ctx, e.kind.advance(), e.State).Get(ctx, &next)
+	err := workflow.ExecuteActivity(ctx, e.kind.advance(), e.State, unattended).Get(ctx, &next)
 	e.claim = nil
 
 	latestStart := workflow.Now(e.ctx)
+	if !notRun(err) {
+		e.Refused = time.Time{}
+	}
 	switch {
 	case err == nil:
 		e.State = next
@@ -131,7 +143,10 @@ func (e *execution) advance() {
 		panic(err)
 	case notRun(err):
 		workflow.GetLogger(e.ctx).Warn("A worker cannot run this saga.", "Error", err)
-		e.sleep(notRunPause)
+		if e.Refused.IsZero() {
+			e.Refused = latestStart
+		}
+		e.sleep(min(max(unattended/10, firstOffer), lastOffer))
 	case timedOut(err):
 		e.State = e.State.Interrupted(later(now, latestStart.Add(-timeout)))
 	default:

@@ -1,7 +1,7 @@
 # Needs only Go and make. Tests that need a server skip without one; .ci/run starts them all.
 
 MODULES       := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod)))
-NESTED        := transport/oteltransport transport/redisrate policy/saga/temporalsaga
+NESTED        := transport/oteltransport transport/redisrate policy/saga/temporalsaga policy/saga/otelsaga
 TESTFLAGS     ?=
 BENCHCOUNT    ?= 20
 FUZZTIME      ?= 10s

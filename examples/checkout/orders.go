@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"errors"
 	"io"
@@ -24,11 +23,9 @@ type ordersSettings struct {
 	To  downstreams
 }
 
-// orders takes an order in one transaction, and then runs its saga.
+// orders is the service that takes orders, and runs a saga for each.
 type orders struct {
-	db     *sql.DB
 	runner *sqlsaga.Runner[order]
-	out    timeline
 }
 
 // status is what a customer, or a person on call, is told of an order.
@@ -44,13 +41,13 @@ func serveOrders(ctx context.Context, text string) error {
 	if err := json.Unmarshal([]byte(text), &settings); err != nil {
 		return err
 	}
-	db, box, err := openInbox(ctx, settings.Dir, "orders", `CREATE TABLE IF NOT EXISTS waiting (id TEXT PRIMARY KEY, item TEXT, address TEXT)`)
+	db, box, err := openInbox(ctx, settings.Dir, "orders", `CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, item TEXT, address TEXT)`)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	s := &orders{db: db, out: timeline{os.Stdout}}
-	checkout, err := newCheckout(settings.To, s.out)
+	s := new(orders)
+	checkout, err := newCheckout(settings.To, timeline{os.Stdout})
 	if err != nil {
 		return err
 	}
@@ -68,42 +65,24 @@ func serveOrders(ctx context.Context, text string) error {
 	mux.HandleFunc("POST /orders/{id}/resolution", s.resolve)
 	ended := make(chan error, 3)
 	go func() { ended <- (&http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}).Serve(listener) }()
-	go func() { ended <- s.work(ctx) }()
+	go func() { ended <- s.runner.Work(ctx) }()
 	go func() { _, err := io.Copy(io.Discard, os.Stdin); ended <- err }()
 	return <-ended
 }
 
-// place does not run the saga, whose saves would wait for the inbox's transaction.
+// place stores the order and its saga in the inbox's transaction. So both exist if
+// and only if the customer's key is on record, and Work then runs the saga.
 func (s *orders) place(w http.ResponseWriter, r *http.Request) {
-	if o, ok := decode[order](w, r); ok {
-		_, err := sqlstore.Tx(r.Context()).ExecContext(r.Context(), `INSERT INTO waiting VALUES (?, ?, ?)`, o.ID, o.Item, o.Address)
-		reply(w, status{Status: saga.Running}, err)
+	o, ok := decode[order](w, r)
+	if !ok {
+		return
 	}
-}
-
-// work finishes what an earlier process left, and then takes the waiting orders.
-// One that it takes twice is harmless, as running an id again only resumes it.
-func (s *orders) work(ctx context.Context) error {
-	if _, err := s.runner.Recover(ctx); err != nil {
-		return err
+	ctx, tx := r.Context(), sqlstore.Tx(r.Context())
+	_, err := tx.ExecContext(ctx, `INSERT INTO orders VALUES (?, ?, ?)`, o.ID, o.Item, o.Address)
+	if err == nil {
+		err = s.runner.StartTx(ctx, tx, o.ID, o)
 	}
-	for {
-		var o order
-		err := s.db.QueryRowContext(ctx, `SELECT id, item, address FROM waiting`).Scan(&o.ID, &o.Item, &o.Address)
-		if errors.Is(err, sql.ErrNoRows) {
-			time.Sleep(pollPause)
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		if rep, err := s.runner.Run(ctx, o.ID, o); rep.Status == "" {
-			return err // the database's; a saga that is compensated or halted has a status
-		}
-		if _, err := s.db.ExecContext(ctx, `DELETE FROM waiting WHERE id = ?`, o.ID); err != nil {
-			return err
-		}
-	}
+	reply(w, status{Status: saga.Running}, err)
 }
 
 func (s *orders) show(w http.ResponseWriter, r *http.Request) {

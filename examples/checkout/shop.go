@@ -87,9 +87,7 @@ func (s *shop) await(ctx context.Context, id string) (status, error) {
 	for {
 		var got status
 		err := call(ctx, s.customer, http.MethodGet, s.ordersURL+"/"+id, nil, &got)
-		failed, _ := errors.AsType[*policy.Error](err)
-		notBegun := failed != nil && failed.Report.Status == http.StatusNotFound
-		if !notBegun && !got.Status.Active() {
+		if !got.Status.Active() {
 			return got, err
 		}
 		time.Sleep(pollPause)

@@ -72,7 +72,7 @@ func (g *bulkheadGate) done(x *exchange, s slot, r *result) {
 		return
 	}
 	g.holders.remove(x)
-	afterClose(r.response(), func() { g.slots.Release(s.tenant) })
+	afterUse(x.req.Context(), r.response(), func() { g.slots.Release(s.tenant) })
 }
 
 func (g *bulkheadGate) update(rule *limitRule) {

@@ -41,9 +41,16 @@ type loadRig struct {
 
 	mu              sync.Mutex
 	arrivals        []loadArrival
-	open, mostOpen  int // attempts that have arrived, and neither failed nor been closed
+	live            []*loadAttempt
+	mostOpen        int // of those that were live at once
+	open            int // attempts that have arrived, and neither failed nor been closed
 	cancelledBefore int // attempts that were cancelled before their answer
 	events          []transport.Event
+}
+
+type loadAttempt struct {
+	ctx             context.Context
+	answered, ended bool
 }
 
 type loadArrival struct {
@@ -85,8 +92,10 @@ func (r *loadRig) observe(_ context.Context, e transport.Event) {
 type loadBase struct{ *loadRig }
 
 func (b loadBase) RoundTrip(req *http.Request) (*http.Response, error) {
-	answer, number := b.arrive(req)
-	finish := sync.OnceFunc(func() { b.locked(func() { b.open-- }) })
+	attempt := &loadAttempt{ctx: req.Context()}
+	answer, number := b.arrive(req, attempt)
+	defer b.locked(func() { attempt.answered = true })
+	finish := sync.OnceFunc(func() { b.locked(func() { b.open, attempt.ended = b.open-1, true }) })
 	cancelled := req.Context().Done()
 	if answer.deaf {
 		cancelled = nil
@@ -118,7 +127,7 @@ func (b loadBase) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-func (r *loadRig) arrive(req *http.Request) (answer loadAnswer, number int) {
+func (r *loadRig) arrive(req *http.Request, attempt *loadAttempt) (answer loadAnswer, number int) {
 	var body []byte
 	if req.Body != nil {
 		body, _ = io.ReadAll(req.Body)
@@ -131,7 +140,10 @@ func (r *loadRig) arrive(req *http.Request) (answer loadAnswer, number int) {
 	}
 	r.arrivals = append(r.arrivals, loadArrival{time.Since(r.start), req.URL.Path, string(body)})
 	r.open++
-	r.mostOpen = max(r.mostOpen, r.open)
+	// An answer whose context has ended can no longer be read, so it is not in flight.
+	r.live = slices.DeleteFunc(r.live, func(a *loadAttempt) bool { return a.ended || a.answered && a.ctx.Err() != nil })
+	r.live = append(r.live, attempt)
+	r.mostOpen = max(r.mostOpen, len(r.live))
 	return answer, len(r.arrivals)
 }
 

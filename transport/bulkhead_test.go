@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -22,14 +21,11 @@ func bulkheadOf(inFlight, queue int) policy.Policy {
 	return p
 }
 
-func TestBulkheadHoldsASlotUntilTheBodyIsClosed(t *testing.T) {
+func TestBulkheadHoldsASlotWhileTheBodyCanBeRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newLoadRig(t, bulkheadOf(2, 0), nil)
 		first := r.hold(loadURL)
 		r.hold(loadURL)
-		if _, err := io.ReadAll(first); err != nil {
-			t.Fatal(err)
-		}
 		r.want(r.get(loadURL), policy.Transient, 0, 0)
 
 		first.Close()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/saferetry/saferetry/circuit"
 	"github.com/saferetry/saferetry/internal/hostmap"
+	"github.com/saferetry/saferetry/internal/trip"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/budget"
 )
@@ -17,6 +18,7 @@ type downstream struct {
 	name       string
 	policy     policy.Policy // with its defaults
 	routeHosts []string      // as its routes give them; none for the default policy
+	tripRule   trip.Rule
 	limitRule  *limitRule
 	limitOwner *downstream // itself, unless it shares another's limits
 	state      *state
@@ -43,6 +45,7 @@ type host struct {
 	budget  budget.Budget
 	gates   gateSet
 	answers answerTimes
+	health  hostHealth
 }
 
 func (r *router) newDownstream(name string, p policy.Policy) *downstream {
@@ -50,6 +53,9 @@ func (r *router) newDownstream(name string, p policy.Policy) *downstream {
 	d := &downstream{router: r, name: name, policy: p}
 	d.limitRule = &limitRule{rate: p.Rate, bulkhead: p.Bulkhead, limiter: r.limiters[name], perHost: true}
 	d.limitOwner = d
+	b := p.Breaker
+	d.tripRule = trip.Rule{Failures: b.Failures, SlowFailures: b.SlowFailures, FailingFor: b.FailingFor, OpenFor: b.OpenFor}
+	d.tripRule.Ratio, d.tripRule.MinAttempts, d.tripRule.Window = b.Ratio, b.MinAttempts, b.Window
 	return d
 }
 
@@ -72,17 +78,17 @@ func (d *downstream) configureState() {
 		Ratio: b.Ratio, MinAttempts: b.MinAttempts, Window: b.Window,
 		MaxHosts: remember.Hosts, OnForget: d.onForget("breakers", "remember.hosts", remember.Hosts),
 		OnChange: func(ctx context.Context, host string, from, to circuit.State) {
-			s.hosts.Get(host) // so that a snapshot shows a host that was only forced
+			s.hosts.Get(host).health.enter(to)
 			d.router.hooks.emit(ctx, Event{Kind: EventBreaker, Downstream: d.name, Host: host, From: from, To: to})
 		},
 	})
 
 	// A limit that has grown serves its queue now, not at the next call.
 	s.gates.follow(&s.limitRule)
-	for h := range s.hosts.Values() {
+	for _, h := range s.hosts.Unordered() {
 		h.gates.follow(&s.limitRule)
 	}
-	for t := range s.tenants.Values() {
+	for _, t := range s.tenants.Unordered() {
 		t.gates.follow(&s.limitRule)
 	}
 }
@@ -105,7 +111,7 @@ func (x *exchange) gates() *gateSet {
 }
 
 func (s *state) hostWorth(name string, h *host) hostmap.Worth {
-	worth := max(h.gates.worth(), budgetWorth(&h.budget, s.budgetRule.Load()))
+	worth := max(h.gates.worth(), budgetWorth(&h.budget, s.budgetRule.Load()), fuseWorth(&h.health.impatient))
 	switch s.breakers.State(name) {
 	case circuit.ForcedOpen, circuit.ForcedClosed:
 		return hostmap.Pinned
@@ -113,4 +119,14 @@ func (s *state) hostWorth(name string, h *host) hostmap.Worth {
 		return max(worth, hostmap.Holds)
 	}
 	return worth
+}
+
+func fuseWorth(f *trip.Fuse) hostmap.Worth {
+	if !f.Active() {
+		return hostmap.Nothing
+	}
+	if _, open := f.Holds(); open {
+		return hostmap.Holds
+	}
+	return hostmap.Counts
 }

@@ -30,6 +30,9 @@ const (
 	EventCall EventKind = "call"
 	// EventBreaker says that the breaker of Host went From one state To another.
 	EventBreaker EventKind = "breaker"
+	// EventTenantBreaker says that the breaker of one Tenant at Host went From
+	// closed To open, or back.
+	EventTenantBreaker EventKind = "tenant-breaker"
 	// EventForget says that state was forgotten to keep within the policy's
 	// Remember. Err says how much. It has no Host.
 	EventForget EventKind = "forget"
@@ -43,9 +46,11 @@ type Event struct {
 	Host       string
 
 	// These are set in every event of a call.
-	Method  string
-	Key     string
-	Attempt int // the number of this attempt, or else of those made so far
+	Method   string
+	Key      string
+	Attempt  int // the number of this attempt, or else of those made so far
+	Tenant   string
+	Priority policy.Priority
 
 	Outcome  policy.Outcome
 	Status   int
@@ -72,6 +77,7 @@ func (x *exchange) emit(e Event) {
 	}
 	c := x.call
 	e.Downstream, e.Host, e.Method = x.to.name, x.hostName, c.method
+	e.Tenant, e.Priority = x.tenantID(), x.priority()
 	if e.Attempt == 0 {
 		e.Attempt = c.earlierAttempts() + int(c.sends.Load())
 	}

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 )
 
 // holders records which attempts hold something scarce, such as a slot or a
@@ -10,6 +11,7 @@ import (
 // such an attempt, to fetch a token for example, shares what the attempt holds.
 // If it competed, each would wait for the other.
 type holders[T any] struct {
+	some atomic.Bool // false spares a request the search
 	mu   sync.Mutex
 	held map[*exchange]T
 }
@@ -21,16 +23,21 @@ func (h *holders[T]) add(x *exchange, what T) {
 		h.held = map[*exchange]T{}
 	}
 	h.held[x] = what
+	h.some.Store(true)
 }
 
 func (h *holders[T]) remove(x *exchange) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.held, x)
+	h.some.Store(len(h.held) > 0)
 }
 
 // around returns what is held by an attempt for which x is made.
 func (h *holders[T]) around(x *exchange) (what T, ok bool) {
+	if !h.some.Load() {
+		return what, false
+	}
 	for a := enclosing(x.req.Context()); a != nil && !ok; a = enclosing(a.Context) {
 		h.mu.Lock()
 		what, ok = h.held[a.x]

@@ -33,7 +33,7 @@ func levelOf(e Event) slog.Level {
 		return slog.LevelError
 	case e.Kind == EventCall && e.Outcome == policy.Transient, e.To == circuit.Open, e.To == circuit.ForcedOpen, e.Kind == EventForget:
 		return slog.LevelWarn
-	case e.Kind == EventRetry, e.Kind == EventBreaker:
+	case e.Kind == EventRetry, e.Kind == EventBreaker, e.Kind == EventTenantBreaker:
 		return slog.LevelInfo
 	}
 	return slog.LevelDebug
@@ -50,6 +50,8 @@ func attrsOf(e Event) []slog.Attr {
 	add(e.Downstream != "", slog.String("downstream", e.Downstream))
 	add(e.Host != "", slog.String("host", e.Host))
 	add(e.Method != "", slog.String("method", e.Method))
+	add(e.Tenant != "", slog.String("tenant", e.Tenant))
+	add(e.Priority != policy.Normal, slog.String("priority", e.Priority.String()))
 	add(e.Key != "", slog.String("key", e.Key))
 	add(e.Attempt != 0, slog.Int("attempt", e.Attempt))
 	add(hasOutcome, slog.String("outcome", e.Outcome.String()))

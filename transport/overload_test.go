@@ -176,7 +176,7 @@ func TestWhatTheBreakerCountsAsAFailure(t *testing.T) {
 		"500":               {answering(reply(500)), time.Hour, time.Hour, circuit.Open},
 		"connection error":  {reset, time.Hour, time.Hour, circuit.Open},
 		"attempt timeout":   {baseFunc(hanging), time.Hour, time.Hour, circuit.Open},
-		"caller's deadline": {baseFunc(hanging), time.Second, time.Hour, circuit.Open},
+		"caller's deadline": {baseFunc(hanging), time.Second, time.Hour, circuit.Closed},
 		"cancellation":      {baseFunc(hanging), time.Hour, time.Second, circuit.Closed},
 		"429":               {answering(reply(429)), time.Hour, time.Hour, circuit.Closed},
 		"404":               {answering(reply(404)), time.Hour, time.Hour, circuit.Closed},

@@ -16,11 +16,18 @@ type HostState struct {
 	Breaker circuit.State
 	Budget  float64 // retry tokens left
 
+	// TooShort is the longest deadline that the breaker refuses while it is closed
+	// to other calls, because such calls get no answer in time. It is 0 for none.
+	TooShort time.Duration
+	// TenantsFailing counts the tenants whose own breaker is open.
+	TenantsFailing int
+
 	// These are the downstream's limits, which several hosts may share.
-	RateTokens float64       // below zero while attempts wait; 0 without Rate.PerSecond
-	HeldFor    time.Duration // what is left of a pause that the downstream asked for
-	InFlight   int           // slots of the bulkhead that are taken
-	Queued     int           // attempts that wait for one
+	RateTokens     float64       // below zero while attempts wait; 0 without Rate.PerSecond
+	HeldFor        time.Duration // what is left of a pause that the downstream asked for
+	InFlight       int           // slots of the bulkhead that are taken
+	Queued         int           // attempts that wait for one
+	TenantsLimited int           // tenants that wait for their own rate, or for a pause that was asked of them
 }
 
 // Snapshot returns the state of each host that has been called or forced, in
@@ -30,12 +37,23 @@ func (t *Transport) Snapshot() []HostState {
 	named, now := t.router.table.Load().byName, time.Now()
 	for _, name := range slices.Sorted(maps.Keys(named)) {
 		d := named[name]
+		tenants := d.state.countTenants()
+		limited := tenants
+		if d.limitOwner != d {
+			limited = d.limitOwner.state.countTenants()
+		}
 		for hostName, h := range d.state.hosts.All() {
 			s := HostState{
 				Downstream: name,
 				Host:       hostName,
 				Breaker:    d.state.breakers.State(hostName),
 				Budget:     h.budget.Left(&d.policy.Retry.Budget, now),
+
+				TenantsFailing: tenants[hostName].failing,
+				TenantsLimited: limited[hostName].limited + limited[""].limited,
+			}
+			if holds, open := h.health.impatient.Holds(); open {
+				s.TooShort = holds
 			}
 			for _, g := range d.gatesAt(hostName) {
 				g.snapshot(&s)

@@ -3,8 +3,10 @@ package transport
 import (
 	"hash/maphash"
 	"strconv"
+	"strings"
 
 	"github.com/saferetry/saferetry/internal/hostmap"
+	"github.com/saferetry/saferetry/internal/trip"
 	"github.com/saferetry/saferetry/transport/internal/budget"
 )
 
@@ -13,6 +15,7 @@ import (
 type tenantState struct {
 	gates  gateSet
 	budget budget.Budget
+	fuse   trip.Fuse
 }
 
 var tenantSeed = maphash.MakeSeed()
@@ -31,6 +34,20 @@ func (x *exchange) tenantKey(host string) string {
 	return host + " " + strconv.FormatUint(x.tenantHash(), 36)
 }
 
+// knownTenant returns the state of the tenant of x at its host, or nil if there is none.
+func (x *exchange) knownTenant() *tenantState {
+	if x.tenantID() == "" {
+		return nil
+	}
+	t, _ := x.to.state.tenants.Find(x.tenantKey(x.hostName))
+	return t
+}
+
+// tenantAtHost is knownTenant, but makes the state if need be.
+func (x *exchange) tenantAtHost() *tenantState {
+	return x.to.state.tenants.Get(x.tenantKey(x.hostName))
+}
+
 // tenantGates returns the gates that the tenant of x has to itself.
 func (x *exchange) tenantGates() *gateSet {
 	owner, host := x.to.limitOwner.state, ""
@@ -41,5 +58,28 @@ func (x *exchange) tenantGates() *gateSet {
 }
 
 func (s *state) tenantWorth(_ string, t *tenantState) hostmap.Worth {
-	return max(t.gates.worth(), budgetWorth(&t.budget, s.budgetRule.Load()))
+	return max(t.gates.worth(), budgetWorth(&t.budget, tenantShare(s.budgetRule.Load())), fuseWorth(&t.fuse))
+}
+
+// tenantCounts says how many tenants are held back at a host.
+type tenantCounts struct{ failing, limited int }
+
+func (s *state) countTenants() map[string]tenantCounts {
+	byHost := map[string]tenantCounts{}
+	for key, t := range s.tenants.Unordered() {
+		host := key[:strings.LastIndexByte(key, ' ')]
+		counts := byHost[host]
+		if fuseWorth(&t.fuse) == hostmap.Holds {
+			counts.failing++
+		}
+		var own HostState
+		for _, g := range t.gates.all() {
+			g.snapshot(&own)
+		}
+		if own.HeldFor > 0 || own.RateTokens < 0 {
+			counts.limited++
+		}
+		byHost[host] = counts
+	}
+	return byHost
 }

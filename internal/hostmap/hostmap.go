@@ -123,11 +123,11 @@ func (m *Map[V]) All() iter.Seq2[string, V] {
 	}
 }
 
-// Values yields the values in no order. It holds no lock while it yields.
-func (m *Map[V]) Values() iter.Seq[V] {
-	return func(yield func(V) bool) {
-		for _, e := range m.clone() {
-			if !yield(e.value) {
+// Unordered is All without the cost of sorting.
+func (m *Map[V]) Unordered() iter.Seq2[string, V] {
+	return func(yield func(string, V) bool) {
+		for key, e := range m.clone() {
+			if !yield(key, e.value) {
 				return
 			}
 		}

@@ -61,7 +61,7 @@ func TestAHungHostIsSparedByCallersWithDeadlinesAndThenFoundWell(t *testing.T) {
 		rt := over(api, policy.Unkeyed())
 		hopeless := crowd{"GET", 200, 20 * time.Second, deadlineIn(20 * time.Millisecond)}.start(t.Context(), rt)
 		crowd{"GET", 20, 12 * time.Second, deadlineIn(time.Second)}.run(t.Context(), rt)
-		if sent := api.between(4*time.Second, 10*time.Second); sent > 60 {
+		if sent := api.between(4*time.Second, 10*time.Second); sent > 10 {
 			t.Errorf("%d of 1,320 attempts reached the hung host", sent)
 		}
 		if got := (crowd{"GET", 20, 5 * time.Second, deadlineIn(time.Second)}).run(t.Context(), rt); got.succeededShare() < 1 {

@@ -27,6 +27,8 @@ type Fuse struct {
 	holds    time.Duration // callers who would wait this long, or less
 	openedAt time.Time
 	probing  bool
+
+	longestRefused time.Duration // the most patience that it has refused since openedAt
 }
 
 // Active reports whether the fuse is open or has counted a failure.
@@ -47,7 +49,14 @@ func (f *Fuse) Admit(r *Rule, patience time.Duration, now time.Time) (ok, probe 
 	if !f.covers(patience) {
 		return true, false
 	}
-	if f.probing || now.Sub(f.openedAt) < r.OpenFor {
+	// A caller that gives up much sooner than the others makes a poor probe, so
+	// it leaves them a while to come.
+	rested := now.Sub(f.openedAt)
+	if patience < f.longestRefused/2 {
+		rested /= 2
+	}
+	if f.probing || rested < r.OpenFor {
+		f.longestRefused = max(f.longestRefused, patience)
 		return false, false
 	}
 	f.probing = true
@@ -86,7 +95,7 @@ func (f *Fuse) Failed(r *Rule, probe bool, took, waited time.Duration, now time.
 	f.active.Store(true)
 	if f.covers(waited) {
 		if probe { // one that gave up sooner says nothing about those who would not have
-			f.openedAt, f.holds = now, min(f.holds, waited)
+			f.openedAt, f.holds, f.longestRefused = now, min(f.holds, waited), 0
 		}
 		return false
 	}
@@ -97,6 +106,6 @@ func (f *Fuse) Failed(r *Rule, probe bool, took, waited time.Duration, now time.
 		return false
 	}
 	opened = !f.open
-	f.open, f.openedAt, f.holds, f.inARow = true, now, f.shortest, 0
+	f.open, f.openedAt, f.holds, f.inARow, f.longestRefused = true, now, f.shortest, 0, 0
 	return opened
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/bucket"
-	"github.com/saferetry/saferetry/transport/internal/limitheader"
 	"github.com/saferetry/saferetry/transport/internal/pace"
 	"github.com/saferetry/saferetry/transport/internal/slots"
 )
@@ -46,7 +45,7 @@ func tenantRateLimit(next step) step {
 type rateGate struct {
 	ofTenant   bool
 	bucket     bucket.Bucket
-	pacer      pace.Pacer
+	server     serverPace
 	background slots.Slots // for the background attempts that may wait in a Limiter
 }
 
@@ -54,15 +53,9 @@ type rateGate struct {
 // of them in a [Limiter], whose own queue knows no priorities.
 const backgroundInLimiter = 4
 
-// turn is an attempt's pass through a rateGate.
-type turn struct {
-	pacer  *pace.Pacer // nil unless this gate follows the server for this attempt
-	ticket pace.Ticket
-}
-
 func (g *rateGate) acquire(x *exchange) (t turn, refusal *result) {
 	if x.to.limitRule.rate.FollowServer && g.ofTenant == (x.tenantID() != "") {
-		t.pacer = &g.pacer
+		t.server = &g.server
 	}
 	err := g.await(x, &t)
 	if err == nil {
@@ -77,14 +70,14 @@ func (g *rateGate) acquire(x *exchange) (t turn, refusal *result) {
 
 func (g *rateGate) await(x *exchange, t *turn) (err error) {
 	for {
-		if t.pacer != nil {
-			if t.ticket, err = x.awaitServer(t.pacer); err != nil {
+		if t.server != nil {
+			if err = t.await(x); err != nil {
 				return err
 			}
 		}
 		waited, err := g.awaitToken(x)
 		// The server may have asked for a pause in the meantime.
-		if err != nil || !waited || t.pacer == nil || t.pacer.HeldFor() == 0 {
+		if err != nil || !waited || t.server == nil || !t.held(x) {
 			return err
 		}
 	}
@@ -162,18 +155,9 @@ func (g *rateGate) awaitLimiter(x *exchange, limiter Limiter, had time.Duration)
 }
 
 func (g *rateGate) done(x *exchange, t turn, r *result) {
-	if t.pacer != nil && r.response() != nil {
-		t.pacer.Observe(t.ticket, r.Throttled, min(holdAfter(r), x.to.policy.Retry.MaxRetryAfter))
+	if t.server != nil && r.response() != nil {
+		t.observe(x, r)
 	}
-}
-
-// holdAfter returns how long an answer asks all calls to hold back.
-func holdAfter(r *result) time.Duration {
-	if r.Throttled {
-		return r.RetryAfter
-	}
-	wait, _ := limitheader.Exhausted(r.resp.Header, time.Now())
-	return wait
 }
 
 func (g *rateGate) update(rule *limitRule) {
@@ -186,11 +170,11 @@ func (g *rateGate) update(rule *limitRule) {
 }
 
 func (g *rateGate) snapshot(s *HostState) {
-	s.RateTokens, s.HeldFor = g.bucket.Tokens(), g.pacer.HeldFor()
+	s.RateTokens, s.HeldFor = g.bucket.Tokens(), max(g.server.all.HeldFor(), g.server.named.HeldFor())
 }
 
 func (g *rateGate) worth() hostmap.Worth {
-	if g.bucket.Full() && g.pacer.Idle() {
+	if g.bucket.Full() && g.server.all.Idle() && g.server.named.Idle() {
 		return hostmap.Nothing
 	}
 	return hostmap.Holds

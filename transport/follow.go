@@ -19,6 +19,7 @@ type serverPace struct {
 type turn struct {
 	server *serverPace // nil unless the server is followed for this attempt
 	ticket pace.Ticket // for all
+	passed time.Time
 
 	quotas  []*pace.Pacer
 	tickets []pace.Ticket // for each of quotas
@@ -37,6 +38,7 @@ func (t *turn) await(x *exchange) (err error) {
 		t.tickets = append(t.tickets, ticket)
 	}
 	t.ticket, err = x.awaitServer(&t.server.all)
+	t.passed = time.Now()
 	return err
 }
 
@@ -55,6 +57,9 @@ func (t *turn) observe(x *exchange, r *result) {
 	var holds []hold
 	for _, q := range quotasIn(r) {
 		pacer := t.server.named.Learn(x.kind(), q.Name)
+		if pacer != nil && !slices.Contains(t.quotas, pacer) {
+			t.quotas, t.tickets = append(slices.Clip(t.quotas), pacer), append(t.tickets, pacer.Join(t.passed))
+		}
 		if !q.Exhausted {
 			continue
 		}
@@ -83,11 +88,8 @@ func quotasIn(r *result) []limitheader.Quota {
 }
 
 func (t *turn) ticketFor(pacer *pace.Pacer) pace.Ticket {
-	if pacer == &t.server.all {
-		return t.ticket
-	}
 	if i := slices.Index(t.quotas, pacer); i >= 0 {
 		return t.tickets[i]
 	}
-	return pacer.Join()
+	return t.ticket
 }

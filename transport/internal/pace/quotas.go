@@ -112,8 +112,20 @@ func (q *Quotas) Idle() bool {
 	return true
 }
 
-// Join counts an attempt that was sent before it was known to be this pacer's.
-func (p *Pacer) Join() Ticket {
+// Join counts an attempt that was sent at the given time, before it was known to
+// be this pacer's. Its round may have ended since, and then the lesson is corrected.
+func (p *Pacer) Join(sent time.Time) Ticket {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.attempts.Add(1)
-	return Ticket{p.rounds.Load()}
+	round := p.rounds.Load()
+	if round == 0 || sent.After(p.ended.end) {
+		return Ticket{round}
+	}
+	p.began++
+	p.ended.sent++
+	if now := time.Now(); now.Before(p.heldUntil) {
+		p.hold(now, 0)
+	}
+	return Ticket{round - 1}
 }

@@ -1,0 +1,146 @@
+// Package safety decides whether a write may be sent, and what is known of it.
+//
+// There is one rule. While any attempt is in flight, in doubt or applied, another
+// is admitted only under the very same protection, which is not "nothing" and has
+// not expired.
+//
+// Everything here is a pure function, and time is an argument. The retry layer,
+// policy.Do and sagas all ask this package, and add no rule of their own.
+package safety
+
+import "time"
+
+// Outcome has the values of policy.Outcome, which documents them.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Unknown Outcome = iota
+	Succeeded
+	Transient
+	Permanent
+)
+
+// NotApplied reports whether the outcome promises that nothing was applied.
+func (o Outcome) NotApplied() bool { return o == Transient || o == Permanent }
+
+// Basis is the reason why a repeat would be harmless.
+type Basis uint8
+
+const (
+	// Nothing means that a repeat could be applied as well.
+	Nothing Basis = iota
+	// Method means that the write is a PUT or a DELETE.
+	Method
+	// Key means that the downstream applies each key once.
+	Key
+	// KeyOnSuccess is Key, except that the downstream forgets the key when it
+	// answers with an error.
+	KeyOnSuccess
+)
+
+// Protection says why a repeat of an attempt would be harmless. The downstream
+// recognises a repeat only if all of it is the same.
+type Protection struct {
+	Basis  Basis
+	Quoted bool   // the key is sent in double quotes
+	Key    string // "" if the attempt carries none
+	Header string // the header that carries the key; "" if the body does
+	Tenant string
+	Store  string // the key store: the hosts that know each other's keys
+}
+
+type knowledge uint8
+
+const (
+	nothingApplied knowledge = iota
+	inDoubt
+	applied
+)
+
+// State is what is known of one write. The zero value is that of a write that
+// has never been tried.
+type State struct {
+	known    knowledge
+	inFlight int32
+
+	// under is the protection under which the write was put at risk. If presumed
+	// is set, that happened out of our sight, and only under.Key is known.
+	under    Protection
+	presumed bool
+
+	// firstSent is when the key was first sent. If mayBeOlder is set, it is only
+	// the first time that we know of, and is zero until there is one.
+	firstSent  time.Time
+	mayBeOlder bool
+
+	lastEnd time.Time // the end of the last attempt that may have been applied
+}
+
+// AtRisk reports whether another attempt could be the second to be applied.
+func (s State) AtRisk() bool { return s.known != nothingApplied || s.inFlight > 0 }
+
+// InDoubt reports whether an attempt that has ended may have been applied, and
+// none is known to have been.
+func (s State) InDoubt() bool { return s.known == inDoubt }
+
+// Applied reports whether the write is known to have been applied.
+func (s State) Applied() bool { return s.known == applied }
+
+// Outcome returns the outcome of the write, given that of its last attempt.
+func (s State) Outcome(last Outcome) Outcome {
+	switch {
+	case s.Applied():
+		return Succeeded
+	case !s.AtRisk() && last.NotApplied():
+		return last
+	}
+	return Unknown
+}
+
+// Under returns the protection under which the write was put at risk. The result
+// is false if it is not at risk, or if that happened out of our sight.
+func (s State) Under() (Protection, bool) { return s.under, s.AtRisk() && !s.presumed }
+
+// FirstSent returns when the key was first sent. If exact is false, the key may
+// be older than that.
+func (s State) FirstSent() (at time.Time, exact bool) {
+	return s.firstSent, !s.mayBeOlder && !s.firstSent.IsZero()
+}
+
+// Stamp starts the key's age at now, unless it has started already.
+func (s State) Stamp(now time.Time) State {
+	if s.firstSent.IsZero() && !s.mayBeOlder {
+		s.firstSent = now
+	}
+	return s
+}
+
+// Memory is what one process must tell the next about a write.
+type Memory struct {
+	// Protection is that of the attempts so far if Sent is set. Otherwise no
+	// attempt has been seen, and only its Key is set: "" accepts any key.
+	Protection
+	Sent bool
+
+	FirstSent  time.Time // zero if it is not known
+	MayBeOlder bool      // the key may have been sent before FirstSent
+}
+
+// Memory returns what [Resume] needs. key is the one that the write will carry.
+func (s State) Memory(key string) Memory {
+	m := Memory{Protection: Protection{Key: key}, FirstSent: s.firstSent, MayBeOlder: s.mayBeOlder}
+	if s.AtRisk() {
+		m.Protection, m.Sent = s.under, !s.presumed
+	}
+	return m
+}
+
+// Resume returns the state of a write that may have been sent by someone else,
+// whose attempts had all ended by lastEnd.
+func Resume(m Memory, lastEnd time.Time) State {
+	return State{
+		known: inDoubt, under: m.Protection, presumed: !m.Sent,
+		firstSent: m.FirstSent, mayBeOlder: m.MayBeOlder || m.FirstSent.IsZero(), lastEnd: lastEnd,
+	}
+}

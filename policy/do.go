@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/safety"
 )
 
 // DoOption adjusts one use of [Do].
@@ -23,8 +25,11 @@ func OnRetry(hook func(rep Report, wait time.Duration)) DoOption {
 	return func(r *runner) { r.onRetry = hook }
 }
 
-// Do runs fn as an operation, that of ctx or a new one, and retries it with the
-// attempts, backoff and total time of p. The function reads its key with [KeyOf].
+// Do runs fn as an operation, and retries it with the attempts, backoff and total
+// time of p. The function reads its key with [KeyOf].
+//
+// The operation is that of ctx, or a new one. If that of ctx already has a write,
+// fn shares its verdict only if it makes the same write again.
 //
 // Do repeats a [Transient] failure, and an [Unknown] one only if p is [Keyed] or
 // [Idempotent]; an error without a [Mark] is Unknown. It never runs fn again
@@ -34,104 +39,136 @@ func OnRetry(hook func(rep Report, wait time.Duration)) DoOption {
 //
 // Do returns the last value of fn. Its error is an [*Error] that wraps the last
 // error of fn. If fn returns nil although its write failed, Do still fails.
-func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error), options ...DoOption) (T, error) {
-	var value T
-	op := operation.From(ctx)
-	if op == nil {
-		ctx, op = operation.Begin(ctx, "", false)
+func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error), options ...DoOption) (value T, err error) {
+	ctx, record := operation.BeginRun(ctx, reflect.ValueOf(fn).Pointer())
+	r := runner{policy: p.WithDefaults(), record: record, start: time.Now(), result: reflect.ValueOf(&value).Elem()}
+	if err := r.configure(options); err != nil {
+		return value, r.fail(r.report(Mark(err, Permanent)), ReasonPermanent)
 	}
-	r := runner{policy: p.WithDefaults(), operation: Operation{op: op}, record: op.Runs(), start: time.Now()}
-	for _, option := range options {
-		if option == nil {
-			return value, r.fail(r.operation.Report(Mark(errors.New("an option is nil"), Permanent)), ReasonPermanent)
-		}
-		option(&r)
-	}
-	if reason, err := r.mayStart(ctx); err != nil {
-		return value, r.fail(r.operation.Report(err), reason)
-	}
-
-	for {
-		callsBefore, _ := op.LastCall()
-		rep, err := r.run(func() (err error) {
-			value, err = fn(ctx)
-			return err
-		})
-		if err == nil && rep.Outcome == Succeeded {
-			return value, nil
-		}
-		if reason, stop := r.mustStop(rep, err, callsBefore); stop {
-			return value, r.fail(rep, reason)
-		}
-		if reason := r.wait(ctx, rep); reason != "" {
-			if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
-				rep.Cause = fmt.Errorf("%w; before that: %w", ctx.Err(), err)
-			}
-			return value, r.fail(rep, reason)
-		}
-	}
+	defer func() { record.Finish(err == nil) }()
+	err = r.loop(ctx, func() (err error) {
+		value, err = fn(ctx)
+		return err
+	})
+	return value, err
 }
 
 // runner holds one use of Do.
 type runner struct {
 	policy      Policy
-	operation   Operation
-	record      operation.Runs
+	record      *operation.Run
 	start       time.Time
 	runs        int
+	result      reflect.Value // the value that Do returns, for a lookup to set
 	shouldRetry func(error) bool
 	onRetry     func(Report, time.Duration)
+	lookup      func(context.Context) (Finding, reflect.Value)
+	badOption   error
 }
 
-func (r *runner) mayStart(ctx context.Context) (Reason, error) {
+func (r *runner) configure(options []DoOption) error {
+	for _, option := range options {
+		if option == nil {
+			return errors.New("an option is nil")
+		}
+		option(r)
+	}
 	if err := r.policy.Validate(); err != nil {
-		return ReasonPermanent, Mark(fmt.Errorf("policy: %w", err), Permanent)
+		return fmt.Errorf("policy: %w", err)
 	}
-	if err := ctx.Err(); err != nil {
-		return reasonFor(err), Mark(err, Transient)
-	}
-	op := r.operation.op
-	if op.RanNestedWrite() {
-		return ReasonUnsafe, errors.New("not run: an earlier run made the write of a nested operation, which may have been applied")
-	}
-	if op.InDoubt() && !r.policy.Keyed {
-		return ReasonUnsafe, errors.New("not run: the operation may have been applied, and the policy is not Keyed")
-	}
-	if op.InDoubt() && op.Key() == "" {
-		return ReasonUnsafe, errors.New("not run: the operation may have been applied, and its key is not known")
-	}
-	return "", nil
+	return r.badOption
 }
 
-func (r *runner) run(fn func() error) (Report, error) {
+func (r *runner) loop(ctx context.Context, fn func() error) error {
+	var last error
+	for {
+		rep, reason, err := r.try(ctx, fn, last)
+		if err == nil && rep.Outcome == Succeeded {
+			return nil
+		}
+		if reason == "" {
+			if reason = r.pause(ctx, rep, err); reason == "" {
+				last = err
+				continue
+			}
+		}
+
+		switch r.settle(ctx) {
+		case Applied:
+			return nil
+		case NotFound:
+			if r.runs < r.policy.Retry.MaxAttempts {
+				last = err
+				continue
+			}
+			reason = ReasonAttempts
+		}
+		if stopped := ctx.Err(); stopped != nil && err != nil && !errors.Is(err, stopped) && reason == reasonFor(stopped) {
+			rep = r.report(err)
+			rep.Cause = fmt.Errorf("%w; before that: %w", stopped, err)
+			return r.fail(rep, reason)
+		}
+		return r.fail(r.report(err), reason)
+	}
+}
+
+// theChainsReason ends the runs, and leaves the reason to the report.
+const theChainsReason Reason = "-"
+
+// try runs the function once, if it may. It returns a reason if no retry may follow.
+func (r *runner) try(ctx context.Context, fn func() error, last error) (Report, Reason, error) {
+	if reason, err := r.admit(ctx); err != nil {
+		if last != nil {
+			err = Mark(fmt.Errorf("%w; before that: %w", err, last), OutcomeOf(err))
+		}
+		return r.report(err), reason, err
+	}
+	callsBefore, _ := r.record.LastCall()
 	r.runs++
 	err := errors.New("panicked")
 	func() {
-		defer func() { r.record.Ended(operation.Outcome(OutcomeOf(err))) }()
+		defer func() { r.record.Ended(safety.Outcome(OutcomeOf(err))) }()
 		err = fn()
 	}()
-	rep := r.operation.Report(err)
-	rep.Attempts = max(rep.Attempts, r.runs)
-	return rep, err
+	rep := r.report(err)
+	if err == nil || rep.Outcome == Succeeded || r.gaveUp(err, callsBefore) {
+		return rep, theChainsReason, err
+	}
+	return rep, "", err
 }
 
-func (r *runner) mustStop(rep Report, err error, callsBefore uint64) (Reason, bool) {
-	op := r.operation.op
-	switch {
-	case rep.Outcome == Succeeded:
-		return "", true
-	case err == nil || r.gaveUp(err, callsBefore):
-		return "", true
-	case OutcomeOf(err) == Permanent:
-		return ReasonPermanent, true
-	case op.NestedAtRisk() || op.Applied(), rep.Outcome == Unknown && !r.policy.Keyed:
-		return ReasonUnsafe, true
-	case r.runs >= r.policy.Retry.MaxAttempts:
-		return ReasonAttempts, true
-	case r.shouldRetry != nil && !r.shouldRetry(err):
-		return ReasonVetoed, true
+func (r *runner) admit(ctx context.Context) (Reason, error) {
+	if err := r.record.Admit(r.attemptAt(time.Now())); err != nil {
+		return ReasonUnsafe, fmt.Errorf("not run: %w", err)
 	}
-	return "", false
+	reason, err := ReasonTicket, r.record.Op().SaveTickets(ctx)
+	if err == nil {
+		// The clock is read too, as a process that was frozen wakes before its timers.
+		if deadline, ok := ctx.Deadline(); ctx.Err() == nil && ok && !time.Now().Before(deadline) {
+			err = context.DeadlineExceeded
+		}
+		err = cmp.Or(ctx.Err(), err)
+		reason = reasonFor(err)
+	}
+	if err != nil {
+		r.record.Ended(safety.Transient)
+	}
+	return reason, Mark(err, Transient)
+}
+
+// attemptAt describes a run to the state machine.
+func (r *runner) attemptAt(when time.Time) safety.Attempt {
+	a := safety.Attempt{Now: when, Takes: min(r.policy.Timeout.Attempt, r.policy.Timeout.Total), Retention: r.policy.Key.Retention}
+	if r.policy.Keyed {
+		a.Basis = safety.Key
+	}
+	return a
+}
+
+func (r *runner) report(err error) Report {
+	rep := (&Operation{op: r.record.Op()}).Report(err)
+	rep.Attempts = max(rep.Attempts, r.runs)
+	return rep
 }
 
 // gaveUp reports whether the chain, or a Do inside this one, has already had its
@@ -140,32 +177,55 @@ func (r *runner) gaveUp(err error, callsBefore uint64) bool {
 	if _, reported := errors.AsType[*Error](err); reported {
 		return true
 	}
-	op := r.operation.op
-	if s := op.Summary(); s.Wrote && s.Outcome != operation.Succeeded {
+	if s := r.record.Op().Summary(); s.Recorded && !s.Found && s.Outcome != safety.Succeeded {
 		return true
 	}
-	calls, last := op.LastCall()
-	if calls == callsBefore || last == operation.Succeeded {
+	calls, last := r.record.LastCall()
+	if calls == callsBefore || last == safety.Succeeded {
 		return false
 	}
 	// A function may expect a 404 and go on to fail at something else.
 	_, marked := errors.AsType[*markedError](err)
-	return last != operation.Permanent || !marked
+	return last != safety.Permanent || !marked
 }
 
-func (r *runner) wait(ctx context.Context, rep Report) Reason {
-	wait, ok := r.policy.Retry.Wait(r.runs, rep.RetryAfter)
-	switch {
+// pause waits for the next run, or returns why there is none.
+func (r *runner) pause(ctx context.Context, rep Report, err error) Reason {
+	wait, short := r.policy.Retry.Wait(r.runs, rep.RetryAfter)
+	next := safety.Situation{
+		Outcome: safety.Outcome(OutcomeOf(err)), Attempts: r.runs, Max: r.policy.Retry.MaxAttempts,
+		Wait: wait, TimeLeft: r.timeLeft(ctx),
+	}
+	if next.Outcome == safety.Succeeded {
+		next.Outcome = safety.Unknown // the report did not believe it
+	}
+	if op := r.record.Op(); op.NestedAtRisk() || op.State().Applied() || r.record.Refuses(r.attemptAt(time.Now().Add(wait))) != nil {
+		next.Refusal = safety.Unprotected
+	}
+	switch step := safety.Next(next); {
+	case step == safety.Hopeless:
+		return ReasonPermanent
+	case step == safety.NoAttempts:
+		return ReasonAttempts
+	case step != safety.Again && step != safety.NoTime:
+		return ReasonUnsafe
+	case r.shouldRetry != nil && !r.shouldRetry(err):
+		return ReasonVetoed
 	case ctx.Err() != nil:
 		return reasonFor(ctx.Err())
-	case !ok:
+	case !short:
 		return ReasonRetryAfter
-	case wait >= r.timeLeft(ctx):
+	case step == safety.NoTime:
 		return ReasonDeadline
 	}
 	if r.onRetry != nil {
 		r.onRetry(rep, wait)
 	}
+	return r.sleep(ctx, wait)
+}
+
+// sleep waits, and returns a reason if the time ran out or the caller cancelled.
+func (r *runner) sleep(ctx context.Context, wait time.Duration) Reason {
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
 	select {
@@ -190,8 +250,15 @@ func (r *runner) timeLeft(ctx context.Context) time.Duration {
 }
 
 func (r *runner) fail(rep Report, reason Reason) error {
-	rep.Reason = cmp.Or(reason, rep.Reason)
-	return &Error{Report: rep}
+	if reason != theChainsReason {
+		rep.Reason = reason
+	}
+	op := r.record.Op()
+	query := r.runs > 0 && r.policy.Keyed && !r.record.TookKey() && !op.Used() && !op.Resumed() && !op.NestedAtRisk()
+	if inner, ok := errors.AsType[*Error](rep.Cause); ok && !inner.harmless {
+		query = false // it may be a write's, made on another context
+	}
+	return &Error{Report: rep, harmless: query}
 }
 
 func reasonFor(contextErr error) Reason {

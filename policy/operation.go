@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/safety"
 )
 
 // Operation is one write with one key, however often it is tried. It spans
@@ -18,16 +21,36 @@ type Operation struct {
 
 // Begin starts an operation that has never been tried. If key is "", its first
 // write brings a key or is given one.
+//
+// If the code may run again for the same write, as a redelivered job does, use
+// [Resume] or [Restore].
 func Begin(ctx context.Context, key string) (context.Context, *Operation) {
-	ctx, op := operation.Begin(ctx, key, false)
+	ctx, op := operation.Begin(ctx, key)
 	return ctx, &Operation{op: op}
 }
 
 // Resume takes up an operation that an earlier process may have sent under key.
 // It starts [Unknown], so its write leaves only if a repeat is harmless.
+//
+// It cannot know how old the key is, or what the earlier process saw. Where the
+// key may outlive the downstream's retention, use [Restore].
 func Resume(ctx context.Context, key string) (context.Context, *Operation) {
-	ctx, op := operation.Begin(ctx, key, true)
+	ctx, op := operation.Resume(ctx, safety.Memory{Protection: safety.Protection{Key: key}}, true, time.Now())
 	return ctx, &Operation{op: op}
+}
+
+// Restore is [Resume] from an [Operation.Ticket]. It also knows the key's age, the
+// host that the write went to, and whether the key still protects a repeat.
+//
+// If the ticket cannot be read, the error says why, and the operation that comes
+// with it is Unknown and refuses every write.
+func Restore(ctx context.Context, ticket string) (context.Context, *Operation, error) {
+	memory, given, err := operation.DecodeTicket(ticket)
+	if err != nil {
+		memory, err = safety.Memory{Sent: true}, fmt.Errorf("policy.Restore: %w", err)
+	}
+	ctx, op := operation.Resume(ctx, memory, given, time.Now())
+	return ctx, &Operation{op: op}, err
 }
 
 // Key returns the operation's key, and makes one if it has none yet. Hand it to
@@ -41,6 +64,51 @@ func KeyOf(ctx context.Context) string {
 		return op.ReadKey()
 	}
 	return ""
+}
+
+// Ticket returns the text that [Restore] needs to take the operation up in another
+// process. It holds the key, its age, its host and its tenant, and nothing else of
+// the request. Every later release can read it.
+//
+// A ticket tells only what had happened when it was taken, so keep the newest.
+// [Operation.OnTicket] does that for you.
+func (o *Operation) Ticket() string { return o.op.Ticket() }
+
+// OnTicket has save called with the operation's ticket before each attempt of its
+// write leaves, and before each run by [Do]. If save fails, nothing is sent. So
+// when no ticket is stored, the write has certainly not been sent.
+//
+// It is called once more when an answer spends the key, as a 500 does under
+// [Key.SuccessOnly]. An error from that call has nothing to stop, and is dropped.
+func (o *Operation) OnTicket(save func(ctx context.Context, ticket string) error) {
+	o.op.OnTicket(save)
+}
+
+// Settle tells the operation what you have found out about it: [Applied] makes it
+// Succeeded, and [Failed] makes it Permanent. [Undecided] changes nothing.
+//
+// It refuses a finding that contradicts what the chain saw. It also refuses
+// [NotFound], because it cannot know whether a request was still on its way when
+// you looked; give the lookup to [Do] or to the transport instead.
+func (o *Operation) Settle(finding Finding) error {
+	if err := o.op.Settle(safety.Finding(finding)); err != nil {
+		return fmt.Errorf("the operation cannot be settled as %v: %w", finding, err)
+	}
+	return nil
+}
+
+// GiveUp says that you will not try the write again, and returns the final report.
+//
+// If the write is in doubt and its policy is [Key.Closable], its key is closed
+// first: the last request is sent once more, to learn that it was applied or to
+// make sure that it never will be. That needs a body that can be sent again and a
+// key whose age is known, which it is not under [Resume].
+func (o *Operation) GiveUp(ctx context.Context) Report {
+	o.op.GiveUp(ctx)
+	if !o.op.Summary().Recorded {
+		return o.Report(errors.New("given up"))
+	}
+	return o.Report(nil)
 }
 
 // Report says what became of the operation, given the error that the work ended
@@ -57,33 +125,34 @@ func (o *Operation) Report(err error) Report {
 		Cause:      cmp.Or(err, s.Cause),
 		RetryAfter: cmp.Or(delayOf(err), s.RetryAfter),
 		Reason:     Reason(s.Reason),
+		Replayed:   s.Replayed,
 	}
-	if !s.Wrote {
-		rep.Outcome = o.outcomeWithoutWrite(err)
+	if !s.Recorded {
+		rep.Outcome = o.outcomeWithoutWrite(err, s.InDoubt)
 		if failed, ok := errors.AsType[*Error](err); ok {
 			read := failed.Report
 			rep.Attempts, rep.Request, rep.Status, rep.Reason = read.Attempts, read.Request, read.Status, read.Reason
 		}
-	} else if mark, ok := errors.AsType[*markedError](err); ok && notApplied(rep.Outcome) && !notApplied(mark.outcome) {
+	} else if mark, ok := errors.AsType[*markedError](err); ok && notApplied(rep.Outcome) && !notApplied(mark.outcome) && !s.Found {
 		rep.Outcome = Unknown // the caller knows of something that the chain did not see
+	}
+	if rep.Outcome != Unknown {
+		rep.SettledBy = Settlement(s.SettledBy)
 	}
 	return rep
 }
 
-func (o *Operation) outcomeWithoutWrite(err error) Outcome {
+func (o *Operation) outcomeWithoutWrite(err error, inDoubt bool) Outcome {
 	outcome := OutcomeOf(err)
-	if err != nil && o.op.Resumed() {
+	_, marked := errors.AsType[*markedError](err)
+	switch {
+	case err == nil:
+	case o.op.Resumed(), notApplied(outcome) && inDoubt:
 		return Unknown
-	}
-	if notApplied(outcome) && (o.op.InDoubt() || o.op.NestedAtRisk()) {
-		return Unknown
-	}
-	if _, marked := errors.AsType[*markedError](err); err != nil && outcome == Succeeded && !marked {
+	case outcome == Succeeded && !marked:
 		return Unknown // what succeeded was some other operation
 	}
 	return outcome
 }
 
-func notApplied(o Outcome) bool {
-	return o == Transient || o == Permanent
-}
+func notApplied(o Outcome) bool { return safety.Outcome(o).NotApplied() }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/safety"
 )
 
 // Outcome says whether an operation was applied. It is stored and logged as text.
@@ -14,13 +14,13 @@ type Outcome uint8
 const (
 	// Unknown means that it may have been applied. Ask the downstream; never
 	// undo it on a guess. It is the zero value.
-	Unknown = Outcome(operation.Unknown)
+	Unknown = Outcome(safety.Unknown)
 	// Succeeded means that it was applied.
-	Succeeded = Outcome(operation.Succeeded)
+	Succeeded = Outcome(safety.Succeeded)
 	// Transient means that it was not applied, and may work later.
-	Transient = Outcome(operation.Transient)
+	Transient = Outcome(safety.Transient)
 	// Permanent means that it was not applied, and repeating it will not help.
-	Permanent = Outcome(operation.Permanent)
+	Permanent = Outcome(safety.Permanent)
 )
 
 var outcomeNames = []string{Unknown: "unknown", Succeeded: "succeeded", Transient: "transient", Permanent: "permanent"}
@@ -75,13 +75,16 @@ type Situation struct {
 // Decide says what to do next. It retries an [Unknown] outcome only if a repeat
 // is harmless, and never compensates one.
 func Decide(s Situation) Decision {
-	attemptsLeft := s.Attempt < s.MaxAttempts
-	switch {
-	case s.Outcome == Succeeded:
+	next := safety.Situation{Outcome: safety.Outcome(s.Outcome), Attempts: s.Attempt, Max: s.MaxAttempts, TimeLeft: safety.NoLimit}
+	if s.Outcome == Unknown && !s.Idempotent {
+		next.Refusal = safety.Unprotected
+	}
+	switch step := safety.Next(next); {
+	case step == safety.Done:
 		return Continue
-	case s.Outcome == Transient && attemptsLeft, s.Outcome == Unknown && s.Idempotent && attemptsLeft:
+	case step == safety.Again:
 		return Retry
-	case s.Outcome == Transient, s.Outcome == Permanent:
+	case next.Outcome.NotApplied():
 		return Compensate
 	}
 	return Halt

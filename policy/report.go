@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"strings"
 	"time"
 
@@ -28,6 +29,13 @@ type Report struct {
 
 	// Reason says why no further attempt was made. It is "" after a success.
 	Reason Reason
+
+	// Replayed says that the last answer came from the key's record, so an earlier
+	// request with this key, perhaps by another process, did the work.
+	Replayed bool
+	// SettledBy says what settled the doubt. It is "" if there was never any, or
+	// if the outcome is still Unknown.
+	SettledBy Settlement
 }
 
 // Reason says why a failure was not retried. There are few of them, so a reason
@@ -51,6 +59,8 @@ const (
 	ReasonBreaker    Reason = "the breaker is open"
 	ReasonRateLimit  Reason = "held back by the rate limit"
 	ReasonBulkhead   Reason = "the bulkhead is full"
+	ReasonKeyReused  Reason = "the key belongs to another request"
+	ReasonTicket     Reason = "its ticket could not be saved"
 )
 
 // Decision says what to do now that retries are over: [Continue], [Compensate]
@@ -71,6 +81,13 @@ func (r Report) Err() error {
 // if the write was applied and something failed afterwards.
 type Error struct {
 	Report Report
+
+	// Response is the last answer to a call without an operation, if by itself it
+	// would read as "not applied" although the outcome is Unknown. Its body is in
+	// memory, up to 64 KiB, and need not be closed. Otherwise Response is nil.
+	Response *http.Response
+
+	harmless bool // the work is a function that was said to be harmless to repeat
 }
 
 // Error says what happened, and what to do next.
@@ -96,7 +113,7 @@ func (e *Error) Error() string {
 	} else if r.Attempts > 1 {
 		fmt.Fprintf(&text, " after %d attempts", r.Attempts)
 	}
-	if idempotencykey.Check(r.Key) == nil {
+	if idempotencykey.Check(r.Key) == nil && !e.harmless {
 		fmt.Fprintf(&text, " (key %s)", r.Key)
 	}
 
@@ -111,7 +128,9 @@ func (e *Error) Error() string {
 	if r.RetryAfter > 0 {
 		fmt.Fprintf(&text, "; come back in %v", r.RetryAfter.Round(time.Millisecond))
 	}
-	if r.Decision() == Halt {
+	if r.Decision() == Halt && e.harmless {
+		text.WriteString("; it is harmless to run it again")
+	} else if r.Decision() == Halt {
 		text.WriteString("; look the operation up before undoing it")
 	}
 	return text.String()

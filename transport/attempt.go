@@ -21,17 +21,17 @@ type attempt struct {
 	deadline deadline.Deadline
 	result   result
 
-	facts       classify.Attempt
-	admitted    bool
-	provisional bool // a send further down is expected to take over
-	amongLayers bool
+	facts     classify.Attempt
+	below     below
+	admitted  bool
+	tentative bool // a send further down is expected to take over
 
 	req     http.Request // the copy that leaves
 	keySlot [1]string
-	sent    io.ReadCloser  // its body
-	reader  *replay.Reader // the same, unless it is in memory
+	sent    io.ReadCloser  // the body of req
+	reader  *replay.Reader // the same body, or nil if it is small and in memory
 	unwatch func() bool
-	ctx     context.Context // the request's
+	ctx     context.Context // the context of req
 	cancel  context.CancelCauseFunc
 	alarm   deadline.Alarm
 	witness sendproof.Witness
@@ -63,8 +63,8 @@ func AttemptNumber(ctx context.Context) int {
 }
 
 // start arms the attempt, and returns its request.
-func (a *attempt) start(body io.ReadCloser, direct bool) *http.Request {
-	x := a.x
+func (a *attempt) start(body io.ReadCloser) *http.Request {
+	x, direct := a.x, a.below == netHTTP
 	a.Context = x.req.Context()
 	if !x.call.read {
 		write := sendproof.Write{Direct: direct, HasBody: !x.body.Empty(), Cleartext: x.req.URL.Scheme == "http"}
@@ -83,7 +83,10 @@ func (a *attempt) start(body io.ReadCloser, direct bool) *http.Request {
 	if x.key.add {
 		a.req.Header = x.key.addTo(x.req.Header, &a.keySlot)
 	}
-	if !a.provisional {
+	if x.closing {
+		a.req.Header = x.withClose(a.req.Header)
+	}
+	if !a.tentative {
 		x.kept.Free()
 		if !x.call.read {
 			a.req.GetBody = nil // with it, net/http would resend the write by itself

@@ -9,6 +9,7 @@ import (
 
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
 	"github.com/saferetry/saferetry/transport/internal/deadline"
@@ -21,9 +22,13 @@ type call struct {
 	method   string
 	read     bool
 	declared *declarations
+	top      *segment      // where it began
 	context  *operation.Op // the operation of the request's context, if any
-	op       *operation.Op // a write's record: context, bare, or that of the hop before
-	before   *receipt      // of the hop that redirected here, if any
+	op       *operation.Op // a write's operation: the context's, bare, or that of the hop before
+	before   *receipt      // the receipt of the hop that redirected here, if any
+
+	onlyCloses bool        // it closes the key of an operation that has been given up
+	closed     atomic.Bool // a retry layer has tried to close its key
 
 	clock deadline.Clock
 	sends atomic.Int32 // attempts handed to the base
@@ -41,43 +46,47 @@ type call struct {
 
 func newCall(req *http.Request, around *attempt) *call {
 	ctx := req.Context()
-	c := &call{method: cmp.Or(req.Method, http.MethodGet), declared: declarationsOf(ctx), context: operation.From(ctx)}
+	scope := operation.ScopeOf(ctx)
+	c := &call{method: cmp.Or(req.Method, http.MethodGet), declared: declarationsOf(ctx), context: scope.Op()}
+	c.read = c.declared.readsIn(scope)
 	if around != nil {
 		// What the context says was said of the call around this one.
 		if c.context == operation.From(around) {
 			c.context = nil
 		}
 		if c.declared == declarationsOf(around) {
-			c.declared = &undeclared
+			c.declared, c.read = &declarations{tenant: c.declared.tenant}, false
 		}
+	} else if closes, ok := ctx.Value(closesKey{}).(*operation.Op); ok {
+		c.context, c.onlyCloses = closes, true
 	}
-	c.read = c.declared.read || classify.IsRead(c.method)
+	c.read = c.read || classify.IsRead(c.method)
 	c.clock.Start()
 	return c
 }
 
 // enter joins a write to its operation, which may refuse it.
-func (c *call) enter(x *exchange) error {
+func (c *call) enter(x *exchange) (err error) {
 	req := x.req
-	if req.Response != nil {
-		return c.enterRedirect(req)
-	}
-	if c.read {
+	switch {
+	case req.Response != nil:
+		c.enterRedirect(req)
+		return nil
+	case c.read:
+		return nil
+	case c.context == nil:
+		c.op = &c.bare
+		c.op.Enter()
 		return nil
 	}
-	if c.context == nil {
-		c.op = &c.bare
-		return c.op.Enter(nil)
-	}
 
-	write := &operation.Write{Method: c.method, URL: req.Host + " " + req.URL.String(), Label: redact.Label(c.method, req.URL)}
-	if req.Host == req.URL.Host {
-		write.URL = " " + req.URL.String()
+	write := &operation.Write{
+		Method: c.method, Host: hostHeader(req), Path: cmp.Or(req.URL.Opaque, req.URL.EscapedPath()), Query: req.URL.RawQuery,
+		Label: redact.Label(c.method, req.URL),
 	}
 	var unreadable error
 	write.Digest, write.Digested, unreadable = c.body.Digest(req.Context(), deadline.After(0, x.timeouts().Total))
-	c.op = c.context
-	if err := c.op.Enter(write); err != nil || unreadable == nil {
+	if c.op, err = c.context.Bind(write); err != nil || unreadable == nil {
 		return err
 	}
 	return fmt.Errorf("reading the request's body: %w", cmp.Or(interruption(req), redact.Error(unreadable, req.URL)))
@@ -97,16 +106,19 @@ func (c *call) finish(x *exchange, r *result, into *receipt, summarise func(oper
 	switch {
 	case c.op != nil:
 		s := summarise(ending(r))
-		into.outcome, into.key, into.attempts = policy.Outcome(s.Outcome), s.Key, int32(s.Attempts)
+		into.standing = standing{
+			outcome: policy.Outcome(s.Outcome), replayed: s.Replayed, attempts: int32(s.Attempts),
+			key: s.Key, settledBy: policy.Settlement(s.SettledBy),
+		}
 	case c.followsWrite():
-		into.outcome, into.key, into.attempts = c.before.outcome, c.before.key, c.before.attempts
+		into.standing = c.before.standing
 	default:
 		into.outcome, into.attempts = r.Outcome, into.sends
 	}
 }
 
 func ending(r *result) operation.Ending {
-	end := operation.Ending{Outcome: operation.Outcome(r.Outcome), Status: r.status(), Cause: r.err, RetryAfter: r.RetryAfter}
+	end := operation.Ending{Outcome: safety.Outcome(r.Outcome), Status: r.status(), Cause: r.err, RetryAfter: r.RetryAfter}
 	if r.Outcome != policy.Succeeded {
 		end.Reason = string(r.Stop)
 	}

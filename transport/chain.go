@@ -45,13 +45,11 @@ func (r *router) through(layers []Layer, next step) step {
 	if len(layers) == 0 {
 		return next
 	}
-	var rt http.RoundTripper = &segment{router: r, first: next, closes: true}
+	var rt http.RoundTripper = &segment{router: r, first: next, role: afterLayers}
 	for _, layer := range slices.Backward(layers) {
 		rt = layer(rt)
 	}
-	down := newSend(rt)
-	down.opens = true
-	return down
+	return &send{next: rt, below: usersLayers}
 }
 
 // alone makes a Layer of one step.

@@ -25,12 +25,13 @@ func TestEachStatusIsClassifiedAndRetriedByTheTable(t *testing.T) {
 		statuses               []int
 		read, unsafe, harmless want
 	}{
-		{[]int{101, 200, 201, 202, 204, 299, 303, 304}, succeeded, succeeded, succeeded},
-		{[]int{307, 308}, succeeded, permanent, permanent},
-		{[]int{300, 301, 302, 305, 399}, succeeded, unknown, unknown},
+		{[]int{101, 200, 201, 202, 204, 299, 303}, succeeded, succeeded, succeeded},
+		{[]int{307}, succeeded, permanent, permanent},
+		{[]int{300, 301, 302, 304, 305, 308, 399}, succeeded, unknown, unknown}, // none has a Location
+		{[]int{499}, permanent, unknown, retried},
 		{[]int{421, 425, 429}, transient, transient, transient},
 		{[]int{408, 500, 502, 503, 504, 507, 599, 600}, transient, unknown, retried},
-		{[]int{400, 401, 402, 403, 404, 409, 410, 412, 422, 499, 501, 505}, permanent, permanent, permanent},
+		{[]int{400, 401, 402, 403, 404, 409, 410, 412, 422, 501, 505}, permanent, permanent, permanent},
 	} {
 		for _, status := range row.statuses {
 			for _, c := range []struct {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/policy"
 )
 
@@ -12,6 +13,11 @@ type declarations struct {
 	read            bool
 	keyed, keyedSet bool
 	timeouts        policy.Timeouts
+	tenant          string
+
+	// The scopes in which AsRead and AsKeyed were used. A write that is declared
+	// later is not what they spoke of.
+	readIn, keyedIn *operation.Scope
 }
 
 var undeclared declarations
@@ -21,25 +27,37 @@ type declarationsKey struct{}
 // AsRead declares that the calls made with the returned context change nothing,
 // whatever their method: a GraphQL query, a search or a token request. They are
 // retried as a GET is, get no key, and pass freely through an operation.
+//
+// Whatever declares a write on that context afterwards ends this: [AsKeyed],
+// [policy.Begin], [policy.Resume], [policy.Restore], [policy.Do] or a saga's step.
 func AsRead(ctx context.Context) context.Context {
-	d := *declarationsOf(ctx)
-	d.read = true
-	return context.WithValue(ctx, declarationsKey{}, &d)
+	return declare(ctx, func(d *declarations) { d.read, d.readIn = true, operation.ScopeOf(ctx) })
 }
 
-// AsKeyed says whether the downstream honours the key of the calls made with the
+// AsKeyed says whether the downstream honours the key of the writes made with the
 // returned context, in place of their policy's Keyed.
 func AsKeyed(ctx context.Context, keyed bool) context.Context {
-	d := *declarationsOf(ctx)
-	d.keyed, d.keyedSet = keyed, true
-	return context.WithValue(ctx, declarationsKey{}, &d)
+	return declare(ctx, func(d *declarations) {
+		d.read, d.keyed, d.keyedSet, d.keyedIn = false, keyed, true, operation.ScopeOf(ctx)
+	})
 }
 
 // Within gives the calls made with the returned context other timeouts, longer
 // or shorter. A zero field keeps the policy's; a negative one is already over.
 func Within(ctx context.Context, timeouts policy.Timeouts) context.Context {
+	return declare(ctx, func(d *declarations) { d.timeouts = overlay(timeouts, d.timeouts) })
+}
+
+// ForTenant says on whose behalf the calls with the returned context are made. The
+// id goes into tickets, so it should not be a secret. A write that may have been
+// applied for one tenant is not repeated for another, whose keys may be kept apart.
+func ForTenant(ctx context.Context, tenant string) context.Context {
+	return declare(ctx, func(d *declarations) { d.tenant = tenant })
+}
+
+func declare(ctx context.Context, change func(*declarations)) context.Context {
 	d := *declarationsOf(ctx)
-	d.timeouts = overlay(timeouts, d.timeouts)
+	change(&d)
 	return context.WithValue(ctx, declarationsKey{}, &d)
 }
 
@@ -50,11 +68,15 @@ func declarationsOf(ctx context.Context) *declarations {
 	return &undeclared
 }
 
+// readsIn reports whether AsRead holds for a call in the given scope.
+func (d *declarations) readsIn(scope *operation.Scope) bool { return d.read && d.readIn == scope }
+
 func overlay(over, under policy.Timeouts) policy.Timeouts {
 	return policy.Timeouts{
 		Total:    cmp.Or(over.Total, under.Total),
 		Attempt:  cmp.Or(over.Attempt, under.Attempt),
 		BodyIdle: cmp.Or(over.BodyIdle, under.BodyIdle),
+		Settle:   cmp.Or(over.Settle, under.Settle),
 	}
 }
 
@@ -65,12 +87,17 @@ func (x *exchange) timeouts() policy.Timeouts {
 // contract returns the policy by which keys travel and answers are read. In a
 // chain of separate layers it is the retry layer's, or else the first layer's.
 func (x *exchange) contract() *policy.Policy {
-	return cmp.Or(x.terms, &x.to.policy)
+	return cmp.Or(x.chosenContract, &x.to.policy)
 }
 
 func (x *exchange) keyed() bool {
-	if d := x.call.declared; d.keyedSet {
-		return d.keyed
+	d := x.call.declared
+	if !d.keyedSet {
+		return x.contract().Keyed
 	}
-	return x.contract().Keyed
+	// A promise that was made for one operation's write does not pass to the next.
+	if madeFor := d.keyedIn.Op(); d.keyed && madeFor != nil && madeFor != x.call.op && madeFor.Used() {
+		return x.contract().Keyed
+	}
+	return d.keyed
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/policy"
 )
 
@@ -26,8 +27,12 @@ const (
 	// EventRefusal says that an attempt was not sent, with Reason and Err.
 	EventRefusal EventKind = "refusal"
 	// EventCall ends each call, with the Outcome of its report and its Duration.
-	// If the chain gave up, Reason says why.
+	// If the chain gave up, Reason says why. If there was doubt, SettledBy says
+	// what ended it.
 	EventCall EventKind = "call"
+	// EventLookup follows a question to a lookup, with its Finding or Err, and
+	// its Duration.
+	EventLookup EventKind = "lookup"
 	// EventBreaker says that the breaker of Host went From one state To another.
 	EventBreaker EventKind = "breaker"
 	// EventTenantBreaker says that the breaker of one Tenant at Host went From
@@ -58,6 +63,9 @@ type Event struct {
 	Duration time.Duration
 	Reason   policy.Reason
 	From, To circuit.State
+
+	Finding   policy.Finding
+	SettledBy policy.Settlement
 }
 
 func (h *hooks) emit(ctx context.Context, e Event) {
@@ -87,12 +95,19 @@ func (x *exchange) emit(e Event) {
 	x.hooks.emit(x.req.Context(), e)
 }
 
+func (x *exchange) emitLookup(finding policy.Finding, err error, took time.Duration) {
+	if err != nil {
+		err = redact.Error(err, x.req.URL)
+	}
+	x.emit(Event{Kind: EventLookup, Finding: finding, Err: err, Duration: took})
+}
+
 func (x *exchange) emitCall(r *receipt) {
 	if x.observed() {
 		rep := r.brief()
 		if x.call.followsWrite() {
 			rep.Outcome = r.result.Outcome // the write has had its own event
 		}
-		x.emit(Event{Kind: EventCall, Outcome: rep.Outcome, Status: rep.Status, Err: rep.Cause, Reason: rep.Reason, Duration: x.call.clock.Elapsed()})
+		x.emit(Event{Kind: EventCall, Outcome: rep.Outcome, Status: rep.Status, Err: rep.Cause, Reason: rep.Reason, SettledBy: rep.SettledBy, Duration: x.call.clock.Elapsed()})
 	}
 }

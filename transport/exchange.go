@@ -29,25 +29,20 @@ type exchange struct {
 	body *replay.Source
 	call *call
 
-	to       *downstream // whose settings each step reads its part of
-	host     *host
-	hostName string
-	terms    *policy.Policy // how keys travel and answers are read
-	hooks    *hooks
-
-	above *attempt // of a chain that has this whole one below it
+	to    *downstream // each step reads its own part of this downstream's policy
+	hooks *hooks
+	target
+	place
 
 	key      carriedKey
-	entered  time.Duration // this segment, by the call's clock
+	entered  time.Duration // when it entered this segment, by the call's clock
 	deadline deadline.Deadline
 	attempt  time.Duration // the timeout that send starts; 0 for none
 	bodyIdle time.Duration
-	kept     *peek.Body // of the response that this attempt may replace
+	kept     *peek.Body // the body of the response that this attempt may replace
 	isHedge  bool
-
-	finalTerms  bool // no layer further down is expected to replace terms
-	amongLayers bool // this is within a run of the user's layers, so another send is further down
-	sendsBelow  int  // as an earlier attempt found
+	closing  bool // its attempts ask the downstream to close the key
+	guessed  bool // a layer has changed it so much that it may be another write
 }
 
 // result is an attempt, or a whole call, on its way up.
@@ -55,11 +50,15 @@ type result struct {
 	resp *http.Response
 	err  error
 	classify.Verdict
-	health   circuit.Result
-	took     time.Duration // set after a failure, or for an observer
-	harmless bool          // the request may be repeated even if it was applied
-	local    bool          // it was refused here, and nothing was sent
-	handedOn int           // by how many sends, each to one further down
+	from       *attempt      // the send nearest the base; nil if nothing was sent
+	took       time.Duration // set after a failure, or for an observer
+	sendsBelow int32         // the number of sends further down that it came back through
+	health     circuit.Result
+	local      bool // it was refused here, and nothing was sent
+}
+
+func verdictOf(outcome policy.Outcome, stop policy.Reason) classify.Verdict {
+	return classify.Verdict{Outcome: outcome, Stop: stop}
 }
 
 // response is nil for the nil result that a panic leaves.
@@ -86,7 +85,7 @@ func (r *result) discard() {
 // refuse ends an attempt that has not been sent.
 func (x *exchange) refuse(outcome policy.Outcome, reason policy.Reason, err error) *result {
 	x.emit(Event{Kind: EventRefusal, Outcome: outcome, Reason: reason, Err: err})
-	return &result{err: err, Verdict: classify.Verdict{Outcome: outcome, Stop: reason}, local: true}
+	return &result{err: err, Verdict: verdictOf(outcome, reason), local: true}
 }
 
 // timeLeft returns the time until the first deadline, ours or the caller's.
@@ -134,11 +133,12 @@ func interruptionIn(ctx context.Context, req *http.Request) error {
 		}
 		return fmt.Errorf("%w: %w", err, cause)
 	}
+	// A process that has been frozen wakes before its timers fire.
+	if at, ok := ctx.Deadline(); ok && time.Until(at) <= 0 {
+		return context.DeadlineExceeded
+	}
 	select {
 	case <-legacyCancel(req):
-		if at, ok := ctx.Deadline(); ok && !time.Now().Before(at) {
-			return context.DeadlineExceeded
-		}
 		return context.Canceled
 	default:
 		return nil

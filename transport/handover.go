@@ -2,6 +2,7 @@ package transport
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"net/http"
 	"reflect"
@@ -22,38 +23,51 @@ type handover struct {
 	mu       sync.Mutex
 	running  int32
 	returned bool
-	below    *heard // nil if none has
+	heard    *heard    // nil until one has returned
+	risky    *exchange // the latest that is running, or may have been applied
 }
 
-// heard is the result from further down, and its error as delivered.
+// heard is the result from further down.
 type heard struct {
 	result
-	delivered error
+	delivered error // its error, as the layers above it got it
+	guessed   bool  // its request may not have been the attempt's
 }
 
 // copyMark marks an attempt's request, in a field that clients ignore and that
 // every copy keeps, so that it is known again however a layer has rewritten it.
 const copyMark = "saferetry"
 
-// isFor reports whether req is this attempt's request, perhaps rewritten by a
-// layer, and not another that the layer makes on the side.
-func (a *attempt) isFor(req *http.Request) bool {
+// kinship says whether a request that a layer passes down is the attempt's own.
+type kinship uint8
+
+const (
+	another   kinship = iota // the layer makes it on the side, as for a token
+	lookalike                // it has the same URL, and nothing else to know it by
+	itsCopy
+)
+
+func (a *attempt) kinshipOf(req *http.Request) kinship {
 	c, ctx := a.x.call, req.Context()
 	if method := cmp.Or(req.Method, http.MethodGet); method != c.method && (classify.IsRead(method) || classify.IsRead(c.method)) {
-		return false
+		return another
 	}
-	declared, isCopy := declarationsOf(ctx), req.Pattern == copyMark
-	if operation.From(ctx) != operation.From(a) || declared.read && declared != declarationsOf(a) && (!c.read || !isCopy) {
-		return false
+	scope, declared, isCopy := operation.ScopeOf(ctx), declarationsOf(ctx), req.Pattern == copyMark
+	declaredRead := declared.readsIn(scope) && declared != declarationsOf(a)
+	if scope.Op() != operation.From(a) || declaredRead && (!c.read || !isCopy) {
+		return another
 	}
 	header := a.x.contract().Key.Header
 	key := a.req.Header.Get(header)
-	if isCopy || a.sourceOf(req.Body) != nil || key != "" && key == req.Header.Get(header) {
-		return true
+	switch {
+	case isCopy, a.sourceOf(req.Body) != nil, key != "" && key == req.Header.Get(header):
+		return itsCopy
+	case key != "" && req.Header.Get(header) == "" && req.Body != nil && req.Body != http.NoBody:
+		return another // where an API has one URL, only its body and key tell requests apart
+	case req.URL.Host == a.x.req.URL.Host && req.URL.Path == a.x.req.URL.Path:
+		return lookalike
 	}
-	// Where an API has one URL, a request that lacks both body and key is another.
-	another := key != "" && req.Header.Get(header) == "" && req.Body != nil && req.Body != http.NoBody
-	return req.URL.Host == a.x.req.URL.Host && req.URL.Path == a.x.req.URL.Path && !another
+	return another
 }
 
 // sourceOf returns the attempt's source if body is the reader that it gave out.
@@ -77,22 +91,52 @@ func (a *attempt) handOn() *exchange {
 	a.witness.Dismiss()
 	h.running++
 	x := *a.x
-	x.deadline, x.amongLayers = a.deadline, a.amongLayers
+	x.deadline = a.deadline
 	return &x
 }
 
-// hear takes the result of a segment further down. If a layer repeats the
-// request, a later failure does not hide a success, nor a refusal what was sent.
-func (h *handover) hear(r result, delivered error) {
+var errSecondWrite = fmt.Errorf("%w: a layer has already sent another request in place of this write; "+
+	"mark a layer's own request that changes nothing with transport.AsRead", ErrOperation)
+
+// vet notes whether x is only guessed to be the attempt's write. It refuses x if
+// the layer has already sent something else as that write.
+func (a *attempt) vet(x *exchange, kin kinship) error {
+	if x.call.read {
+		return nil
+	}
+	same, known := x.body.Compare(a.x.body)
+	x.guessed = !same && (known || kin == lookalike)
+
+	h := &a.handover
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if earlier := h.risky; earlier != nil {
+		same, known := x.body.Compare(earlier.body)
+		otherBody := !same && (known || x.guessed != earlier.guessed)
+		if otherBody || x.req.URL.Path != earlier.req.URL.Path && x.req.URL.Host == earlier.req.URL.Host {
+			x.call.op.Stray()
+			return errSecondWrite
+		}
+	}
+	h.risky = x
+	return nil
+}
+
+// hear takes the result of a segment further down. If a layer repeats a write, a
+// later failure does not hide a success, nor a refusal what was sent.
+func (h *handover) hear(x *exchange, r result, delivered error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.running--
-	if earlier := h.below; earlier != nil && !earlier.local && (r.local || earlier.Outcome == policy.Succeeded) {
-		kept := earlier.result
-		kept.err, kept.Stop = r.err, r.Stop
-		r = kept
+	if h.risky == x && !x.call.op.State().AtRisk() {
+		h.risky = nil
 	}
-	h.below = &heard{result: r, delivered: delivered}
+	latest := &heard{result: r, delivered: delivered, guessed: x.guessed}
+	if earlier := h.heard; earlier != nil && !earlier.local && (r.local || earlier.Outcome == policy.Succeeded && !x.call.read) {
+		latest.result, latest.guessed = earlier.result, earlier.guessed
+		latest.err, latest.Stop = r.err, r.Stop
+	}
+	h.heard = latest
 }
 
 // takeBack marks the attempt as returned. It gives what was heard from below,
@@ -101,8 +145,8 @@ func (h *handover) takeBack() (below *heard, running bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.returned = true
-	if h.below == nil && h.running > 0 {
+	if h.heard == nil && h.running > 0 {
 		return &heard{}, true
 	}
-	return h.below, h.running > 0
+	return h.heard, h.running > 0
 }

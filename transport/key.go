@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/saferetry/saferetry/idempotencykey"
-	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
 )
@@ -22,7 +21,7 @@ type key struct{ next step }
 
 // carriedKey is the key of a write, as far as it has been looked for.
 type carriedKey struct {
-	rule  *policy.Key // by which it was; nil if it has not been
+	rule  *policy.Key // the settings used to search the request; nil until it is searched
 	value string      // "" if there is none
 	add   bool        // the request does not hold it yet
 }
@@ -118,17 +117,12 @@ func (k carriedKey) addTo(h http.Header, slot *[1]string) http.Header {
 	return with
 }
 
-// honouredKey returns the key that the downstream will look at.
-func (x *exchange) honouredKey() (operation.SentKey, error) {
+// honouredKey returns the key that the downstream will look at, or "".
+func (x *exchange) honouredKey() (string, error) {
 	rule, found := &x.contract().Key, x.key
-	if found.rule == nil || found.rule.Header != rule.Header || found.rule.InBody != rule.InBody {
-		var err error
-		if found, err = findKey(x.req.Header, rule, x.call.op.BodyKey()); err != nil {
-			return operation.SentKey{}, err
-		}
+	if found.rule != nil && found.rule.Header == rule.Header && found.rule.InBody == rule.InBody {
+		return found.value, nil
 	}
-	if found.value == "" || rule.InBody {
-		return operation.SentKey{Value: found.value}, nil
-	}
-	return operation.SentKey{Value: found.value, Header: rule.Header, Quoted: rule.Quoted}, nil
+	found, err := findKey(x.req.Header, rule, x.call.op.BodyKey())
+	return found.value, err
 }

@@ -13,7 +13,7 @@ import (
 //
 // A call whose outcome is Unknown is an error, as someone may have to look it up.
 // A call given up as Transient, a breaker that opens and state that is forgotten
-// are warnings. Retries and other changes of a breaker are information, and the
+// are warnings. Retries, lookups and other changes of a breaker are information, and the
 // rest is for debugging.
 func LogTo(logger *slog.Logger) func(context.Context, Event) {
 	return func(ctx context.Context, e Event) {
@@ -33,7 +33,7 @@ func levelOf(e Event) slog.Level {
 		return slog.LevelError
 	case e.Kind == EventCall && e.Outcome == policy.Transient, e.To == circuit.Open, e.To == circuit.ForcedOpen, e.Kind == EventForget:
 		return slog.LevelWarn
-	case e.Kind == EventRetry, e.Kind == EventBreaker, e.Kind == EventTenantBreaker:
+	case e.Kind == EventRetry, e.Kind == EventLookup, e.Kind == EventBreaker, e.Kind == EventTenantBreaker:
 		return slog.LevelInfo
 	}
 	return slog.LevelDebug
@@ -58,6 +58,8 @@ func attrsOf(e Event) []slog.Attr {
 	add(e.Status != 0, slog.Int("status", e.Status))
 	add(e.Duration != 0, slog.Duration("duration", e.Duration))
 	add(e.Reason != "", slog.String("reason", string(e.Reason)))
+	add(e.Kind == EventLookup, slog.String("finding", e.Finding.String()))
+	add(e.SettledBy != "", slog.String("settled_by", string(e.SettledBy)))
 	add(e.From != "", slog.String("from", string(e.From)))
 	add(e.To != "", slog.String("to", string(e.To)))
 	if e.Err != nil {

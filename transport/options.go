@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -19,14 +20,7 @@ type config struct {
 	callLayers, attemptLayers []Layer
 	limiters                  map[string]Limiter
 	hooks                     *hooks
-}
-
-// hooks are the user's functions, which serve every downstream.
-type hooks struct {
-	observers  []func(context.Context, Event)
-	classifier func(*http.Response, policy.Outcome) policy.Outcome
-	checkRetry func(context.Context, *http.Response, error) (bool, error)
-	backoff    func(base, limit time.Duration, retries int, resp *http.Response) time.Duration
+	invalid                   error // what an option was given that is wrong
 }
 
 func configure(options []Option) (*config, error) {
@@ -43,7 +37,7 @@ func configure(options []Option) (*config, error) {
 	if cfg.base == nil {
 		cfg.base = newBase()
 	}
-	return cfg, checkBase(cfg.base)
+	return cfg, cmp.Or(cfg.invalid, checkBase(cfg.base))
 }
 
 // WithBase sends attempts through base, which must not retry. The default

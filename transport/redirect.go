@@ -4,44 +4,44 @@ import (
 	"net/http"
 
 	"github.com/saferetry/saferetry/internal/operation"
-	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
 )
 
 // enterRedirect continues the hop before. http.Client builds each hop afresh
 // from the caller's headers, so the key and the doubt would otherwise be lost.
-func (c *call) enterRedirect(req *http.Request) error {
+func (c *call) enterRedirect(req *http.Request) {
 	c.before = receiptOf(req.Response)
-	if c.before == nil {
-		return c.enterLostRedirect(req)
+	switch {
+	case c.read && c.before == nil:
+		c.followLostHops(req)
+		return
+	case c.read:
+		return
+	case c.before != nil && c.before.op != nil:
+		c.op = c.before.op
+	case c.context != nil && c.context.Used():
+		c.op = c.context // the hop before left no report, but the operation has the record
+	default:
+		c.op = operation.Lost(c.leavesKeyStore(req))
 	}
-	if c.read {
-		return nil
-	}
-	if c.op = c.before.op; c.op == nil {
-		return c.enterLostRedirect(req)
-	}
-	return c.op.Follow(route.Host(c.before.request.URL), route.Host(req.URL))
+	c.op.Enter()
 }
 
-// enterLostRedirect continues a hop that left no report, so a write is in doubt.
-func (c *call) enterLostRedirect(req *http.Request) error {
-	if from := req.Response.Request; !c.read && c.context != nil && c.context.Summary().Wrote && from != nil && from.URL != nil {
-		c.op = c.context // it has the record
-		return c.op.Follow(route.Host(from.URL), route.Host(req.URL))
-	}
-	if !c.read {
-		c.op = operation.Lost()
-		return c.op.Enter(nil)
-	}
-	for hop := req.Response; hop != nil && !c.declared.read; hop = hop.Request.Response {
+// leavesKeyStore reports whether a redirect leads to a host with other keys.
+func (c *call) leavesKeyStore(req *http.Request) bool {
+	from := req.Response.Request
+	return c.exchange.contract().Key.Store == "" && from != nil && from.URL != nil && hostHeader(from) != hostHeader(req)
+}
+
+// followLostHops puts a GET in doubt if a write may be among the hops before it.
+func (c *call) followLostHops(req *http.Request) {
+	for hop := req.Response; hop != nil && !c.declared.readsIn(operation.ScopeOf(req.Context())); hop = hop.Request.Response {
 		if hop.Request == nil || hop.Request.Method != "" && !classify.IsRead(hop.Request.Method) {
-			c.before = &receipt{outcome: policy.Unknown, ofWrite: true, result: &result{}}
+			c.before = &receipt{standing: standing{outcome: policy.Unknown}, ofWrite: true, result: &result{}}
 			break
 		}
 	}
-	return nil
 }
 
 // answerToWrite returns the response that speaks of the write. That is resp,

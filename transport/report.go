@@ -59,15 +59,21 @@ type receipt struct {
 	request http.Request
 	result  *result
 
-	// The operation's, as the call ended.
-	outcome  policy.Outcome
-	ofWrite  bool
-	attempts int32
-	key      string
+	standing
 
-	sends int32    // by this hop and those before
-	first *receipt // of the write that a GET follows; nil if this speaks for itself
-	op    *operation.Op
+	ofWrite bool
+	sends   int32    // the attempts of this hop and those before it
+	first   *receipt // that of the write which this GET follows; nil if there is none
+	op      *operation.Op
+}
+
+// standing is how the operation stood as the call ended.
+type standing struct {
+	outcome   policy.Outcome
+	replayed  bool
+	attempts  int32
+	key       string
+	settledBy policy.Settlement
 }
 
 type receiptKey struct{}
@@ -107,8 +113,11 @@ func (r *receipt) write(x *exchange, res *result) {
 func (r *receipt) brief() policy.Report {
 	res := r.result
 	rep := policy.Report{
-		Outcome: r.outcome, Key: r.key, Attempts: int(r.attempts),
+		Outcome: r.outcome, Key: r.key, Attempts: int(r.attempts), Replayed: r.replayed,
 		Status: res.status(), Cause: res.err, RetryAfter: res.RetryAfter, Reason: res.Stop,
+	}
+	if rep.Outcome != policy.Unknown {
+		rep.SettledBy = r.settledBy
 	}
 	if rep.Outcome == policy.Succeeded && res.err == nil {
 		rep.Reason = ""

@@ -6,7 +6,9 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/deadline"
 	"github.com/saferetry/saferetry/transport/internal/peek"
 )
 
@@ -22,49 +24,89 @@ type retry struct{ next step }
 const keepWait = 100 * time.Millisecond
 
 func (t *retry) roundTrip(x *exchange) *result {
-	x.terms, x.finalTerms = &x.to.policy, true
+	x.chosenContract, x.contractFinal = &x.to.policy, true
+	if x.call.onlyCloses {
+		return t.closeKey(x, nil)
+	}
 	last := t.next.roundTrip(x)
 	x.earn(last, false)
+	if last.Outcome == policy.Succeeded && !x.call.read {
+		return last
+	}
+	return t.repeat(x, t.confirm(x, last))
+}
 
+// repeat follows a first attempt with the retries, and settles what doubt they leave.
+func (t *retry) repeat(x *exchange, last *result) *result {
+	whole := x.deadline
 	for attempts := 1; ; attempts++ {
+		x.deadline = x.leaveTimeToSettle(whole)
 		wait, again := x.plan(last, attempts)
+		if again {
+			last, again = t.sendAgain(x, last, wait)
+		}
+		if again {
+			continue
+		}
+
+		x.deadline = whole
+		if last, again = t.settle(x, last); !again {
+			return last
+		}
+		// The write is now known not to have been applied.
+		if wait, again = x.plan(last, attempts); again {
+			last, again = t.sendAgain(x, last, min(wait, last.RetryAfter))
+		}
 		if !again {
 			return last
 		}
-		if err := x.waitToRetry(last, wait); err != nil {
-			last.discard()
-			return last.replacedBy(err, reasonFor(err))
-		}
-		if !x.spend() {
-			last.Stop = policy.ReasonBudget
-			return last
-		}
-
-		x.sendsBelow = last.handedOn
-		next := t.next.roundTrip(x)
-		x.earn(next, true)
-		if next.local && next.resp == nil {
-			return x.afterRefusal(last, next)
-		}
-		last.discard()
-		last = next
 	}
+}
+
+// sendAgain waits, and makes one more attempt. If that is not sent, it returns
+// last with the reason, and false.
+func (t *retry) sendAgain(x *exchange, last *result, wait time.Duration) (_ *result, sent bool) {
+	x.emit(Event{Kind: EventRetry, Outcome: last.Outcome, Status: last.status(), Err: last.err, Duration: wait})
+	if err := x.sleep(wait - x.keep(last)); err != nil {
+		last.discard()
+		return last.replacedBy(err, reasonFor(err)), false
+	}
+	if !x.spend() {
+		last.Stop = policy.ReasonBudget
+		return last, false
+	}
+
+	x.sendsBelow = last.sendsBelow
+	next := t.next.roundTrip(x)
+	x.earn(next, true)
+	if next.local && next.resp == nil {
+		return x.afterRefusal(last, next), false
+	}
+	last.discard()
+	return next, true
 }
 
 // plan returns the wait before the next attempt, or notes in r why there is none.
 func (x *exchange) plan(r *result, attempts int) (wait time.Duration, again bool) {
-	if r.local || r.Outcome == policy.Succeeded && (!x.call.read || x.hooks == nil || x.hooks.checkRetry == nil) {
+	userDecides := x.hooks != nil && x.hooks.checkRetry != nil
+	if r.local || r.Outcome == policy.Succeeded && (!x.call.read || !userDecides) {
 		return 0, false
 	}
 	// Hedges and other retry layers have their share of the same attempts.
-	if r.Stop = x.obstacle(r, max(attempts, int(x.call.sends.Load()))); r.Stop != "" {
+	next := safety.Situation{
+		Outcome: safety.Outcome(r.Outcome), Refusal: x.refusesRepeat(r),
+		Attempts: max(attempts, int(x.call.sends.Load())), Max: x.to.policy.Retry.MaxAttempts, TimeLeft: safety.NoLimit,
+	}
+	if r.Stop = x.obstacle(r, &next, userDecides); r.Stop != "" {
 		return 0, false
 	}
-	wait, ok := x.backoff(r, attempts)
+
+	wait, short := x.backoff(r, attempts)
+	next.Wait, next.TimeLeft = wait, x.timeLeft()
 	switch {
-	case !ok:
+	case !short:
 		r.Stop = policy.ReasonRetryAfter
-	case wait >= x.timeLeft():
+	case safety.Next(next) != safety.Again:
 		r.Stop = policy.ReasonDeadline
 	case !x.canSpend():
 		r.Stop = policy.ReasonBudget
@@ -72,39 +114,57 @@ func (x *exchange) plan(r *result, attempts int) (wait time.Duration, again bool
 	return wait, r.Stop == ""
 }
 
-// obstacle returns why r must not be retried, or "".
-func (x *exchange) obstacle(r *result, attempts int) policy.Reason {
+// refusesRepeat asks the state machine about a repeat of the attempt behind r.
+// This only spares a useless wait: the repeat must still be admitted as it leaves.
+func (x *exchange) refusesRepeat(r *result) safety.Refusal {
+	if x.call.op == nil {
+		return safety.Admitted
+	}
+	state := x.call.op.State()
+	sender, takes := x, time.Duration(0)
+	if r.from != nil {
+		sender, takes = r.from.x, min(r.from.deadline.Left(r.from.began), x.timeLeft())
+	}
+	p, seen := state.Under()
+	if !seen {
+		p, _ = sender.protection() // an error would have ended the first attempt
+	}
+	return state.Refuses(sender.attemptUnder(p, time.Now(), takes))
+}
+
+// obstacle returns why r must not be retried, whatever the wait, or "".
+func (x *exchange) obstacle(r *result, next *safety.Situation, userDecides bool) policy.Reason {
 	if err := interruption(x.req); err != nil && r.resp == nil {
 		return reasonFor(err)
 	}
-	if r.Outcome == policy.Unknown && !r.harmless && r.Stop != policy.ReasonRedirect {
-		return policy.ReasonUnsafe
-	}
-	if r.Stop != "" {
+	switch {
+	case r.Stop == policy.ReasonRedirect, r.Stop == policy.ReasonKeyReused:
 		return r.Stop
-	}
-	if r.Settles {
+	case safety.Next(*next) == safety.Unsafe:
+		return policy.ReasonUnsafe
+	case r.Stop != "":
+		return r.Stop
+	case r.Settles:
 		return policy.ReasonPermanent
+	case !userDecides:
+	case x.userWantsRetry(r):
+		next.Outcome = safety.Transient
+	case next.Outcome != safety.Permanent:
+		return policy.ReasonVetoed
 	}
 
-	outcome := r.Outcome
-	if x.hooks != nil && x.hooks.checkRetry != nil {
-		if x.userWantsRetry(r) {
-			outcome = policy.Transient
-		} else if outcome != policy.Permanent {
-			return policy.ReasonVetoed
+	switch safety.Next(*next) {
+	case safety.Again:
+		if !x.body.CanRepeat() {
+			return policy.ReasonBody
 		}
-	}
-	situation := policy.Situation{Outcome: outcome, Attempt: attempts, MaxAttempts: x.to.policy.Retry.MaxAttempts, Idempotent: r.harmless}
-	switch {
-	case outcome == policy.Permanent:
+		return ""
+	case safety.Hopeless:
 		return policy.ReasonPermanent
-	case policy.Decide(situation) != policy.Retry:
+	case safety.NoAttempts:
 		return policy.ReasonAttempts
-	case !x.body.CanRepeat():
-		return policy.ReasonBody
 	}
-	return ""
+	return policy.ReasonUnsafe
 }
 
 func (x *exchange) userWantsRetry(r *result) bool {
@@ -126,17 +186,16 @@ func (x *exchange) backoff(r *result, attempts int) (time.Duration, bool) {
 	return rule.Wait(attempts, r.RetryAfter)
 }
 
-// waitToRetry keeps the response readable, as it is the last one if the next
-// attempt is refused locally. Reading it ahead also frees its connection.
-func (x *exchange) waitToRetry(r *result, wait time.Duration) error {
-	x.emit(Event{Kind: EventRetry, Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: wait})
+// keep reads the response ahead, and returns how long that took. This frees its
+// connection, and keeps it readable in case it turns out to be the last one.
+func (x *exchange) keep(r *result) time.Duration {
 	x.kept = nil
-	if r.resp != nil {
-		began := time.Now()
-		x.kept = peek.Ahead(r.resp, min(keepWait, x.timeLeft()/2))
-		wait -= time.Since(began)
+	if r.resp == nil {
+		return 0
 	}
-	return x.sleep(wait)
+	began := time.Now()
+	x.kept = peek.Ahead(r.resp, min(keepWait, x.timeLeft()/2))
+	return time.Since(began)
 }
 
 // afterRefusal ends a call whose retry never left.
@@ -149,7 +208,7 @@ func (x *exchange) afterRefusal(last, refusal *result) *result {
 	return last.replacedBy(refusal.err, refusal.Stop)
 }
 
-// replacedBy returns r with err as its last word. It keeps the outcome so far.
+// replacedBy returns r with err in place of its response. It keeps the outcome so far.
 func (r *result) replacedBy(err error, reason policy.Reason) *result {
 	if r.resp != nil {
 		r.err = fmt.Errorf("%w, after status %d", err, r.resp.StatusCode)
@@ -158,4 +217,20 @@ func (r *result) replacedBy(err error, reason policy.Reason) *result {
 	}
 	r.resp, r.Stop = nil, reason
 	return r
+}
+
+// leaveTimeToSettle returns the deadline for retries. If their doubt could be
+// settled afterwards, it keeps a quarter of the call's time for that.
+func (x *exchange) leaveTimeToSettle(whole deadline.Deadline) deadline.Deadline {
+	if !x.canSettle() || !x.call.op.State().InDoubt() {
+		return whole
+	}
+	span := whole.Left(x.entered)
+	if at, ok := x.req.Context().Deadline(); ok {
+		span = min(span, time.Until(at)+x.call.clock.Now()-x.entered)
+	}
+	if span > safety.NoLimit/2 {
+		return whole
+	}
+	return deadline.Sooner(whole, deadline.After(x.entered, max(span-span/4, 1)))
 }

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -75,7 +76,7 @@ func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
 			next.byRoute[i].limitRule, next.byRoute[i].limitOwner = owner.limitRule, owner
 		}
 	}
-	if err := r.checkLimiters(next); err != nil {
+	if err := cmp.Or(r.checkLimiters(next), r.hooks.checkNames(next)); err != nil {
 		return err
 	}
 	next.warnings = warn(matches, r.table.Load())

@@ -1,12 +1,11 @@
 package transport
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 
-	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/replay"
 )
@@ -19,8 +18,7 @@ type segment struct {
 	router *router
 	first  step
 	below  http.RoundTripper // for CloseIdleConnections
-	whole  bool              // it is the top of a Transport, which has every layer
-	closes bool              // it ends a run of the user's layers
+	role   role
 }
 
 func (s *segment) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -28,9 +26,12 @@ func (s *segment) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, reject(req, policy.Permanent, errors.New("the request has no URL"))
 	}
 	outer, _ := req.Context().Value(attemptKey{}).(*attempt)
-	if outer != nil && outer.isFor(req) {
+	if outer == nil {
+		return s.beginCall(nil, req)
+	}
+	if kin := outer.kinshipOf(req); kin != another {
 		if x := outer.handOn(); x != nil {
-			return s.continueCall(outer, x, req)
+			return s.continueCall(outer, x, req, kin)
 		}
 		if !outer.x.call.read {
 			return nil, reject(req, policy.Unknown, fmt.Errorf("%w: the attempt that this request repeats has already returned", ErrOperation))
@@ -57,11 +58,8 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 	defer c.release()
 
 	x := &c.exchange
-	x.req, x.body, x.call, x.hooks, x.finalTerms = req, &c.body, c, s.router.hooks, s.whole
-	s.router.resolve(x)
-	if !s.router.borrows {
-		x.terms = &x.to.policy
-	}
+	c.top, x.req, x.body, x.call = s, req, &c.body, c
+	x.arrive(s, nil)
 
 	var r *result
 	if err := c.enter(x); err != nil {
@@ -70,41 +68,41 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 		r = s.first.roundTrip(x)
 	}
 	c.finish(x, r, &c.receipt, c.op.Leave)
-	c.context.CallEnded(operation.Outcome(c.receipt.outcome))
+	c.context.CallEnded(safety.Outcome(c.receipt.outcome))
 	if around != nil && !c.read && c.receipt.outcome == policy.Unknown {
-		around.witness.Doubt() // it may be the same write, changed beyond recognition
+		// A layer may have rewritten the outer request into this one, so the outer
+		// attempt is Unknown too.
+		around.witness.Doubt()
 	}
 	x.emitCall(&c.receipt)
 	c.latest.Store(nil)
+	if c.hidesDoubt(r) {
+		return nil, c.receipt.withhold()
+	}
 	return c.receipt.deliver()
 }
 
-func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request) (*http.Response, error) {
-	x.req, x.key, x.body = req, carriedKey{}, new(replay.Source)
+// continueCall goes on with the attempt of a segment further up.
+func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, kin kinship) (*http.Response, error) {
+	x.req, x.key, x.body, x.closing = req, carriedKey{}, new(replay.Source), false
 	x.entered, x.attempt, x.bodyIdle = x.call.clock.Now(), 0, 0
-	x.amongLayers, x.sendsBelow = x.amongLayers && !s.closes, x.sendsBelow-1
 	source := outer.sourceOf(req.Body)
 	x.body.Init(req, &x.call.clock, source)
 	if source != nil && outer.handover.bodyTaken.Swap(true) {
 		x.body.Used() // a layer sends its request again
 	}
 	defer x.body.Release()
+	x.arrive(s, outer)
 
-	if s.whole && x.finalTerms {
-		x.above = outer
+	var r *result
+	if err := outer.vet(x, kin); err != nil {
+		r = x.refuseEntry(err)
+	} else {
+		r = s.first.roundTrip(x)
 	}
-	x.hooks = cmp.Or(s.router.hooks, x.hooks)
-	if x.to.router != s.router || req.URL.Host != outer.x.req.URL.Host {
-		s.router.resolve(x)
-	}
-	if x.terms == nil && !s.router.borrows {
-		x.terms = &x.to.policy
-	}
-
-	r := s.first.roundTrip(x)
 	receipt := new(receipt)
 	x.call.finish(x, r, receipt, x.call.op.SummaryAt)
 	resp, err := receipt.deliver()
-	outer.handover.hear(*r, err)
+	outer.handover.hear(x, *r, err)
 	return resp, err
 }

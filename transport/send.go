@@ -1,10 +1,12 @@
 package transport
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
+	"time"
 
-	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
@@ -15,38 +17,35 @@ import (
 // Every send asks the operation whether a write may leave, and the one nearest
 // the base has the last word, so no order of layers can repeat a write unsafely.
 type send struct {
-	next   http.RoundTripper
-	direct bool // next is net/http itself
-	ours   bool // next is another segment
-	opens  bool // next is a run of the user's layers, which ends in another segment
+	next  http.RoundTripper
+	below below
 }
 
-func newSend(next http.RoundTripper) *send {
-	_, direct := next.(*http.Transport)
-	_, segment := next.(*segment)
-	_, whole := next.(*Transport)
-	return &send{next: next, direct: direct, ours: segment || whole}
-}
+func newSend(next http.RoundTripper) *send { return &send{next: next, below: whatIs(next)} }
+
+var errNoOperation = fmt.Errorf("%w: the policy requires an operation, and the request's context has none; "+
+	"use policy.Begin, and pass its context to http.NewRequestWithContext", ErrOperation)
 
 func (s *send) roundTrip(x *exchange) *result {
-	if err := interruption(x.req); err != nil {
-		return x.refuse(policy.Transient, reasonFor(err), err)
-	}
 	now := x.call.clock.Now()
 	until := deadline.Sooner(x.deadline, deadline.After(now, x.attempt))
-	if until.Left(now) <= 0 {
-		return x.refuse(policy.Transient, policy.ReasonDeadline, until.Err())
+	if refusal := x.refuseIfLate(until, now); refusal != nil {
+		return refusal
+	}
+	if op := x.call.op; op != nil && !op.Declared() && (x.contract().RequireOperation || x.to.policy.RequireOperation) {
+		return x.refuse(policy.Permanent, policy.ReasonOperation, errNoOperation)
 	}
 
 	a := x.call.newAttempt()
-	a.x, a.began, a.deadline, a.amongLayers = x, now, until, s.opens || x.amongLayers
-	a.provisional = !s.direct && (s.ours || a.amongLayers || x.sendsBelow > 0)
-	if err := a.admit(s.ours); err != nil {
-		reason := policy.ReasonPermanent
-		if errors.Is(err, ErrOperation) {
-			reason = policy.ReasonUnsafe
-		}
-		return x.refuse(policy.Permanent, reason, err)
+	a.x, a.began, a.deadline, a.below, a.tentative = x, now, until, s.below, x.handsOn(s.below)
+	if err := a.admit(); errors.Is(err, ErrOperation) {
+		return x.refuse(policy.Permanent, policy.ReasonUnsafe, err)
+	} else if err != nil {
+		return x.refuse(policy.Permanent, policy.ReasonPermanent, err)
+	}
+	if refusal := a.saveTicket(); refusal != nil {
+		a.withdraw()
+		return refusal
 	}
 	body, err := x.body.Open()
 	if err != nil {
@@ -60,33 +59,54 @@ func (s *send) roundTrip(x *exchange) *result {
 			a.end()
 		}
 	}()
-	r = a.judge(s.next.RoundTrip(a.start(body, s.direct)))
+	r = a.judge(s.next.RoundTrip(a.start(body)))
 	return r
 }
 
+// refuseIfLate refuses an attempt whose caller has left, or whose time is up.
+func (x *exchange) refuseIfLate(until deadline.Deadline, now time.Duration) *result {
+	if err := interruption(x.req); err != nil {
+		return x.refuse(policy.Transient, reasonFor(err), err)
+	}
+	if until.Left(now) <= 0 {
+		return x.refuse(policy.Transient, policy.ReasonDeadline, until.Err())
+	}
+	return nil
+}
+
 // admit describes the attempt, and has the operation admit a write.
-func (a *attempt) admit(toSegment bool) error {
+func (a *attempt) admit() error {
 	x, c := a.x, a.x.call
 	a.facts = classify.Attempt{Read: c.read, Delete: c.method == http.MethodDelete}
 	if !c.read {
-		key, err := x.honouredKey()
+		p, err := x.protection()
 		if err != nil {
 			return err
 		}
-		a.facts.HasKey = key.Value != ""
-		a.facts.Keyed = a.facts.HasKey && x.keyed() && honoursKey(&x.contract().Key, c.method)
-		admission, err := c.op.Admit(operation.Send{
-			Key: key, Keyed: a.facts.Keyed, Idempotent: classify.IsIdempotent(c.method),
-			Provisional: a.provisional, MayGetKey: toSegment || !x.finalTerms || x.keyed(),
-		})
+		asked := x.attemptUnder(p, time.Now(), a.deadline.Left(a.began))
+		asked.Tentative = a.tentative
+		admission, err := c.op.Admit(asked, x.mayGetKey(a.below))
 		if err != nil {
 			return err
 		}
-		a.facts.FirstArrival, a.facts.InDoubt = admission.FirstArrival, admission.InDoubt
+		a.facts.Key, a.facts.Keyed = p.Key, x.keyedBy(p.Key)
+		a.facts.NewKey, a.facts.SaidNew, a.facts.InDoubt = admission.NewKey, admission.SaidNew, admission.InDoubt
 	}
 	a.admitted = true
 	a.number = c.earlierAttempts() + int(c.sends.Add(1))
 	return nil
+}
+
+// saveTicket runs the operation's hook for a write that may leave from here.
+func (a *attempt) saveTicket() *result {
+	x, op := a.x, a.x.call.op
+	if op == nil || !op.Declared() || a.below == ourSegment {
+		return nil
+	}
+	if err := op.SaveTickets(x.req.Context()); err != nil {
+		return x.refuse(policy.Transient, policy.ReasonTicket, cmp.Or(interruption(x.req), err))
+	}
+	return x.refuseIfLate(a.deadline, x.call.clock.Now()) // the hook may have taken long
 }
 
 // withdraw takes back the admission of an attempt that does not leave from here.

@@ -38,7 +38,7 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 	chain = r.through(cfg.callLayers, chain)
 	chain = &key{chain}
 	chain = &totalTimeout{chain}
-	return &Transport{top: &segment{router: r, first: chain, whole: true}, base: cfg.base, router: r}, nil
+	return &Transport{top: &segment{router: r, first: chain, role: wholeChain}, base: cfg.base, router: r}, nil
 }
 
 // MustNew is [New] for settings that are fixed in the source. It panics if one is wrong.
@@ -50,9 +50,13 @@ func MustNew(p policy.Policy, options ...Option) *Transport {
 	return t
 }
 
-// RoundTrip makes one call. If the downstream's last word was a response, it
-// returns that response and a nil error, whatever its status. Otherwise it
-// returns a [*policy.Error]. Pass both to [ReportOf].
+// RoundTrip makes one call. If the final attempt got an HTTP response, it returns
+// that response and a nil error, whatever its status. Otherwise it returns a
+// [*policy.Error]. Pass both to [ReportOf].
+//
+// There is one exception. If a write without an operation may have been applied,
+// and its last response would read as "not applied", that response comes inside
+// the error.
 //
 // It never changes req, and always closes its body.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {

@@ -1,14 +1,20 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/internal/keyrecord"
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/route"
+	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
 	"github.com/saferetry/saferetry/transport/internal/peek"
@@ -28,22 +34,17 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 		_ = resp.Body.Close()
 	}
 	if below != nil {
-		r := a.passOn(below, resp, err)
-		if op := a.x.call.op; op != nil && r.Outcome != policy.Succeeded && (running || a.witness.Doubted()) {
-			r.Outcome, r.Settles, r.local = policy.Unknown, false, false
-			op.Doubt(a.x.hostName, !r.harmless && !a.harmless(false))
-		}
-		return r
+		return a.passOn(below, running, resp, err)
 	}
 
 	r := &a.result
+	r.from = a
 	if err == nil {
 		a.judgeResponse(r, resp)
 	} else {
 		a.judgeError(r, err)
 	}
 	c := a.x.call
-	r.harmless = a.harmless(r.KeySpent)
 	if c.op != nil {
 		a.record(r)
 	}
@@ -54,37 +55,53 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 	return r
 }
 
-// harmless reports whether the request may be repeated even if it was applied.
-func (a *attempt) harmless(keySpent bool) bool {
-	c := a.x.call
-	return c.read || classify.IsIdempotent(c.method) || a.facts.Keyed && !keySpent
-}
-
+// record has the state machine weigh a write's evidence, and tells the operation.
 func (a *attempt) record(r *result) {
-	proved := operation.Result{Outcome: operation.Outcome(r.Outcome), Host: a.x.hostName, Settles: r.Settles, Exposed: !r.harmless}
-	if a.provisional {
-		proved.Provisional = true
-		proved.Key, _ = a.x.honouredKey() // admit has checked it
+	x, op := a.x, a.x.call.op
+	under, _ := x.protection() // admit has checked it
+	proved := safety.Weigh(safety.Evidence{
+		Outcome: safety.Outcome(r.Outcome), Failed: r.resp != nil && r.status()/100 != 2,
+		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Repeated: r.resp != nil && a.witness.Repeated(),
+	}, under, time.Now())
+	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), proved.Settles
+
+	by := operation.Settlement(operation.ByRepeat)
+	if a.req.Header[keyrecord.CloseHeader] != nil && r.Marked {
+		by = operation.ByClose
+	} else if r.Replayed || r.Marked {
+		by = operation.ByRecord
 	}
-	a.x.call.op.Record(proved)
+	op.Record(operation.Result{Result: proved, Tentative: a.tentative, Replayed: r.Replayed, First: !a.facts.InDoubt, By: by})
+	if proved.Under != under {
+		_ = op.SaveTickets(context.WithoutCancel(x.req.Context())) // the key is spent, and there is no send to stop
+	}
 }
 
 // passOn keeps the verdict of the send that saw the downstream's own answer,
 // whatever the layers between have made of that answer.
-func (a *attempt) passOn(below *heard, resp *http.Response, err error) *result {
-	r := &a.result
+func (a *attempt) passOn(below *heard, running bool, resp *http.Response, err error) *result {
+	r, op := &a.result, a.x.call.op
 	*r = below.result
-	r.handedOn++
+	r.sendsBelow++
 	if err == nil {
 		r.resp, r.err = resp, nil
-		return r
-	}
-	r.resp = nil
-	if err != below.delivered { //nolint:errorlint // only that very error is unwrapped
+	} else if r.resp = nil; err != below.delivered { //nolint:errorlint // only that very error is unwrapped
 		_, r.err = a.cause(err)
 	}
-	if a.x.call.read && r.Outcome == policy.Succeeded {
-		r.Outcome = policy.Transient // the caller has nothing to show for it
+
+	switch {
+	case op == nil && err != nil && r.Outcome == policy.Succeeded:
+		r.Outcome = policy.Transient // the caller has nothing to show for its read
+	case op == nil:
+	case r.Outcome == policy.Succeeded && below.guessed && r.status() != below.status():
+		op.Stray() // only by returning the answer does a layer say that it was the write's
+	case r.Outcome != policy.Succeeded && (running || a.witness.Doubted()):
+		r.Outcome, r.Settles, r.local = policy.Unknown, false, false
+		under, seen := op.State().Under()
+		if !seen {
+			under, _ = cmp.Or(r.from, a).x.protection()
+		}
+		op.Learn(safety.Result{Outcome: safety.Unknown, Under: under, At: time.Now()})
 	}
 	return r
 }
@@ -96,12 +113,13 @@ func (a *attempt) judgeResponse(r *result, resp *http.Response) {
 	if !x.call.read {
 		answer = answerToWrite(resp, x.req)
 	}
-	r.Verdict = classify.Response(x.contract(), a.facts, answer.StatusCode, answer.Header, time.Now)
+	r.Verdict = classify.Response(x.contract(), a.facts, answer.StatusCode, answer.Header, (*details)(a))
 	for above := x.above; above != nil; above = above.x.above {
 		facts := a.facts
-		facts.HasKey, facts.Keyed = above.facts.HasKey, above.facts.Keyed
-		if v := classify.Response(above.x.contract(), facts, answer.StatusCode, answer.Header, time.Now); v.Outcome == policy.Unknown {
-			r.Outcome, r.Settles, r.KeySpent = policy.Unknown, false, r.KeySpent || v.KeySpent // of two policies, the more doubtful
+		facts.Key, facts.Keyed = above.facts.Key, above.facts.Keyed
+		// Of two stacked policies, the more doubtful is believed.
+		if v := classify.Response(above.x.contract(), facts, answer.StatusCode, answer.Header, (*details)(a)); v.Outcome == policy.Unknown {
+			r.Outcome, r.Settles, r.KeyTaken, r.Advised = policy.Unknown, false, r.KeyTaken || v.KeyTaken, v.Advised
 		}
 	}
 	if r.Throttled {
@@ -111,16 +129,30 @@ func (a *attempt) judgeResponse(r *result, resp *http.Response) {
 	}
 
 	// Only the lowest chain sees the answer, so it asks the classifiers of those above.
-	failed := r.Outcome == policy.Transient || r.Outcome == policy.Permanent
-	for asked := a; asked != nil; asked = asked.x.above {
-		asked.x.hooks.reclassify(r)
+	for chain := range x.stack {
+		chain.hooks.reclassify(r)
 	}
-	if failed && r.Outcome == policy.Unknown && x.contract().Key.SuccessOnly {
-		r.KeySpent = true
-	}
-	if r.Outcome != policy.Succeeded && a.witness.Repeated() {
-		r.Outcome, r.Settles = policy.Unknown, false
-	}
+}
+
+// details gives package classify the facts of an attempt that it seldom needs.
+type details attempt
+
+func (*details) Now() time.Time { return time.Now() }
+
+func (d *details) Body() []byte {
+	start, _ := io.ReadAll(peek.View(d.result.resp).Body) // what has arrived is enough
+	return start
+}
+
+func (d *details) OnSite(location string) bool {
+	sent, called := d.x.req, d.x.call.exchange.req
+	to, err := sent.URL.Parse(location)
+	return err == nil && slices.Contains([]string{route.Host(sent.URL), hostHeader(sent), hostHeader(called)}, route.Host(to))
+}
+
+func (d *details) KeyAge() (time.Duration, bool) {
+	firstSent, exact := d.x.call.op.State().FirstSent()
+	return time.Since(firstSent), exact
 }
 
 func (h *hooks) reclassify(r *result) {
@@ -128,7 +160,7 @@ func (h *hooks) reclassify(r *result) {
 		return
 	}
 	if outcome := h.classifier(peek.View(r.resp), r.Outcome); outcome != r.Outcome {
-		r.Outcome, r.Settles = outcome, false
+		r.Outcome, r.Settles, r.Advised = outcome, false, false
 		if outcome > policy.Permanent {
 			r.Outcome = policy.Unknown
 		}

@@ -1,140 +1,144 @@
 package operation
 
-import "cmp"
-
-// SentKey is a key as it travels. A downstream knows it again only if all of it
-// is the same.
-type SentKey struct {
-	Value  string // "" if there is none
-	Header string // "" if it is in the body
-	Quoted bool
-}
-
-// Send describes an attempt that is about to leave.
-type Send struct {
-	Key        SentKey
-	Keyed      bool // the downstream deduplicates it by Key
-	Idempotent bool // its method makes a repeat harmless
-
-	// Provisional says that a send further down is expected to ask again, with
-	// the request as it leaves. MayGetKey says that it may be Keyed by then.
-	Provisional, MayGetKey bool
-}
+import (
+	"github.com/saferetry/saferetry/internal/safety"
+)
 
 // Admission is what the record says of an attempt that it lets through.
 type Admission struct {
-	FirstArrival bool // the downstream has certainly never seen the key
-	InDoubt      bool // another attempt may have been applied
+	InDoubt bool // another attempt may have been applied
+	SaidNew bool // none may have been, and the user has said that the key is new
+	NewKey  bool // none may have been, and the key is a random one of ours
 }
 
 // Admit lets an attempt through unless it could apply the write a second time.
 // Each admitted attempt ends with [Op.Record] or [Op.Withdraw].
-func (op *Op) Admit(s Send) (Admission, error) {
+//
+// A tentative attempt may still be changed by the layers below, so it is refused
+// only if no change could help. mayGetKey says that it may be keyed by then.
+func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	op.mu.Lock()
 	defer op.unlock()
-	risk := op.atRisk()
 	// Layers that have once sent the write by a way of their own will do so again.
-	if !s.Provisional || op.unseen || risk && !s.MayGetKey && !s.Idempotent {
-		if err := op.check(s); err != nil {
-			return Admission{}, err
-		}
+	a.Tentative = a.Tentative && !op.bypassed
+	if a.Tentative {
+		a.Protection = op.atBest(a.Protection, mayGetKey)
+	} else if fixed := op.fixedKey(); fixed != "" && a.Key != "" && a.Key != fixed {
+		return Admission{}, op.refusal("the request's key differs from the operation's; hand the SDK the operation's key")
 	}
-	made := op.madeKey && (s.Key.Value == "" || s.Key.Value == op.key)
-	if !s.Provisional {
-		op.carry(s.Key)
+
+	risk := op.state.AtRisk()
+	next, why := op.state.Admit(a)
+	if why != safety.Admitted {
+		// The same request to another host or tenant may be meant as another write.
+		op.strayed = op.strayed || op.state.Applied() && op.readdressed(a.Protection)
+		return Admission{}, op.refusal(op.explain(why, a))
 	}
-	op.sending++
+	made := op.madeKey && (a.Key == "" || a.Key == op.key)
+	if !a.Tentative {
+		op.carry(a.Key)
+	}
+	op.state = next
 	op.attempts++
-	return Admission{FirstArrival: !risk && (made || op.declared), InDoubt: risk}, nil
+	return Admission{InDoubt: risk, SaidNew: !risk && op.decl != nil, NewKey: !risk && made}, nil
 }
 
-func (op *Op) carry(key SentKey) {
-	if key.Value != "" && key.Value != op.key {
-		op.key, op.madeKey = key.Value, false
-	}
-	op.sentKey, op.sent = key, true
-}
-
-func (op *Op) check(s Send) error {
+// atBest returns the protection that a tentative attempt may have as it leaves.
+func (op *Op) atBest(p safety.Protection, mayGetKey bool) safety.Protection {
+	under, seen := op.state.Under()
 	switch {
-	case op.given != "" && s.Key.Value != "" && s.Key.Value != op.given:
-		return op.refusal("the request's key differs from the operation's; hand the SDK the operation's key")
-	case !op.atRisk():
-		return nil
-	case !s.Idempotent && op.resumed && op.declared && op.given == "" && s.Key.Value == "":
-		return op.refusal("the write may have been applied, and policy.Resume was not given the key that it had")
-	case !s.Idempotent && !s.Keyed:
-		return op.refusal("the write may have been applied, and no key that the downstream honours protects a repeat")
-	case op.sent && s.Key.Value != op.sentKey.Value:
-		return op.refusal("the write may have been applied under another key; hand the SDK the operation's key")
-	case op.sent && s.Key != op.sentKey && !s.Idempotent:
-		return op.refusal("the write may have been applied under a policy by which its key travelled another way")
-	case !s.Idempotent && op.exposed:
-		return op.refusal("the write may have been applied without its key being recorded, so the downstream would run it again")
+	case !op.state.AtRisk(), p.Basis == safety.Nothing && !mayGetKey:
+		return p
+	case seen:
+		return under
+	case p.Basis == safety.Nothing:
+		p.Basis, p.Key = safety.Key, under.Key
 	}
-	return nil
+	return p
 }
 
-// Offer names the key that a request carries, for a report made before any attempt.
-func (op *Op) Offer(key string) {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	if op.key == "" && op.attempts == 0 {
-		op.key = key
+// readdressed reports whether the caller, and not a redirect or a layer, has sent
+// the write to another key store, or for another tenant.
+func (op *Op) readdressed(p safety.Protection) bool {
+	under, seen := op.state.Under()
+	return seen && op.decl != nil && (op.decl.otherHost && p.Store != under.Store || p.Tenant != under.Tenant)
+}
+
+// fixedKey returns the key that every attempt must carry, or "" if any will do.
+func (op *Op) fixedKey() string {
+	if op.decl != nil && op.decl.ticketed {
+		return op.key
 	}
+	return op.Given()
+}
+
+func (op *Op) carry(key string) {
+	if key != "" && key != op.key {
+		op.key, op.madeKey = key, false
+	}
+}
+
+func (op *Op) explain(why safety.Refusal, a safety.Attempt) string {
+	switch {
+	case op.decl != nil && op.decl.repeats:
+		return "an operation around this one may have made the same write already, in an earlier call or process, " +
+			"and a repeat under a policy.Begin of its own could be applied too; give each write a key that " +
+			"stays the same when it is repeated, or use the outer operation's context as it is"
+	case op.Resumed() && op.key == "" && a.Key == "":
+		return "the write may have been applied, and policy.Resume was not given the key that it had"
+	}
+	return string(why)
 }
 
 // Withdraw takes back an admitted attempt that has not left.
 func (op *Op) Withdraw() {
 	op.mu.Lock()
 	defer op.unlock()
-	op.sending--
+	op.state = op.state.Withdraw()
 	op.attempts--
 }
 
-// Result is what an attempt proved.
+// Result is how an admitted attempt ended.
 type Result struct {
-	Outcome     Outcome
-	Host        string
-	Key         SentKey
-	Provisional bool // it was admitted as such, and no send took over
-	Settles     bool // it says what became of every attempt with this key
-	Exposed     bool // if it was applied, a repeat would be applied too
+	safety.Result
+	Tentative bool       // it was admitted as such, and never asked again
+	Replayed  bool       // the answer came from the key's record, made by an earlier request
+	First     bool       // nothing was at risk when it was admitted
+	By        Settlement // what has settled any doubt, if this result does
 }
 
-// Record ends an attempt. Doubt sticks, unless the result settles it.
+// Record ends an attempt.
 func (op *Op) Record(r Result) {
 	op.mu.Lock()
 	defer op.unlock()
-	op.sending--
-	switch r.Outcome {
-	case Succeeded:
-		op.applied = true
-	case Unknown:
-		op.doubt = true
-	default:
-		op.doubt = op.doubt && (!r.Settles || op.exposed)
-		return
-	}
-	op.riskHost, op.exposed = cmp.Or(op.riskHost, r.Host), op.exposed || r.Exposed
-	if r.Provisional {
-		op.unseen = true
-		op.carry(r.Key)
+	op.change(op.state.Record(r.Result), r.By)
+	op.replayed, op.notNew = r.Replayed, op.notNew || r.Replayed && r.First
+	if r.Tentative && !r.Outcome.NotApplied() {
+		op.bypassed = true
+		op.carry(r.Under.Key)
 	}
 }
 
-// Doubt notes that the write may have reached host, or may yet, outside any
-// attempt that has been recorded.
-func (op *Op) Doubt(host string, exposed bool) {
+// Learn takes in a result that ends no admitted attempt: that of a send which we
+// did not make, or one that arrives after its attempt has been recorded.
+func (op *Op) Learn(r safety.Result) {
 	op.mu.Lock()
 	defer op.unlock()
-	op.doubt, op.riskHost, op.exposed = true, cmp.Or(op.riskHost, host), op.exposed || exposed
+	op.change(op.state.Learn(r), "")
 }
 
-// Exposed reports whether the write may have been applied in a way that no
-// repeat under its key can notice.
-func (op *Op) Exposed() bool {
+// Stray notes that what was applied may not be the operation's write.
+func (op *Op) Stray() {
 	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.exposed
+	defer op.unlock()
+	op.strayed = op.strayed || op.state.Applied()
+}
+
+func (op *Op) change(next safety.State, by Settlement) {
+	if next.InDoubt() {
+		op.settledBy = ""
+	} else if op.state.InDoubt() {
+		op.settledBy = by
+	}
+	op.state = next
 }

@@ -5,115 +5,124 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/saferetry/saferetry/internal/safety"
 )
 
 // ErrRefused is matched by every refusal of this package.
 var ErrRefused = errors.New("refused to send")
 
-// Write identifies the request that an operation stands for.
+// Write identifies the request that an operation stands for. The host is no part
+// of that: the state machine says where a write may go.
 type Write struct {
-	Method, URL string
-	Label       string // for messages: it holds no query and no password
+	Method, Path, Query string
+	Host                string
+	Label               string // for messages: it holds no query and no password
 
 	// Digest is that of the body. A stream has none, as reading it uses it up.
 	Digest   [sha256.Size]byte
 	Digested bool
 }
 
+func (w *Write) sameURL(other *Write) bool {
+	return w.Method == other.Method && w.Path == other.Path && w.Query == other.Query
+}
+
+func (w *Write) comparable(other *Write) bool { return w.Digested && other.Digested }
+
 // Ending is how a call ended, taken by itself.
 type Ending struct {
-	Outcome    Outcome
+	Outcome    safety.Outcome
 	Status     int
 	Cause      error
 	RetryAfter time.Duration
 	Reason     string
 }
 
-// Enter begins a call, which [Op.Leave] must end even if Enter fails. The
-// operation is bound to its first write; a bare call passes nil.
-func (op *Op) Enter(w *Write) error {
+// Enter begins a call that goes on with the operation's write, or a bare call.
+// [Op.Leave] must end it.
+func (op *Op) Enter() {
 	op.mu.Lock()
 	defer op.unlock()
-	busy := op.atRisk() || op.calls > 0
 	op.calls++
-	if w == nil {
-		return nil
-	}
-	if op.readOnly {
-		return op.refusal("an inquiry must not write; mark a request that changes nothing with transport.AsRead")
-	}
-	if op.write == nil {
-		op.write = w
-		return nil
-	}
+}
 
-	first := op.write
-	canCompare := first.Digested && w.Digested
-	switch {
-	case w.Method != first.Method || w.URL != first.URL || canCompare && w.Digest != first.Digest:
+// Bind begins a call of w, and returns the operation that it belongs to. That
+// operation's [Op.Leave] must end the call, even after an error.
+func (op *Op) Bind(w *Write) (*Op, error) {
+	op = op.ownerOf(w)
+	if err := op.bind(w); err != nil {
+		return op, err
+	}
+	op.inheritDoubt(w)
+	return op, nil
+}
+
+// bind ties the operation to its first write, and refuses any other.
+func (op *Op) bind(w *Write) error {
+	op.mu.Lock()
+	defer op.unlock()
+	d, busy := op.decl, op.busy()
+	op.calls++
+	switch first := d.write; {
+	case d.readOnly:
+		return op.refusal("a lookup must not write; mark a request that changes nothing with transport.AsRead")
+	case first == nil:
+	case !w.sameURL(first), w.comparable(first) && w.Digest != first.Digest:
 		op.strayed = op.strayed || busy
 		return op.refusal("the operation is bound to another write (" + first.Label + ", with its query and body); " +
 			"give each write its own policy.Begin, or mark a request that changes nothing with transport.AsRead")
-	case !canCompare && busy:
-		op.strayed = op.strayed || op.applied
+	case !w.comparable(first) && busy:
+		op.strayed = op.strayed || op.state.Applied()
 		return op.refusal("the write may have been applied, and a streamed body cannot be shown to be the same; set Request.GetBody")
-	case !canCompare:
-		op.write = w
+	case busy:
+		d.otherHost = w.Host != first.Host
+		return nil
 	}
+	d.write, d.found, d.otherHost = w, safety.Undecided, false
 	return nil
 }
 
-// Follow is Enter for a call that follows a 307 or 308 from one host to another,
-// or to the same.
-func (op *Op) Follow(from, to string) error {
-	op.mu.Lock()
-	defer op.unlock()
-	op.calls++
-	if op.atRisk() && to != from && to != op.riskHost {
-		return op.refusal("the write may have been applied, and a redirect leads to a host that cannot know its key")
-	}
-	return nil
-}
+// busy reports whether the write is at risk, or may be so at any moment.
+func (op *Op) busy() bool { return op.state.AtRisk() || op.calls > 0 }
 
 // Leave ends a call, and returns the operation's state as it does.
 func (op *Op) Leave(end Ending) Summary {
 	op.mu.Lock()
-	defer op.unlock()
 	op.calls--
-	if op.declared { // nothing asks a bare call's operation later
-		op.last = new(end)
+	if op.decl != nil {
+		op.decl.last = end
 	}
-	return op.summary(end, op.calls)
+	s := op.summary(end, op.calls)
+	op.unlock()
+	op.updateSiblings()
+	return s
 }
 
-// lastEnding is zero until a call has ended.
-func (op *Op) lastEnding() Ending {
-	if op.last == nil {
-		return Ending{}
-	}
-	return *op.last
+// Refusal returns an error that matches [ErrRefused].
+func (op *Op) Refusal(why string) error {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.refusal(why)
 }
 
 // refusal keeps what the earlier call met, which an SDK would otherwise drop.
 func (op *Op) refusal(why string) error {
-	switch earlier := op.lastEnding(); {
+	var earlier Ending
+	if op.decl != nil {
+		earlier = op.decl.last
+	}
+	kept := &earlierError{cause: earlier.Cause}
+	switch {
 	case errors.Is(earlier.Cause, ErrRefused):
-		return fmt.Errorf("%w: %s%w", ErrRefused, why, earlierOf(earlier.Cause))
-	case earlier.Cause != nil:
-		return fmt.Errorf("%w: %s%w", ErrRefused, why, &earlierError{cause: earlier.Cause})
-	case earlier.Status != 0:
-		return fmt.Errorf("%w: %s%w", ErrRefused, why, &earlierError{cause: fmt.Errorf("status %d", earlier.Status)})
+		// A run of refusals must not grow the error.
+		if kept, _ = errors.AsType[*earlierError](earlier.Cause); kept == nil {
+			kept = &earlierError{}
+		}
+	case earlier.Cause == nil && earlier.Status != 0:
+		kept.cause = fmt.Errorf("status %d", earlier.Status)
 	}
-	return fmt.Errorf("%w: %s", ErrRefused, why)
-}
-
-// earlierOf passes on what an earlier refusal kept, so that a run of refusals
-// does not grow the error.
-func earlierOf(refusal error) *earlierError {
-	if kept, ok := errors.AsType[*earlierError](refusal); ok {
-		return kept
-	}
-	return &earlierError{}
+	return fmt.Errorf("%w: %s%w", ErrRefused, why, kept)
 }
 
 type earlierError struct{ cause error }

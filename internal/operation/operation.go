@@ -1,87 +1,175 @@
-// Package operation keeps the record of one write across all its calls and
-// attempts. Both invariants rest on it: [Op.Admit] is the only door to the
-// network for a write, and [Op.Summary] the only source of its outcome.
+// Package operation puts a lock around the state of one write, keeps it in a
+// context, and relates it to the operations around it. Package safety makes every
+// decision; [Op.Admit] is the only door to the network for a write, and
+// [Op.Summary] the only source of its outcome.
 package operation
 
 import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey"
-)
-
-// Outcome has the values of policy.Outcome, which documents them.
-type Outcome uint8
-
-// The outcomes.
-const (
-	Unknown Outcome = iota
-	Succeeded
-	Transient
-	Permanent
+	"github.com/saferetry/saferetry/internal/safety"
 )
 
 // Op is one operation. The zero value is that of a bare call.
 type Op struct {
-	parent   *Op
-	declared bool // by Begin or Resume, so no other call holds its key
-	resumed  bool
-	given    string // the key that the user chose, if any
-
-	// nested counts the operations inside this one that may have been applied,
-	// and nestedRises each time that it has gone up.
-	nested      atomic.Int32
-	nestedRises atomic.Uint32
-
-	keyUnread atomic.Bool // given was chosen for the user, who has not asked for it
+	decl *declaration // nil for a bare call
 
 	mu        sync.Mutex
-	key       string  // the one to send
-	sentKey   SentKey // that of the last attempt
-	write     *Write  // nil until the first write of a declared operation
-	riskHost  string  // the first at which it may have been applied
-	last      *Ending
-	runs      runs
-	calls     int32 // in flight
-	sending   int32 // attempts in flight
+	state     safety.State
+	key       string // the key to send; "" until it is made or offered
+	calls     int32  // calls in flight
 	attempts  int32
-	madeKey   bool // key is ours, so it has never been seen before
-	sent      bool // sentKey is set
-	applied   bool
-	doubt     bool // an attempt that has ended may have been applied
-	exposed   bool // it may have been applied by an attempt whose key the downstream did not record
-	unseen    bool // it may have been applied by a provisional attempt
-	strayed   bool // a different write was refused after this one may have been applied
+	madeKey   bool // the key is a random one of ours, so nobody else holds it
+	bypassed  bool // a layer has sent the write by a way of its own, past the last check
+	strayed   bool // a different write was refused, so the work as a whole is in doubt
+	replayed  bool // the last answer came from the key's record
+	notNew    bool // the key was said to be new, and the downstream had a record of it
+	settledBy Settlement
+}
+
+// declaration is the part of an operation that only a context's operation has.
+type declaration struct {
+	// These never change.
+	scope       Scope
+	parent      *Op
+	root        *Op
+	given       string // the key that the user chose, if any
+	resumed     bool   // an earlier process may have sent the write
+	underResume bool   // that is true of an operation around this one
+	follows     *Op    // see follower.go
+	lends       bool   // its key is that of the operation that it follows
+	asksAt      string // the key store that a lookup asks about
+
+	keyReads  atomic.Uint32 // the times that the user's code has asked for the key
+	keyUnread atomic.Bool   // given was chosen for the user, who has not asked for it
+	nest      nest
+	saving    sync.Mutex // held while the ticket's hook runs
+	admitting sync.Mutex // held while Do admits a run
+
+	// These are guarded by the operation's lock.
+	write     *Write // nil until the first write
+	last      Ending
+	runs      runs
+	found     safety.Finding // the finding that last settled it
+	ticketed  bool           // a ticket names the key
+	repeats   bool           // it took over the doubt of another operation
+	otherHost bool           // the latest call names another host than the one that put the write at risk
 	readOnly  bool
-	announced bool // to the operations around it, as possibly applied
+	announced bool // the operations around it count it as possibly applied
+	follower  *Op
+	joined    *Op // the operation whose write this follower's function made
+	save      func(context.Context, string) error
+	closeKey  func(context.Context)
 }
 
-type contextKey struct{}
+// Scope is one declaration of a write in a context: an operation's own, or that
+// of a use of Do.
+type Scope struct {
+	op    *Op
+	outer *Scope
+	run   bool
+}
 
-// Begin returns a new operation, nested in that of ctx if it has one. A resumed
-// operation starts in doubt.
-func Begin(ctx context.Context, key string, resumed bool) (context.Context, *Op) {
-	op := &Op{parent: From(ctx), declared: true, resumed: resumed, doubt: resumed, given: key, key: key}
-	if outer := op.parent; outer != nil {
-		outer.mu.Lock()
-		op.readOnly = outer.readOnly
-		outer.mu.Unlock()
+type scopeKey struct{}
+
+// ScopeOf returns the innermost scope of ctx, or nil.
+func ScopeOf(ctx context.Context) *Scope {
+	s, _ := ctx.Value(scopeKey{}).(*Scope)
+	return s
+}
+
+// Op returns the scope's operation. That of a nil scope is nil.
+func (s *Scope) Op() *Op {
+	if s == nil {
+		return nil
 	}
-	op.announce()
-	return context.WithValue(ctx, contextKey{}, op), op
-}
-
-// Lost returns an operation for a write whose earlier attempts left no record.
-func Lost() *Op {
-	return &Op{resumed: true, doubt: true}
+	return s.op
 }
 
 // From returns the operation of ctx, or nil.
-func From(ctx context.Context) *Op {
-	op, _ := ctx.Value(contextKey{}).(*Op)
+func From(ctx context.Context) *Op { return ScopeOf(ctx).Op() }
+
+// Detach returns a context with the values of ctx, but no operation.
+func Detach(ctx context.Context) context.Context {
+	return context.WithValue(ctx, scopeKey{}, (*Scope)(nil))
+}
+
+// Begin returns an operation that has never been tried, nested in that of ctx.
+// Inside a resumed operation it may have been tried after all, so it starts in doubt.
+func Begin(ctx context.Context, key string) (context.Context, *Op) {
+	op := declare(ScopeOf(ctx), key)
+	if op.decl.underResume {
+		op.decl.resumed, op.decl.repeats = true, true
+		op.state = safety.Resume(safety.Memory{Protection: safety.Protection{Key: op.keyBeforeRestart()}}, time.Now())
+	}
+	return op.enterContext(ctx)
+}
+
+// Resume returns an operation that an earlier process may have sent, by attempts
+// that had all ended by lastEnd. given says that the user chose the key.
+func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time) (context.Context, *Op) {
+	op := declare(ScopeOf(ctx), "")
+	op.key, op.state, op.decl.resumed = m.Key, safety.Resume(m, lastEnd), true
+	if given {
+		op.decl.given = m.Key
+	}
+	return op.enterContext(ctx)
+}
+
+// Lost returns the operation of a bare call whose earlier attempts left no record.
+// If they went to another key store, nothing protects a repeat.
+func Lost(elsewhere bool) *Op {
+	return &Op{state: safety.Resume(safety.Memory{Sent: elsewhere}, time.Now())}
+}
+
+func declare(outer *Scope, key string) *Op {
+	both := &struct {
+		Op
+		declaration
+	}{}
+	op, d := &both.Op, &both.declaration
+	op.decl, op.key = d, key
+	d.scope, d.parent, d.root, d.given = Scope{op: op, outer: outer}, outer.Op(), op, key
+	if parent := d.parent; parent != nil {
+		parent.mu.Lock()
+		defer parent.mu.Unlock()
+		d.root, d.readOnly = parent.decl.root, parent.decl.readOnly
+		d.underResume = parent.decl.underResume || parent.decl.resumed && parent.state.InDoubt() && !parent.used()
+	}
 	return op
 }
+
+func (op *Op) enterContext(ctx context.Context) (context.Context, *Op) {
+	op.announce()
+	return context.WithValue(ctx, scopeKey{}, &op.decl.scope), op
+}
+
+// Declared reports whether the operation is a context's, and not a bare call's.
+func (op *Op) Declared() bool { return op.decl != nil }
+
+// Resumed reports whether an earlier process may have sent the write.
+func (op *Op) Resumed() bool { return op.decl != nil && op.decl.resumed }
+
+// State returns the state of the write.
+func (op *Op) State() safety.State {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.state
+}
+
+// Used reports whether the operation has a write of its own. Until it has, it may
+// only be wrapping the operations inside it.
+func (op *Op) Used() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.used()
+}
+
+func (op *Op) used() bool { return op.decl.write != nil || op.decl.runs.doneBy != 0 }
 
 // Key returns the operation's key, and makes one if there is none yet. It is
 // empty if the write may have gone out without a known key, since a new one
@@ -89,7 +177,11 @@ func From(ctx context.Context) *Op {
 func (op *Op) Key() string {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	if op.key == "" && !op.doubt && !op.applied {
+	return op.makeKey()
+}
+
+func (op *Op) makeKey() string {
+	if op.key == "" && !op.state.InDoubt() && !op.state.Applied() {
 		op.key, op.madeKey = idempotencykey.New(), true
 	}
 	return op.key
@@ -97,61 +189,49 @@ func (op *Op) Key() string {
 
 // ReadKey is [Op.Key] for the user's code.
 func (op *Op) ReadKey() string {
-	op.keyUnread.Store(false)
+	op.decl.keyUnread.Store(false)
+	op.decl.keyReads.Add(1)
+	if op.lendsKey() {
+		return op.decl.follows.ReadKey()
+	}
 	return op.Key()
+}
+
+// Offer names the key that a request carries, for a report made before any attempt.
+func (op *Op) Offer(key string) {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	if op.key == "" && op.attempts == 0 {
+		op.key = key
+	}
+}
+
+// Given returns the key that the user chose for the operation, or "".
+func (op *Op) Given() string {
+	if op.decl == nil {
+		return ""
+	}
+	return op.decl.given
 }
 
 // GivenUnasked notes that the user did not choose the key, so no body can hold
 // it before [Op.ReadKey].
-func (op *Op) GivenUnasked() { op.keyUnread.Store(true) }
+func (op *Op) GivenUnasked() { op.decl.keyUnread.Store(true) }
 
 // BodyKey returns the key that the user has promised to put in a body, or "".
 func (op *Op) BodyKey() string {
-	if op.keyUnread.Load() {
+	if op.decl == nil || op.decl.keyUnread.Load() {
 		return ""
 	}
-	return op.given
+	return op.decl.given
 }
 
-// ForbidWrites makes the operation one that lends its key to an inquiry. Those
+// ForbidWrites makes the operation one that only lends its key to a lookup. Those
 // that begin inside it cannot write either.
 func (op *Op) ForbidWrites() {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	op.readOnly = true
-}
-
-// Given returns the key that the user chose for the operation, or "".
-func (op *Op) Given() string { return op.given }
-
-// Resumed reports whether an earlier process may have sent the write.
-func (op *Op) Resumed() bool { return op.resumed }
-
-// atRisk reports whether sending now could apply the write a second time.
-func (op *Op) atRisk() bool {
-	return op.applied || op.doubt || op.sending > 0
-}
-
-// announce tells the operations around this one whether it may have been applied.
-func (op *Op) announce() {
-	if op.parent == nil {
-		return
-	}
-	now := op.atRisk() || op.calls > 0 || op.runs.doubts > 0 || op.runs.succeeded
-	if now == op.announced {
-		return
-	}
-	op.announced = now
-	change := int32(-1)
-	if now {
-		change = 1
-	}
-	for outer := op.parent; outer != nil; outer = outer.parent {
-		outer.nested.Add(change)
-		if now {
-			outer.nestedRises.Add(1)
-		}
-	}
+	op.decl.readOnly = true
 }
 
 // unlock ends a change to the record.

@@ -1,19 +1,39 @@
 package operation
 
+import "github.com/saferetry/saferetry/internal/safety"
+
 // Summary is the state of an operation at one moment.
 type Summary struct {
 	Ending          // of the last call, with the outcome of the whole operation
 	Key      string // "" if none has been made
 	Attempts int
-	Label    string // of the bound write
-	Wrote    bool   // a write has passed through the chain
+	Label    string // names the write that it is bound to
+
+	// Recorded says that Outcome rests on a write through the chain, or on a
+	// finding. Otherwise only the error that the work ended with can tell.
+	Recorded bool
+	Found    bool // a finding has settled it
+	// InDoubt says that an error which claims "not applied" cannot be believed.
+	InDoubt bool
+
+	Replayed  bool // the last answer came from the key's record
+	NotNew    bool // the key was said to be new, and the downstream had a record of it
+	SettledBy Settlement
 }
 
 // Summary returns the operation's state. It is Unknown while a call is in flight.
 func (op *Op) Summary() Summary {
+	op = op.speaker()
+	followsDoubt := op.followsDoubt()
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	return op.summary(op.lastEnding(), op.calls)
+	var last Ending
+	if op.decl != nil {
+		last = op.decl.last
+	}
+	s := op.summary(last, op.calls)
+	s.InDoubt = s.InDoubt || followsDoubt
+	return s
 }
 
 // SummaryAt returns the state as it would be if one call in flight ended now.
@@ -24,17 +44,35 @@ func (op *Op) SummaryAt(end Ending) Summary {
 }
 
 func (op *Op) summary(end Ending, calls int32) Summary {
-	s := Summary{Ending: end, Key: op.key, Attempts: int(op.attempts)}
-	if op.write != nil {
-		s.Wrote, s.Label = true, op.write.Label
+	s := Summary{
+		Ending: end, Key: op.key, Attempts: int(op.attempts), InDoubt: op.state.AtRisk() || calls > 0,
+		Replayed: op.replayed, NotNew: op.notNew, SettledBy: op.settledBy,
 	}
-	switch {
-	case op.strayed:
-		s.Outcome = Unknown
-	case op.applied:
-		s.Outcome = Succeeded
-	case op.atRisk() || calls > 0 || op.runs.doubts > 0 || op.nested.Load() > 0:
-		s.Outcome = Unknown
+	if d := op.decl; d != nil {
+		s.InDoubt = s.InDoubt || len(d.runs.doubts) > 0 || op.NestedAtRisk()
+		s.Found = d.found != safety.Undecided
+		s.Recorded = d.write != nil || s.Found
+		if d.write != nil {
+			s.Label = d.write.Label
+		}
+		if !end.Outcome.NotApplied() || d.found == safety.Failed {
+			s.Outcome = outcomeOf(d.found, end.Outcome)
+		}
+	}
+	s.Outcome = op.state.Outcome(s.Outcome)
+	if op.strayed || s.InDoubt && s.Outcome.NotApplied() {
+		s.Outcome = safety.Unknown
 	}
 	return s
+}
+
+// outcomeOf returns what a finding that was believed makes of the last outcome.
+func outcomeOf(found safety.Finding, last safety.Outcome) safety.Outcome {
+	switch found {
+	case safety.Failed:
+		return safety.Permanent
+	case safety.NotFound:
+		return safety.Transient
+	}
+	return last
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 )
 
@@ -99,8 +100,8 @@ func (m *move[T]) run(ctx context.Context, t task[T], data *T, end time.Time) {
 	m.err = m.invoke(ctx, CallRun, end, func(ctx context.Context) error { return t.run(ctx, data) })
 	rep := op.Report(m.err)
 	m.ran(rep.Outcome, attemptsOf(rep), m.now)
-	m.Tries.NoRepeat = m.Tries.NoRepeat || !repeatable(rep) || record.Exposed() || record.NestedAtRisk()
-	m.Tries.Partial = m.Tries.Partial || record.NestedAtRisk() || record.Applied()
+	m.Tries.NoRepeat = m.Tries.NoRepeat || !repeatable(rep) || spent(record) || record.NestedAtRisk()
+	m.Tries.Partial = m.Tries.Partial || record.NestedAtRisk() || record.State().Applied()
 
 	if m.err == nil && rep.Outcome == policy.Succeeded {
 		m.what = "succeeded"
@@ -179,6 +180,12 @@ func (m *move[T]) haltIfAsked(data *T) bool {
 		m.halt(ReasonAsked, describe(m.err))
 	}
 	return asked
+}
+
+// spent reports whether the write may have been applied with nothing to protect a repeat.
+func spent(record *operation.Op) bool {
+	under, seen := record.State().Under()
+	return seen && under.Basis == safety.Nothing
 }
 
 // attemptsOf counts what the chain sent for one run, or the run itself.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/keyrecord"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/limitheader"
 )
@@ -27,77 +28,129 @@ func IsIdempotent(method string) bool {
 
 // Attempt is what was sent.
 type Attempt struct {
-	Read         bool
-	Delete       bool
-	HasKey       bool
-	Keyed        bool // the downstream honours that key
-	FirstArrival bool // it has certainly never seen the key
-	InDoubt      bool // an earlier attempt may have been applied
+	Key     string // "" if it carried none
+	Read    bool
+	Delete  bool
+	Keyed   bool // the downstream honours that key
+	NewKey  bool // the key is a random one of ours, and arrives for the first time
+	SaidNew bool // the user has said that the key arrives for the first time
+	InDoubt bool // an earlier attempt may have been applied
+}
+
+// Details gives what only a few verdicts need, and what costs something to find out.
+type Details interface {
+	Now() time.Time
+	// Body returns the start of the response's body.
+	Body() []byte
+	// OnSite reports whether a Location leads to the host that was called.
+	OnSite(location string) bool
+	// KeyAge returns the time since the key was first sent, if that is known.
+	KeyAge() (time.Duration, bool)
 }
 
 // Verdict is what one attempt proves.
 type Verdict struct {
-	Outcome    policy.Outcome
 	Stop       policy.Reason // why it must not be retried, whatever its outcome
 	RetryAfter time.Duration
-	Settles    bool // it speaks for the earlier attempts too
-	KeySpent   bool // the key no longer protects a repeat
+	Outcome    policy.Outcome
 	Throttled  bool // the downstream is well, and wants fewer requests
+
+	Settles  bool // it speaks for the earlier attempts too
+	Replayed bool // it is the stored answer to an earlier request
+	Marked   bool // it carries the marker of a server that can close keys
+	KeyTaken bool // another request holds the key, or has used it
+	Advised  bool // the downstream asks for a repeat
 }
 
 // Response returns the verdict on a response. p has its defaults filled in.
-func Response(p *policy.Policy, a Attempt, status int, h http.Header, now func() time.Time) Verdict {
-	switch {
-	case status >= 200 && status < 300, status == http.StatusSwitchingProtocols:
-		return Verdict{Outcome: policy.Succeeded}
-	case status >= 300 && status < 400:
-		return redirect(a, status)
+func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details) Verdict {
+	var record keyrecord.State
+	var replayed bool
+	if a.Key != "" && !p.Answers.IgnoreReplays {
+		record, replayed = keyrecord.Read(h, status, a.Key), is(h, p.Answers.ReplayHeader, "true")
 	}
+	fromRecord := replayed || record == keyrecord.Stored
 
 	var v Verdict
-	v.RetryAfter, v.Throttled = delay(p, status, h, now())
-	v.Outcome = failure(&p.Answers, a, status, v.Throttled)
-	replayed := a.HasKey && !p.Answers.IgnoreReplays && is(h, p.Answers.ReplayHeader, "true")
 	switch {
-	case a.Delete && a.InDoubt && (status == http.StatusNotFound || status == http.StatusGone):
-		return Verdict{Outcome: policy.Succeeded}
-	case p.Answers.Final.Has(status), replayed && status < 500 && !doubtful(&p.Answers, status):
-		return Verdict{Outcome: policy.Permanent, Settles: true}
-	case replayed:
-		return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent}
+	case status >= 200 && status < 300, status == http.StatusSwitchingProtocols:
+		v.Outcome = policy.Succeeded
+	case status >= 300 && status < 400:
+		v = redirect(&p.Answers, a, status, h, fromRecord, d)
+	case record == keyrecord.Closed:
+		v, replayed = closed(h, d), false
+	case record == keyrecord.Unknown:
+		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
+	default:
+		v = failure(p, a, status, h, record, fromRecord, d)
 	}
-
-	if v.Outcome == policy.Unknown && a.Keyed && p.Key.SuccessOnly && !inProgress(&p.Answers, a, status) {
-		v.KeySpent = !is(h, p.Answers.RetryHeader, "true")
-	}
-	if is(h, p.Answers.RetryHeader, "false") {
-		v.Stop = policy.ReasonAdvice
-	} else if v.Outcome == policy.Permanent && is(h, p.Answers.RetryHeader, "true") {
-		v.Outcome = policy.Transient
-	}
+	v.Replayed, v.Marked = replayed, record != ""
 	return v
 }
 
-func redirect(a Attempt, status int) Verdict {
+func redirect(answers *policy.Answers, a Attempt, status int, h http.Header, fromRecord bool, d Details) Verdict {
+	location := h.Get("Location")
 	switch {
-	case a.Read, status == http.StatusSeeOther, status == http.StatusNotModified:
+	case a.Read:
 		return Verdict{Outcome: policy.Succeeded}
-	case status == http.StatusTemporaryRedirect, status == http.StatusPermanentRedirect:
-		return Verdict{Outcome: policy.Permanent, Stop: policy.ReasonRedirect} // if it is followed, the next hop decides
+	case status == http.StatusSeeOther && (answers.SeeOtherSucceeds || fromRecord || !a.InDoubt && d.OnSite(location)):
+		return Verdict{Outcome: policy.Succeeded}
+	case status == http.StatusTemporaryRedirect, status == http.StatusPermanentRedirect && location != "" && h["Range"] == nil:
+		// If it is followed, the next hop decides. A 308 with no place to go, or with
+		// a range, is how a resumable upload says that a chunk was stored.
+		return Verdict{Outcome: policy.Permanent, Stop: policy.ReasonRedirect}
 	}
 	// It may lead to a receipt, or to a login page.
 	return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonRedirect}
 }
 
-func failure(answers *policy.Answers, a Attempt, status int, throttled bool) policy.Outcome {
+// closed believes that a key is closed only if the server's records reach back to
+// the key's first use.
+func closed(h http.Header, d Details) Verdict {
+	if age, known := d.KeyAge(); known && keyrecord.Remembers(h, age) {
+		return Verdict{Outcome: policy.Permanent, Settles: true}
+	}
+	return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
+}
+
+func failure(p *policy.Policy, a Attempt, status int, h http.Header, record keyrecord.State, fromRecord bool, d Details) Verdict {
+	answers := &p.Answers
+	gone := status == http.StatusGone || status == http.StatusNotFound && !answers.AmbiguousNotFound
 	switch {
-	case inProgress(answers, a, status):
-		return policy.Unknown
-	case answers.Refusals.Has(status):
+	case a.Delete && a.InDoubt && gone:
+		return Verdict{Outcome: policy.Succeeded}
+	case fromRecord && status < 500 && !doubtful(answers, a, status), fromRecord && answers.Final.Has(status):
+		return Verdict{Outcome: policy.Permanent, Settles: true}
+	case fromRecord:
+		return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
+	}
+
+	var v Verdict
+	v.RetryAfter, v.Throttled = delay(p, status, h, d.Now())
+	switch use := keyUse(answers, a, status, h, record, d); {
+	case use == keyReused:
+		return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonKeyReused, KeyTaken: true}
+	case use == keyInProgress:
+		v.Outcome, v.KeyTaken = policy.Unknown, true
+	case answers.Final.Has(status):
+		return Verdict{Outcome: policy.Permanent, Settles: true}
+	default:
+		v.Outcome = byStatus(answers, a, status, v.Throttled)
+	}
+
+	if v.Advised = is(h, answers.RetryHeader, "true"); v.Advised && v.Outcome == policy.Permanent {
+		v.Outcome = policy.Transient
+	} else if is(h, answers.RetryHeader, "false") {
+		v.Stop = policy.ReasonAdvice
+	}
+	return v
+}
+
+func byStatus(answers *policy.Answers, a Attempt, status int, throttled bool) policy.Outcome {
+	switch {
+	case answers.Refusals.Has(status), doubtful(answers, a, status) && a.Read:
 		return policy.Transient
-	case doubtful(answers, status) && a.Read:
-		return policy.Transient
-	case answers.Doubtful.Has(status), doubtful(answers, status) && !throttled:
+	case answers.Doubtful.Has(status), doubtful(answers, a, status) && !throttled:
 		return policy.Unknown
 	case throttled, status == http.StatusMisdirectedRequest, status == http.StatusTooEarly:
 		return policy.Transient
@@ -105,26 +158,21 @@ func failure(answers *policy.Answers, a Attempt, status int, throttled bool) pol
 	return policy.Permanent
 }
 
-// doubtful reports whether a status can follow a commit. A proxy may answer 408,
-// 502, 503 or 504 after the origin has committed, with or without Retry-After.
-func doubtful(answers *policy.Answers, status int) bool {
-	if answers.Doubtful.Has(status) {
-		return true
-	}
-	if status == http.StatusNotImplemented || status == http.StatusHTTPVersionNotSupported {
-		return false
-	}
-	return status == http.StatusRequestTimeout || status >= 500 || status < 400
-}
+// statusClientClosed is what gateways answer for work that was cancelled halfway.
+const statusClientClosed = 499
 
-func inProgress(answers *policy.Answers, a Attempt, status int) bool {
-	if a.Read || !a.HasKey || a.FirstArrival {
+// doubtful reports whether a status can follow a commit. A proxy may answer 408,
+// 499, 502, 503 or 504 after the origin has committed, with or without Retry-After.
+func doubtful(answers *policy.Answers, a Attempt, status int) bool {
+	switch {
+	case answers.Doubtful.Has(status), status == http.StatusRequestTimeout:
+		return true
+	case status == statusClientClosed:
+		return !a.Read
+	case status == http.StatusNotImplemented, status == http.StatusHTTPVersionNotSupported:
 		return false
 	}
-	if answers.InProgress == (policy.StatusSet{}) {
-		return a.Keyed && status == http.StatusConflict
-	}
-	return answers.InProgress.Has(status)
+	return status >= 500 || status < 400
 }
 
 // delay returns the time that the downstream asks for, and whether it is throttling.

@@ -1,0 +1,184 @@
+package operation
+
+import (
+	"crypto/sha256"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/saferetry/saferetry/internal/safety"
+)
+
+// Doubt travels both ways between nested operations. It goes up, because work is
+// not "not applied" if a part of it may have been. It goes down, because a
+// function that calls Begin may be repeated by its caller, or by a restart.
+
+// nest is what an operation knows of those inside it.
+type nest struct {
+	atRisk atomic.Int32  // how many of them may have been applied
+	rises  atomic.Uint32 // how often that count has gone up
+
+	// Only the outermost operation uses these. It keeps, for each write, the
+	// operation that a repeat must be checked against.
+	mu     sync.Mutex
+	writes map[writeID]*Op
+}
+
+// writeID finds a write by its key, or else by its body.
+type writeID struct {
+	method, path, query, key string
+	digest                   [sha256.Size]byte
+}
+
+func idsOf(w *Write, key string) [2]writeID {
+	byKey := writeID{method: w.Method, path: w.Path, query: w.Query, key: key}
+	byBody := writeID{method: w.Method, path: w.Path, query: w.Query, digest: w.Digest}
+	if key == "" {
+		byKey = byBody
+	}
+	return [2]writeID{byKey, byBody}
+}
+
+// NestedAtRisk reports whether an operation inside this one may have been applied.
+func (op *Op) NestedAtRisk() bool { return op.decl.nest.atRisk.Load() > 0 }
+
+// announce tells the operations around this one whether it may have been applied.
+func (op *Op) announce() {
+	d := op.decl
+	if d == nil || d.parent == nil {
+		return
+	}
+	// A follower's function is mostly a query, so only its writes through the chain count.
+	now := op.busy() || d.follows == nil && (len(d.runs.doubts) > 0 || d.runs.succeeded)
+	if now == d.announced {
+		return
+	}
+	d.announced = now
+	for outer := d.parent; outer != nil; outer = outer.decl.parent {
+		if now {
+			outer.decl.nest.atRisk.Add(1)
+			outer.decl.nest.rises.Add(1)
+		} else {
+			outer.decl.nest.atRisk.Add(-1)
+		}
+	}
+}
+
+// noKey is equal to no key that can be sent.
+const noKey = "\x00"
+
+// keyBeforeRestart returns the key that an earlier process would have given this
+// operation, which begins inside a resumed one.
+func (op *Op) keyBeforeRestart() string {
+	id, err := uuid.Parse(op.key)
+	random := op.key == "" || err == nil && (id.Version() == 4 || id.Version() == 7)
+	for outer := op.decl.parent; random && outer != nil; outer = outer.decl.parent {
+		random = op.key == "" || outer.decl.given != op.key
+	}
+	if random {
+		return noKey
+	}
+	return op.key
+}
+
+// inheritDoubt resumes the operation from another one under the same root that
+// has put the same write at risk.
+func (op *Op) inheritDoubt(w *Write) {
+	root := op.decl.root
+	n := &root.decl.nest
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if op == root && n.writes == nil {
+		return
+	}
+	ids := idsOf(w, op.decl.given)
+	for _, earlier := range [...]*Op{n.writes[ids[0]], n.writes[ids[1]], root} {
+		if m, ok := op.repeats(earlier, w); ok {
+			op.mu.Lock()
+			defer op.unlock()
+			if !op.state.AtRisk() {
+				op.state, op.decl.repeats = safety.Resume(m, time.Now()), true
+			}
+			return
+		}
+	}
+	if n.writes == nil {
+		n.writes = map[writeID]*Op{}
+	}
+	for _, id := range ids {
+		if holder := n.writes[id]; holder == nil || !holder.State().InDoubt() {
+			n.writes[id] = op
+		}
+	}
+}
+
+// updateSiblings follows a call. The root must remember a write in doubt, and can
+// forget one that was not applied.
+func (op *Op) updateSiblings() {
+	if op.decl == nil || op.decl.parent == nil {
+		return
+	}
+	n := &op.decl.root.decl.nest
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	if op.decl.write == nil || op.decl.repeats || n.writes == nil {
+		return
+	}
+	for _, id := range idsOf(op.decl.write, op.decl.given) {
+		if op.state.InDoubt() {
+			n.writes[id] = op
+		} else if n.writes[id] == op && !op.busy() {
+			delete(n.writes, id)
+		}
+	}
+}
+
+// repeats reports whether w, which op is about to send, may be a repeat of an
+// earlier operation's write. If so, it returns what is known of that.
+func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
+	if earlier == nil || earlier == op {
+		return safety.Memory{}, false
+	}
+	earlier.mu.Lock()
+	was, state, busy, key := earlier.decl.write, earlier.state, earlier.busy(), earlier.key
+	earlier.mu.Unlock()
+	if key == "" {
+		key = noKey
+	}
+	if was == nil || !busy || !w.sameURL(was) {
+		return safety.Memory{}, false
+	}
+
+	given := op.decl.given
+	ownKeys := given != "" && earlier.decl.given != ""
+	sameBody := w.comparable(was) && w.Digest == was.Digest
+	switch {
+	case given == key:
+		return state.Memory(key), true
+	case state.InDoubt():
+		return state.Memory(key), sameBody || !w.comparable(was) && !ownKeys
+	}
+	// The earlier one was applied, or is in flight. Two writes may well be alike,
+	// so this is a repeat only if nothing at all tells them apart.
+	return state.Memory(key), sameBody && w.Host == was.Host && !ownKeys && op.wrappedWith(earlier)
+}
+
+// wrappedWith reports whether both operations began inside one that has no write
+// of its own, and so is there to guard a loop. Otherwise a context was only reused.
+func (op *Op) wrappedWith(earlier *Op) bool {
+	for s := op.decl.scope.outer; s != nil && s.op != earlier; s = s.outer {
+		for around := earlier.decl.scope.outer; around != nil; around = around.outer {
+			if around == s {
+				return !s.op.Used()
+			}
+		}
+		if s.run {
+			break // Do checks its own repeats
+		}
+	}
+	return false
+}

@@ -1,0 +1,173 @@
+package operation
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/saferetry/saferetry/internal/safety"
+)
+
+// Settlement says what settled an operation's doubt, or is "".
+type Settlement string
+
+// The settlements, which package policy documents.
+const (
+	ByRepeat = "repeat"
+	ByRecord = "record"
+	ByClose  = "close"
+	ByLookup = "lookup"
+	ByCaller = "caller"
+)
+
+// whole returns the state of the write, with the doubt that functions have raised
+// outside the chain.
+func (op *Op) whole() safety.State {
+	if op.decl == nil || len(op.decl.runs.doubts) == 0 {
+		return op.state
+	}
+	under, _ := op.state.Under()
+	return op.state.Learn(safety.Result{Under: under, At: op.decl.runs.lastEnd})
+}
+
+// find takes in a finding, and reports whether the state machine believes it.
+func (op *Op) find(state safety.State, f safety.Finding, asked time.Time, settle time.Duration, by Settlement) bool {
+	next, believed := state.Find(f, asked, settle)
+	if !believed {
+		return false
+	}
+	op.state, op.settledBy = next, by
+	if op.decl != nil {
+		op.decl.found = f
+		clear(op.decl.runs.doubts)
+	}
+	return true
+}
+
+// Settle takes in the caller's own finding.
+func (op *Op) Settle(f safety.Finding) error {
+	op.mu.Lock()
+	defer op.unlock()
+	state, d, now := op.whole(), op.decl, time.Now()
+	if !state.AtRisk() && d.write == nil && d.found == safety.Undecided {
+		state = state.Learn(safety.Result{At: now}) // it was written by other means, if at all
+	}
+	switch {
+	case f == safety.Undecided:
+		return nil
+	case f == safety.NotFound:
+		return errors.New("not found proves nothing while a request may still be on its way; " +
+			"give the lookup to policy.Do or transport.WithLookup, with the policy's Timeout.Settle")
+	case f > safety.NotFound:
+		return errors.New("the finding is none of Undecided, Applied, Failed and NotFound")
+	case op.strayed:
+		return errors.New("the operation was used for more than one write, so one finding cannot speak for it")
+	case f == safety.Applied && state.Applied():
+		return nil
+	case state.Applied():
+		return errors.New("the downstream confirmed that the write was applied")
+	case f == safety.Failed && (op.calls > 0 || d.runs.running > 0):
+		return errors.New("the write is still being tried; settle it once the call has returned")
+	case f == safety.Failed && op.NestedAtRisk():
+		return errors.New("an operation inside this one may have been applied; settle that one")
+	case op.find(state, f, now, 0, ByCaller), f == safety.Failed && !state.AtRisk():
+		return nil
+	}
+	return errors.New("the write is known not to have been applied")
+}
+
+// Lookup is a way to ask what became of a write.
+type Lookup struct {
+	// Ask puts one question. Its context lends the operation's key, and cannot write.
+	Ask func(context.Context) safety.Finding
+	// Pause waits before the next question, for at least the given time. It
+	// returns false if no more may be asked. failures counts those that were
+	// left Undecided.
+	Pause  func(atLeast time.Duration, failures int) bool
+	Settle time.Duration
+}
+
+// LookUp asks until a finding is believed, and returns that, or else Undecided.
+func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
+	ctx, _ = op.ForLookup(ctx)
+	for failures := 0; ; {
+		asked := time.Now() // the answer may be as old as the question
+		f := l.Ask(ctx)
+
+		op.mu.Lock()
+		state := op.whole()
+		believed := op.find(state, f, asked, l.Settle, ByLookup)
+		op.unlock()
+		switch {
+		case believed:
+			return f
+		case !state.InDoubt(), f == safety.NotFound && l.Settle == 0:
+			return safety.Undecided
+		case f == safety.NotFound && state.Unsettled(asked, l.Settle) > 0:
+			if !l.Pause(state.Unsettled(time.Now(), l.Settle), 0) {
+				return safety.Undecided
+			}
+		default:
+			if failures++; !l.Pause(0, failures) {
+				return safety.Undecided
+			}
+		}
+	}
+}
+
+// CanLookUp reports whether the operation is in doubt, and a lookup by its key
+// would speak of all that doubt.
+func (op *Op) CanLookUp() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	if d := op.decl; d != nil && (d.repeats && op.state.Memory("").Key != op.key || op.NestedAtRisk()) {
+		return false
+	}
+	return op.whole().InDoubt() && !op.strayed
+}
+
+// ForLookup returns a context whose operation has this one's key and key store,
+// and cannot write.
+func (op *Op) ForLookup(ctx context.Context) (context.Context, *Op) {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	asker := declare(nil, op.key)
+	asker.decl.readOnly = true
+	if under, seen := op.state.Under(); seen {
+		asker.decl.asksAt = under.Store
+	}
+	return asker.enterContext(ctx)
+}
+
+// AsksAt returns the key store that a lookup's requests must go to, or "".
+func (op *Op) AsksAt() string {
+	if op == nil || op.decl == nil {
+		return ""
+	}
+	return op.decl.root.decl.asksAt
+}
+
+// OnGiveUp leaves the means to close the key of the write that the chain last sent.
+func (op *Op) OnGiveUp(closeKey func(context.Context)) {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.decl.closeKey = closeKey
+}
+
+// GiveUp closes the key of a write in doubt, if the chain has left the means.
+func (op *Op) GiveUp(ctx context.Context) {
+	op = op.speaker()
+	op.mu.Lock()
+	closeKey, inDoubt := op.decl.closeKey, op.state.InDoubt()
+	op.mu.Unlock()
+	if closeKey != nil && inDoubt {
+		closeKey(ctx)
+	}
+}
+
+// MadeKey reports whether the key is a random one of ours.
+func (op *Op) MadeKey() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.madeKey
+}

@@ -1,0 +1,141 @@
+package operation
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/saferetry/saferetry/internal/safety"
+)
+
+// A ticket is a stored format. Version 1 is "ticket1.", a ticketFields as JSON in
+// unpadded URL base64, a dot, and the CRC-32 of all before that dot in hexadecimal.
+const (
+	ticketPrefix   = "ticket"
+	ticketVersion  = 1
+	maxTicketBytes = 64 << 10
+)
+
+type ticketFields struct {
+	Key   string `json:"key,omitzero"`
+	Given bool   `json:"given,omitzero"` // the user chose the key
+
+	// Basis is "" until an attempt has been seen, and so are the next four.
+	Basis  string `json:"basis,omitzero"`
+	Header string `json:"header,omitzero"`
+	Quoted bool   `json:"quoted,omitzero"`
+	Tenant []byte `json:"tenant,omitzero"` // as bytes, since it need not be UTF-8
+	Store  string `json:"store,omitzero"`
+
+	FirstSent  time.Time `json:"firstSent,omitzero"`
+	MayBeOlder bool      `json:"mayBeOlder,omitzero"`
+}
+
+var basisNames = []string{safety.Nothing: "nothing", safety.Method: "method", safety.Key: "key", safety.KeyOnSuccess: "key on success"}
+
+// Memory returns what another process needs to take the operation up. From now
+// on the operation keeps its key, and that key has an age.
+func (op *Op) Memory() safety.Memory {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.decl.ticketed, op.state = true, op.state.Stamp(time.Now())
+	m := op.state.Memory(op.makeKey())
+	if op.decl.repeats && m.Key != op.key {
+		// The doubt is that of another operation, whose key this one must not borrow.
+		m.Protection, m.Sent = safety.Protection{Key: op.key}, true
+	}
+	return m
+}
+
+// Ticket returns the operation's [Op.Memory] as text.
+func (op *Op) Ticket() string {
+	m := op.Memory()
+	return EncodeTicket(m, m.Key != "" && m.Key == op.BodyKey())
+}
+
+// EncodeTicket returns a memory as text. given says that the user chose the key.
+func EncodeTicket(m safety.Memory, given bool) string {
+	f := ticketFields{Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder}
+	if m.Sent {
+		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
+	}
+	if m.Tenant != "" {
+		f.Tenant = []byte(m.Tenant)
+	}
+	fields, _ := json.Marshal(f) // it fails only for a year past 9999
+	text := ticketPrefix + strconv.Itoa(ticketVersion) + "." + base64.RawURLEncoding.EncodeToString(fields)
+	return text + checksum(text)
+}
+
+func checksum(text string) string { return fmt.Sprintf(".%08x", crc32.ChecksumIEEE([]byte(text))) }
+
+// DecodeTicket reads a ticket, with any space around it. Its errors never quote it.
+func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
+	if len(ticket) > maxTicketBytes {
+		return m, false, fmt.Errorf("the ticket is %d bytes long, want at most %d", len(ticket), maxTicketBytes)
+	}
+	ticket = strings.TrimSpace(ticket)
+	head, rest, _ := strings.Cut(ticket, ".")
+	number, named := strings.CutPrefix(head, ticketPrefix)
+	version, err := strconv.Atoi(number)
+	body, sum, _ := strings.Cut(rest, ".")
+	switch {
+	case ticket == "":
+		return m, false, errors.New("the ticket is empty; if none was ever saved, nothing was sent, so use policy.Begin")
+	case !named || err != nil || version < 1:
+		return m, false, errors.New("this is not a ticket from Operation.Ticket; a key goes to policy.Resume")
+	case version > ticketVersion:
+		return m, false, fmt.Errorf("the ticket has version %d, and this release reads up to %d; upgrade saferetry", version, ticketVersion)
+	case "."+sum != checksum(head+"."+body):
+		return m, false, errors.New("the ticket is damaged: it has been cut short or changed")
+	}
+
+	var f ticketFields
+	fields, err := base64.RawURLEncoding.DecodeString(body)
+	if err != nil || json.Unmarshal(fields, &f) != nil || f.Basis != "" && !slices.Contains(basisNames, f.Basis) {
+		return m, false, errors.New("the ticket is damaged: its fields cannot be read")
+	}
+	m = safety.Memory{Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder}
+	if f.Basis != "" {
+		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true
+		m.Header, m.Quoted, m.Tenant, m.Store = f.Header, f.Quoted, string(f.Tenant), f.Store
+	}
+	return m, f.Given, nil
+}
+
+// OnTicket sets the hook that saves the operation's ticket.
+func (op *Op) OnTicket(save func(context.Context, string) error) {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.decl.save = save
+}
+
+// SaveTickets runs the hook of the operation, and of each one around it: after a
+// crash, those must know that a write inside them may have been sent.
+func (op *Op) SaveTickets(ctx context.Context) error {
+	for ; op != nil && op.decl != nil; op = op.decl.parent {
+		if err := op.saveTicket(ctx); err != nil {
+			return fmt.Errorf("saving the operation's ticket: %w", err)
+		}
+	}
+	return nil
+}
+
+func (op *Op) saveTicket(ctx context.Context) error {
+	op.mu.Lock()
+	save := op.decl.save
+	op.mu.Unlock()
+	if save == nil {
+		return nil
+	}
+	op.decl.saving.Lock() // an older ticket must not overwrite a newer one
+	defer op.decl.saving.Unlock()
+	return save(Detach(ctx), op.Ticket())
+}

@@ -1,0 +1,63 @@
+package classify
+
+import (
+	"bytes"
+	"net/http"
+	"regexp"
+	"strings"
+
+	"github.com/saferetry/saferetry/internal/keyrecord"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// use is what a rejection says of another request with the same key. That request
+// may be this very write, so the rejection does not prove that nothing was applied.
+type use uint8
+
+const (
+	keyUnused use = iota
+	keyInProgress
+	keyReused
+)
+
+// No standard gives these answers a status of their own, so they are known by
+// their words. A wrong match costs an Unknown; a missed one is a false verdict.
+var (
+	aboutTheKey = regexp.MustCompile(`idempoten|key.reused|duplicate.request|previous.request|request.id[^"]{0,60}(used|duplicate)|` +
+		`\b(the|this|same) (request |client )?(key|token)\b[^"]{0,60}(used|in use|in progress|belongs)|` +
+		`request[^"]{0,40}(already processed|in progress|being processed)|"errorcode" *: *"?704\b`)
+	badKey   = regexp.MustCompile(`key.(is.)?(missing|invalid|malformed|required|too.long)|(missing|invalid|malformed).{0,3}(an.)?idempotency`)
+	takenKey = regexp.MustCompile(`reus|already|in.use|in.progress|different|mismatch|same param`)
+	running  = regexp.MustCompile(`in.progress|key.in.use|being processed|outstanding|"errorcode" *: *"?704\b`)
+)
+
+func keyUse(answers *policy.Answers, a Attempt, status int, h http.Header, record keyrecord.State, d Details) use {
+	listed, conflict := answers.InProgress.Has(status), status == http.StatusConflict
+	if answers.InProgress == (policy.StatusSet{}) {
+		listed = a.Keyed && conflict
+	}
+	listed = listed && !answers.Final.Has(status)
+
+	switch {
+	case record == keyrecord.Running:
+		return keyInProgress
+	case a.Read || a.Key == "" || a.NewKey:
+		return keyUnused
+	case listed && !a.SaidNew:
+		return keyInProgress
+	case listed && conflict && (answers.InProgress.Has(status) || h["Retry-After"] != nil):
+		return keyInProgress // the policy or the answer contradicts the user
+	case !listed && !conflict && status != http.StatusBadRequest && status != http.StatusUnprocessableEntity:
+		return keyUnused
+	}
+
+	// The key itself may hold any of the words.
+	words := bytes.ToLower(append(bytes.ReplaceAll(d.Body(), []byte(`"`+a.Key+`"`), nil), strings.Join(h["Link"], " ")...))
+	switch {
+	case !aboutTheKey.Match(words), badKey.Match(words) && !takenKey.Match(words):
+		return keyUnused
+	case running.Match(words), listed && conflict:
+		return keyInProgress
+	}
+	return keyReused
+}

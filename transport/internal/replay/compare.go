@@ -1,0 +1,21 @@
+package replay
+
+// Compare reports whether two sources hold the same bytes. known is false if only
+// reading them could tell.
+func (s *Source) Compare(other *Source) (same, known bool) {
+	for s.outer != nil {
+		s = s.outer
+	}
+	for other.outer != nil {
+		other = other.outer
+	}
+	switch {
+	case s == other, s.Empty() && other.Empty():
+		return true, true
+	case s.Empty() && other.memory.from != nil, other.Empty() && s.memory.from != nil:
+		return s.memory.size == other.memory.size, true
+	case s.memory.from != nil && other.memory.from != nil && !s.memory.tail && !other.memory.tail:
+		return !s.memory.differs(other.memory), true
+	}
+	return false, false
+}

@@ -199,6 +199,9 @@ type Bulkhead struct {
 	MaxInFlight int
 	// MaxQueue is how many attempts may wait for a slot. The default is none.
 	MaxQueue int
+	// Adaptive refuses attempts while a host is overloaded, at a limit that it
+	// finds from the host's answers. It needs no other setting.
+	Adaptive bool
 }
 
 // Hedge sends a second attempt of a slow read; the first success wins. A hedge

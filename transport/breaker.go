@@ -90,7 +90,7 @@ func (v *visit) admit() error {
 		holds, _ := v.health.impatient.Holds()
 		return fmt.Errorf("%w for calls that wait %v or less, which get no answer in time", circuit.ErrOpen, holds.Round(time.Millisecond))
 	}
-	if at := v.health.openedAt.Load(); at != nil && x.tenantID() != "" {
+	if at := v.health.openedAt.Load(); at != nil && x.tenant() != "" {
 		if rests := time.Since(*at).Seconds() / x.to.tripRule.OpenFor.Seconds(); rests < 1+v.health.tenants.Handicap(x.tenantHash()) {
 			return circuit.ErrOpen
 		}
@@ -144,7 +144,7 @@ func (v *visit) count(r *result) circuit.Result {
 func (v *visit) succeeded() {
 	x := v.x
 	v.health.impatient.Succeeded()
-	if x.tenantID() == "" {
+	if x.tenant() == "" {
 		return
 	}
 	v.health.tenants.Succeeded(x.tenantHash(), time.Now())
@@ -155,7 +155,7 @@ func (v *visit) succeeded() {
 
 func (v *visit) failed(took, waited time.Duration) circuit.Result {
 	x, rule, now := v.x, &v.x.to.tripRule, time.Now()
-	if x.tenantID() != "" {
+	if x.tenant() != "" {
 		var window time.Duration
 		if rule.Ratio > 0 {
 			window = rule.Window

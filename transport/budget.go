@@ -30,7 +30,7 @@ func (x *exchange) canSpend() bool {
 // spend takes the token for a retry or a hedge.
 func (x *exchange) spend() bool {
 	rule, now := &x.to.policy.Retry.Budget, time.Now()
-	if rule.Disabled || x.tenantID() == "" {
+	if rule.Disabled || x.tenant() == "" {
 		return rule.Disabled || x.host.budget.Take(rule, now)
 	}
 	share := &x.tenantAtHost().budget

@@ -13,7 +13,7 @@ import (
 // A request holds its slot until its response's body ends or is closed, or its
 // context ends.
 func Bulkhead(p policy.Policy) Layer {
-	return alone(p, bulkhead)
+	return alone(p, func(next step) step { return bulkhead(adaptiveLimit(next)) })
 }
 
 func bulkhead(next step) step {

@@ -102,12 +102,18 @@ func (d *downstream) onForget(what, field string, limit int) func(int) {
 
 // gates returns the gates that x shares with the other calls to its downstream.
 func (x *exchange) gates() *gateSet {
-	owner := x.to.limitOwner.state
-	set := &owner.gates
 	if x.to.limitRule.perHost {
-		set = &owner.hosts.Get(x.hostName).gates // x.host may have been dropped as idle since the call began
+		return x.hostGates()
 	}
-	return set.follow(&owner.limitRule)
+	owner := x.to.limitOwner.state
+	return owner.gates.follow(&owner.limitRule)
+}
+
+// hostGates returns the gates that x shares with the other calls to its host.
+// It does not use x.host, which may have been dropped as idle since the call began.
+func (x *exchange) hostGates() *gateSet {
+	owner := x.to.limitOwner.state
+	return owner.hosts.Get(x.hostName).gates.follow(&owner.limitRule)
 }
 
 func (s *state) hostWorth(name string, h *host) hostmap.Worth {

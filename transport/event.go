@@ -38,6 +38,9 @@ const (
 	// EventTenantBreaker says that the breaker of one Tenant at Host went From
 	// closed To open, or back.
 	EventTenantBreaker EventKind = "tenant-breaker"
+	// EventLimit says that the adaptive limit of Host has been set, to Limit, or
+	// dropped, when Limit is 0. A snapshot shows how it moves in between.
+	EventLimit EventKind = "limit"
 	// EventForget says that state was forgotten to keep within the policy's
 	// Remember. Err says how much. It has no Host.
 	EventForget EventKind = "forget"
@@ -63,6 +66,7 @@ type Event struct {
 	Duration time.Duration
 	Reason   policy.Reason
 	From, To circuit.State
+	Limit    float64
 
 	Finding   policy.Finding
 	SettledBy policy.Settlement
@@ -85,7 +89,7 @@ func (x *exchange) emit(e Event) {
 	}
 	c := x.call
 	e.Downstream, e.Host, e.Method = x.to.name, x.hostName, c.method
-	e.Tenant, e.Priority = x.tenantID(), x.priority()
+	e.Tenant, e.Priority = x.tenant(), x.priority()
 	if e.Attempt == 0 {
 		e.Attempt = c.earlierAttempts() + int(c.sends.Load())
 	}

@@ -31,9 +31,9 @@ func levelOf(e Event) slog.Level {
 	switch {
 	case e.Kind == EventCall && e.Outcome == policy.Unknown:
 		return slog.LevelError
-	case e.Kind == EventCall && e.Outcome == policy.Transient, e.To == circuit.Open, e.To == circuit.ForcedOpen, e.Kind == EventForget:
+	case e.Kind == EventCall && e.Outcome == policy.Transient, e.To == circuit.Open, e.To == circuit.ForcedOpen, e.Kind == EventForget, e.Limit > 0:
 		return slog.LevelWarn
-	case e.Kind == EventRetry, e.Kind == EventLookup, e.Kind == EventBreaker, e.Kind == EventTenantBreaker:
+	case e.Kind == EventRetry, e.Kind == EventLookup, e.Kind == EventBreaker, e.Kind == EventTenantBreaker, e.Kind == EventLimit:
 		return slog.LevelInfo
 	}
 	return slog.LevelDebug
@@ -62,6 +62,7 @@ func attrsOf(e Event) []slog.Attr {
 	add(e.SettledBy != "", slog.String("settled_by", string(e.SettledBy)))
 	add(e.From != "", slog.String("from", string(e.From)))
 	add(e.To != "", slog.String("to", string(e.To)))
+	add(e.Kind == EventLimit, slog.Float64("limit", e.Limit))
 	if e.Err != nil {
 		attrs = append(attrs, slog.String("error", e.Err.Error()))
 	}

@@ -34,7 +34,7 @@ func rateLimit(next step) step {
 // is held back occupies nothing that the others need.
 func tenantRateLimit(next step) step {
 	return &gated[*rateGate, turn]{next: next, create: func() *rateGate { return &rateGate{ofTenant: true} }, find: func(x *exchange) *gateSet {
-		if rule := x.to.limitRule; rule.rate.PerTenant == 0 && !rule.rate.FollowServer || x.tenantID() == "" {
+		if rule := x.to.limitRule; rule.rate.PerTenant == 0 && !rule.rate.FollowServer || x.tenant() == "" {
 			return nil
 		}
 		return x.tenantGates()
@@ -54,7 +54,7 @@ type rateGate struct {
 const backgroundInLimiter = 4
 
 func (g *rateGate) acquire(x *exchange) (t turn, refusal *result) {
-	if x.to.limitRule.rate.FollowServer && g.ofTenant == (x.tenantID() != "") {
+	if x.to.limitRule.rate.FollowServer && g.ofTenant == (x.tenant() != "") {
 		t.server = &g.server
 	}
 	err := g.await(x, &t)

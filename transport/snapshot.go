@@ -16,6 +16,8 @@ type HostState struct {
 	Breaker circuit.State
 	Budget  float64 // retry tokens left
 
+	// Limit is the adaptive limit on attempts in flight, or 0 while there is none.
+	Limit float64
 	// TooShort is the longest deadline that the breaker refuses while it is closed
 	// to other calls, because such calls get no answer in time. It is 0 for none.
 	TooShort time.Duration
@@ -67,11 +69,12 @@ func (t *Transport) Snapshot() []HostState {
 // gatesAt returns the gates that calls to a host have met.
 func (d *downstream) gatesAt(hostName string) []gateState {
 	owner := d.limitOwner.state
-	if !d.limitRule.perHost {
-		return owner.gates.all()
-	}
+	var gates []gateState
 	if h, ok := owner.hosts.Peek(hostName); ok {
-		return h.gates.all()
+		gates = h.gates.all()
 	}
-	return nil
+	if d.limitRule.perHost {
+		return gates
+	}
+	return slices.Concat(gates, owner.gates.all())
 }

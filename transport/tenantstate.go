@@ -20,11 +20,9 @@ type tenantState struct {
 
 var tenantSeed = maphash.MakeSeed()
 
-func (x *exchange) tenantID() string { return "" }
-
 // tenantHash stands for the tenant's id, which may be of any length. It is 0 for no tenant.
 func (x *exchange) tenantHash() uint64 {
-	if id := x.tenantID(); id != "" {
+	if id := x.tenant(); id != "" {
 		return maphash.String(tenantSeed, id) | 1
 	}
 	return 0
@@ -36,7 +34,7 @@ func (x *exchange) tenantKey(host string) string {
 
 // knownTenant returns the state of the tenant of x at its host, or nil if there is none.
 func (x *exchange) knownTenant() *tenantState {
-	if x.tenantID() == "" {
+	if x.tenant() == "" {
 		return nil
 	}
 	t, _ := x.to.state.tenants.Find(x.tenantKey(x.hostName))

@@ -29,6 +29,7 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 	// From the base upwards.
 	chain := r.through(cfg.attemptLayers, newSend(cfg.base))
 	chain = &attemptTimeout{chain}
+	chain = adaptiveLimit(chain)
 	chain = rateLimit(chain)
 	chain = bulkhead(chain)
 	chain = &breaker{chain}

@@ -28,6 +28,7 @@ func policyFields(p *policy.Policy, where lines) []setting {
 		{name: "bulkhead", fields: []setting{
 			{name: "maxInFlight", set: into(&p.Bulkhead.MaxInFlight, whole)},
 			{name: "maxQueue", set: into(&p.Bulkhead.MaxQueue, whole)},
+			{name: "adaptive", set: into(&p.Bulkhead.Adaptive, boolean)},
 		}},
 		{name: "hedge", fields: []setting{
 			{name: "after", set: into(&p.Hedge.After, duration)},

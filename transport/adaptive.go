@@ -1,0 +1,182 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/internal/hostmap"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/adaptive"
+)
+
+// adaptiveLimit comes after every queue of ours, so that it times the downstream alone.
+func adaptiveLimit(next step) step {
+	return &gated[*adaptiveGate, adaptivePass]{next: next, create: func() *adaptiveGate { return &adaptiveGate{start: time.Now()} }, find: func(x *exchange) *gateSet {
+		if !x.to.limitRule.bulkhead.Adaptive {
+			return nil
+		}
+		return x.hostGates()
+	}}
+}
+
+// adaptiveGate gives an [adaptive.Controller] its clock and its lock. An attempt
+// is in flight until its response's headers arrive, so a long response holds nothing.
+type adaptiveGate struct {
+	start   time.Time
+	holders holders[struct{}]
+
+	mu         sync.Mutex
+	controller adaptive.Controller
+	told       bool // the latest event said that there is a limit
+
+	// A long upload takes the network's time, not the server's, so it is
+	// taken out of the count once it shows itself.
+	streams   map[*exchange]stream
+	checkedAt float64
+}
+
+type stream struct {
+	flight adaptive.Flight
+	before time.Duration // that its call had spent uploading
+}
+
+type adaptivePass struct {
+	flight            adaptive.Flight
+	counted, streamed bool
+}
+
+const (
+	longUpload     = 1 << 20               // in bytes
+	slowUpload     = 50 * time.Millisecond // for a body whose length is not known
+	longestTimeout = time.Hour             // stands in for one that is longer, or off
+)
+
+func (g *adaptiveGate) acquire(x *exchange) (adaptivePass, *result) {
+	if _, shared := g.holders.around(x); shared {
+		return adaptivePass{}, nil
+	}
+	pass, limit, ok := g.admit(x, adaptive.Request{
+		Timeout:  min(x.timeouts().Attempt, x.timeLeft(), longestTimeout).Seconds(),
+		Priority: int(x.priority()),
+		Tenant:   x.tenantHash(),
+		Retry:    x.call.sends.Load() > 0,
+	})
+	if !ok {
+		g.tell(x)
+		err := fmt.Errorf("%w: the downstream is overloaded, and the adaptive limit is %.1f", ErrBulkheadFull, limit)
+		return pass, x.refuse(policy.Transient, policy.ReasonBulkhead, err)
+	}
+	g.holders.add(x, struct{}{})
+	return pass, nil
+}
+
+func (g *adaptiveGate) admit(x *exchange, r adaptive.Request) (pass adaptivePass, limit float64, ok bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := g.now()
+	g.dropUploads(now)
+	pass.flight, ok = g.controller.Admit(now, r)
+	switch {
+	case !ok:
+	case x.req.ContentLength >= longUpload:
+		g.controller.Done(now, pass.flight, adaptive.Ignored)
+	case x.req.Body != nil && x.req.Body != http.NoBody && x.req.GetBody == nil:
+		if g.streams == nil {
+			g.streams = map[*exchange]stream{}
+		}
+		g.streams[x], pass.streamed = stream{pass.flight, x.uploadTime()}, true
+	default:
+		pass.counted = true
+	}
+	return pass, g.controller.Limit(), ok
+}
+
+func (g *adaptiveGate) dropUploads(now float64) {
+	if now-g.checkedAt < slowUpload.Seconds() {
+		return
+	}
+	g.checkedAt = now
+	for x, s := range g.streams {
+		if x.uploadTime()-s.before > slowUpload {
+			delete(g.streams, x)
+			g.controller.Done(now, s.flight, adaptive.Ignored)
+		}
+	}
+}
+
+func (x *exchange) uploadTime() time.Duration { return x.call.clock.Elapsed() - x.call.clock.Now() }
+
+func (g *adaptiveGate) done(x *exchange, pass adaptivePass, r *result) {
+	g.holders.remove(x)
+	verdict := loadResult(r)
+	g.mu.Lock()
+	if s, ok := g.streams[x]; ok && pass.streamed {
+		delete(g.streams, x)
+		if pass.counted = true; x.uploadTime()-s.before > slowUpload {
+			verdict = adaptive.Ignored
+		}
+	}
+	if pass.counted {
+		g.controller.Done(g.now(), pass.flight, verdict)
+	}
+	g.mu.Unlock()
+	g.tell(x)
+}
+
+func loadResult(r *result) adaptive.Result {
+	switch {
+	case r == nil || r.health == circuit.Ignored:
+		return adaptive.Ignored
+	case r.health == circuit.Success:
+		return adaptive.Answered
+	case errors.Is(r.err, context.DeadlineExceeded):
+		return adaptive.Abandoned
+	}
+	return adaptive.Failed
+}
+
+// tell sends an event if a limit has been set or dropped since the last one.
+func (g *adaptiveGate) tell(x *exchange) {
+	if !x.observed() {
+		return
+	}
+	g.mu.Lock()
+	limit, told := g.controller.Limit(), g.told
+	g.told = limit > 0
+	g.mu.Unlock()
+	if told != (limit > 0) {
+		x.emit(Event{Kind: EventLimit, Limit: limit})
+	}
+}
+
+func (g *adaptiveGate) now() float64 { return time.Since(g.start).Seconds() }
+
+func (g *adaptiveGate) update(rule *limitRule) {
+	if !rule.bulkhead.Adaptive {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.controller.Release()
+	}
+}
+
+func (g *adaptiveGate) snapshot(s *HostState) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.controller.Idle(g.now()) {
+		s.Limit = g.controller.Limit()
+	}
+}
+
+func (g *adaptiveGate) worth() hostmap.Worth {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.controller.Idle(g.now()) {
+		return hostmap.Nothing
+	}
+	return hostmap.Holds
+}

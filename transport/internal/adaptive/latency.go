@@ -1,0 +1,121 @@
+package adaptive
+
+import "math"
+
+const (
+	enoughSamples = 5
+	copyEvery     = 3.0  // so the older copy of the baseline is 3 to 6 seconds old
+	memory        = 30.0 // the baseline follows the answers of about this long
+)
+
+// latency knows how long answers take in good health, and how long they take now.
+type latency struct {
+	timeout, timeoutAt float64 // the longest that callers have lately been willing to wait
+
+	usual      baseline
+	old, older baseline // copies, as a baseline that keeps learning chases a growing queue
+	copiedAt   float64
+
+	recent, answeredAt float64
+	trial              trial
+}
+
+// baseline holds moving averages of healthy answers.
+type baseline struct {
+	samples      float64
+	mean, square float64 // of the time taken
+	window       float64 // the attempts in flight
+}
+
+// high returns the top of healthy latency.
+func (b baseline) high() float64 { return b.mean + 2.5*math.Sqrt(max(b.square-b.mean*b.mean, 0)) }
+
+// bounds are the times by which an answer is judged.
+type bounds struct {
+	high    float64 // the top of healthy latency
+	target  float64 // the mean that a limit steers for, which keeps the server busy
+	late    float64 // under a limit, an answer that takes this long is of no use as a sign of health
+	suspect float64 // without a limit, a backlog this old is evidence of overload
+}
+
+func (l *latency) bounds() bounds {
+	if l.usual.samples < enoughSamples {
+		return bounds{high: l.timeout / 3, target: l.timeout / 3, late: 0.95 * l.timeout, suspect: 0.95 * l.timeout}
+	}
+	before := l.older.high()
+	b := bounds{high: min(l.usual.high(), 0.8*l.timeout)}
+	b.late = min((b.high+l.timeout)/2, max(8*before, 0.5))
+	b.target = l.usual.mean + max(b.late-b.high, 0)/2
+	b.suspect = min(b.late, max(4*before, 0.25))
+	return b
+}
+
+func (l *latency) alarm(b bounds, limited bool) float64 {
+	if limited {
+		return b.late
+	}
+	return b.suspect
+}
+
+// overloaded judges a backlog of some age. Callers that wait for each answer
+// bound the queue themselves, so short of a timeout it must also have grown.
+func (l *latency) overloaded(b bounds, age float64, inFlight int) bool {
+	return age > b.suspect && (float64(inFlight) > 1.5*l.older.window || age > 0.8*l.timeout)
+}
+
+// noteTimeout keeps the longest of the recent timeouts, so that one impatient
+// caller does not make a healthy server look slow.
+func (l *latency) noteTimeout(now, timeout float64) {
+	if timeout >= 0.9*l.timeout || now-l.timeoutAt > copyEvery {
+		l.timeout, l.timeoutAt = timeout, now
+	}
+}
+
+// learn takes in an answer. Under a limit the baseline stands still, unless
+// answers have become much quicker than it.
+func (l *latency) learn(now, took, window float64, limited bool) {
+	u, since := &l.usual, now-l.answeredAt
+	u.samples++
+	l.answeredAt = now
+	l.recent += (took - l.recent) * max(1/u.samples, min(0.4, since/0.2))
+	if !limited || u.samples <= enoughSamples || l.recent < u.mean/2 {
+		weight := max(1/u.samples, min(0.05, since/memory))
+		u.mean += (took - u.mean) * weight
+		u.square += (took*took - u.square) * weight
+		u.window += (window - u.window) * weight
+	}
+	switch {
+	case u.samples == enoughSamples:
+		l.older, l.old, l.copiedAt = *u, *u, now
+	case !limited && u.samples > enoughSamples && now-l.copiedAt > copyEvery:
+		l.older, l.old, l.copiedAt = l.old, *u, now
+	}
+}
+
+// rewind forgets what the baseline has learnt since the trouble may have begun.
+func (l *latency) rewind() {
+	if l.trial = (trial{}); l.older.samples >= enoughSamples {
+		l.usual, l.old = l.older, l.older
+	}
+}
+
+// trial is the state of things as a run of slow answers began.
+type trial struct{ limit, latency, answers float64 }
+
+// rebase takes the recent latency for healthy if a cut of the limit to a third
+// has not brought it down. The server is then slower, but not for our load.
+func (l *latency) rebase(b bounds, limit float64, inFlight int) {
+	t := &l.trial
+	if limit == 0 || l.recent < b.target {
+		*t = trial{}
+		return
+	}
+	if t.answers++; t.answers == 1 || l.recent < 0.7*t.latency {
+		*t = trial{limit: limit, latency: l.recent, answers: 1}
+	}
+	if t.answers >= enoughSamples && max(limit, float64(inFlight)) < t.limit/3 && l.recent < 1.3*t.latency && l.usual.mean > 0 {
+		growth := l.recent / l.usual.mean
+		l.usual.mean, l.usual.square, *t = l.recent, l.usual.square*growth*growth, trial{}
+		l.older, l.old = l.usual, l.usual
+	}
+}

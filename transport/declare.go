@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/saferetry/saferetry/internal/later"
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/policy"
 )
@@ -22,7 +23,18 @@ type declarations struct {
 
 var undeclared declarations
 
-type declarationsKey struct{}
+type declarationsKey = later.Key
+
+// ForWrite implements [later.Source].
+func (d *declarations) ForWrite() later.Declared {
+	t := d.timeouts
+	kept := later.Declared{Tenant: d.tenant, Total: t.Total, Attempt: t.Attempt, BodyIdle: t.BodyIdle, Settle: t.Settle}
+	// A promise that was made for one operation's write does not pass to the next.
+	if madeFor := d.keyedIn.Op(); d.keyedSet && (!d.keyed || madeFor == nil || !madeFor.Used()) {
+		kept.Keyed = new(d.keyed)
+	}
+	return kept
+}
 
 // AsRead declares that the calls made with the returned context change nothing,
 // whatever their method: a GraphQL query, a search or a token request. They are

@@ -50,6 +50,8 @@ type declaration struct {
 	saving    sync.Mutex // held while the ticket's hook runs
 	admitting sync.Mutex // held while Do admits a run
 
+	lookupCutShort atomic.Bool
+
 	// These are guarded by the operation's lock.
 	write     *Write // nil until the first write
 	last      Ending

@@ -105,15 +105,26 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 			return safety.Undecided
 		case f == safety.NotFound && state.Unsettled(asked, l.Settle) > 0:
 			if !l.Pause(state.Unsettled(time.Now(), l.Settle), 0) {
-				return safety.Undecided
+				return op.cutLookupShort()
 			}
 		default:
 			if failures++; !l.Pause(0, failures) {
-				return safety.Undecided
+				return op.cutLookupShort()
 			}
 		}
 	}
 }
+
+func (op *Op) cutLookupShort() safety.Finding {
+	if op.decl != nil {
+		op.decl.lookupCutShort.Store(true)
+	}
+	return safety.Undecided
+}
+
+// LookupCutShort reports whether a lookup has run out of time or attempts, so that
+// asking again later may still settle the doubt.
+func (op *Op) LookupCutShort() bool { return op.decl != nil && op.decl.lookupCutShort.Load() }
 
 // CanLookUp reports whether the operation is in doubt, and a lookup by its key
 // would speak of all that doubt.

@@ -139,6 +139,13 @@ func (e *Error) Error() string {
 // Unwrap returns the report's cause.
 func (e *Error) Unwrap() error { return e.Report.Cause }
 
+// Temporary gives the cause's answer to [net/url.Error], and makes e a [net.Error].
+// It does not say that a repeat is safe; only the report does.
+func (e *Error) Temporary() bool {
+	cause, ok := errors.AsType[net.Error](e.Report.Cause)
+	return ok && cause.Temporary() //nolint:staticcheck // callers of net/http still ask
+}
+
 // Timeout reports whether time ran out. [net/url.Error] asks it.
 func (e *Error) Timeout() bool {
 	if errors.Is(e.Report.Cause, context.DeadlineExceeded) {

@@ -36,6 +36,7 @@ type attempt struct {
 	alarm   deadline.Alarm
 	witness sendproof.Witness
 	body    responseBody
+	link    link
 
 	handover handover
 }
@@ -66,8 +67,8 @@ func AttemptNumber(ctx context.Context) int {
 func (a *attempt) start(body io.ReadCloser) *http.Request {
 	x, direct := a.x, a.below == netHTTP
 	a.Context = x.req.Context()
-	if !x.call.read {
-		write := sendproof.Write{Direct: direct, HasBody: !x.body.Empty(), Cleartext: x.req.URL.Scheme == "http"}
+	if !x.call.read || !a.tentative {
+		write := sendproof.Describe(x.req, direct, x.call.read)
 		if traced := a.witness.Watch(a.Context, a, write); traced != nil {
 			a.Context = traced
 		}
@@ -112,6 +113,7 @@ func (a *attempt) Abort(cause error) {
 // end releases all that the attempt holds. It may run more than once.
 func (a *attempt) end() {
 	a.alarm.Stop()
+	a.link.settle()
 	if a.reader != nil {
 		a.unwatch()
 		_ = a.reader.Close()

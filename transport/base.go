@@ -1,29 +1,42 @@
 package transport
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/http"
+	"net/netip"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
+
+	"github.com/saferetry/saferetry/transport/internal/dial"
+	"github.com/saferetry/saferetry/transport/internal/pool"
+	"github.com/saferetry/saferetry/transport/internal/sendproof"
 )
 
 // newBase is http.DefaultTransport with room for concurrent callers: that one
-// keeps two idle connections a host, so the rest dial again and again.
+// keeps two idle connections a host, so the rest dial again and again. It
+// also races a host's addresses, so that a dead one costs little.
+//
+// It sends no HTTP/2 pings, since a server may limit them: grpc-go hangs up on
+// more than one in five minutes. Package pool deals with a dead connection.
 func newBase() *http.Transport {
 	dialer := &net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}
+	racer := dial.Racer{Dial: dialer.DialContext, Lookup: func(ctx context.Context, network, host string) ([]netip.Addr, error) {
+		return net.DefaultResolver.LookupNetIP(ctx, network, host)
+	}}
 	return &http.Transport{
 		Proxy:                 http.ProxyFromEnvironment,
-		DialContext:           dialer.DialContext,
+		DialContext:           racer.DialContext,
 		ForceAttemptHTTP2:     true,
 		MaxIdleConns:          4096,
 		MaxIdleConnsPerHost:   1024,
 		IdleConnTimeout:       90 * time.Second,
 		TLSHandshakeTimeout:   10 * time.Second,
 		ExpectContinueTimeout: time.Second,
-		// A timeout ends only its stream, so a dead connection must be found by pings.
-		HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
+
+		OnProxyConnectResponse: sendproof.CheckTunnel,
 	}
 }
 
@@ -35,8 +48,4 @@ func checkBase(base http.RoundTripper) error {
 	return nil
 }
 
-func closeIdle(rt http.RoundTripper) {
-	if closer, ok := rt.(interface{ CloseIdleConnections() }); ok {
-		closer.CloseIdleConnections()
-	}
-}
+func closeIdle(rt http.RoundTripper) { pool.CloseIdle(rt) }

@@ -20,7 +20,7 @@ import (
 // A caller's own deadline holds back only callers who would wait no longer, and
 // a tenant's failures hold back only that tenant, unless most tenants are failing.
 func Breaker(p policy.Policy) Layer {
-	return alone(p, func(next step) step { return &breaker{next} })
+	return alone(p, func(next step) step { return &breaker{&delivery{next}} })
 }
 
 type breaker struct{ next step }

@@ -10,6 +10,7 @@ import (
 	"github.com/saferetry/saferetry/internal/trip"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/budget"
+	"github.com/saferetry/saferetry/transport/internal/pool"
 )
 
 // downstream is a named policy. It never changes; an update makes a new one.
@@ -22,6 +23,8 @@ type downstream struct {
 	limitRule  *limitRule
 	limitOwner *downstream // itself, unless it shares another's limits
 	state      *state
+
+	defaultAttempt bool // the policy did not set Timeout.Attempt
 }
 
 type limitRule struct {
@@ -45,12 +48,16 @@ type host struct {
 	budget  budget.Budget
 	gates   gateSet
 	answers answerTimes
-	health  hostHealth
+	pool    pool.Host
+
+	cutsBodies atomic.Bool // the last body of a read to end was cut short
+	health     hostHealth
 }
 
 func (r *router) newDownstream(name string, p policy.Policy) *downstream {
+	d := &downstream{router: r, name: name, defaultAttempt: p.Timeout.Attempt == 0}
 	p = p.WithDefaults()
-	d := &downstream{router: r, name: name, policy: p}
+	d.policy = p
 	d.limitRule = &limitRule{rate: p.Rate, bulkhead: p.Bulkhead, limiter: r.limiters[name], perHost: true}
 	d.limitOwner = d
 	b := p.Breaker

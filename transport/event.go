@@ -33,6 +33,9 @@ const (
 	// EventLookup follows a question to a lookup, with its Finding or Err, and
 	// its Duration.
 	EventLookup EventKind = "lookup"
+	// EventCut says that the body of an attempt's response was cut short or
+	// stalled, with Err. It may come after the call's own event.
+	EventCut EventKind = "cut"
 	// EventBreaker says that the breaker of Host went From one state To another.
 	EventBreaker EventKind = "breaker"
 	// EventTenantBreaker says that the breaker of one Tenant at Host went From

@@ -43,6 +43,9 @@ type exchange struct {
 	isHedge  bool
 	closing  bool // its attempts ask the downstream to close the key
 	guessed  bool // a layer has changed it so much that it may be another write
+	resumed  bool // it asks for the rest of a body that was cut
+
+	defaultAttempt bool // the attempt timeout is the default one, which may be extended
 }
 
 // result is an attempt, or a whole call, on its way up.

@@ -91,8 +91,15 @@ func (a *attempt) handOn() *exchange {
 	a.witness.Dismiss()
 	h.running++
 	x := *a.x
-	x.deadline = a.deadline
+	x.deadline, x.attempt = a.timeToHandOn()
 	return &x
+}
+
+// isRunning reports whether a segment further down is at work on the attempt.
+func (h *handover) isRunning() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.running > 0
 }
 
 var errSecondWrite = fmt.Errorf("%w: a layer has already sent another request in place of this write; "+

@@ -33,7 +33,7 @@ func levelOf(e Event) slog.Level {
 		return slog.LevelError
 	case e.Kind == EventCall && e.Outcome == policy.Transient, e.To == circuit.Open, e.To == circuit.ForcedOpen, e.Kind == EventForget, e.Limit > 0:
 		return slog.LevelWarn
-	case e.Kind == EventRetry, e.Kind == EventLookup, e.Kind == EventBreaker, e.Kind == EventTenantBreaker, e.Kind == EventLimit:
+	case e.Kind == EventRetry, e.Kind == EventCut, e.Kind == EventLookup, e.Kind == EventBreaker, e.Kind == EventTenantBreaker, e.Kind == EventLimit:
 		return slog.LevelInfo
 	}
 	return slog.LevelDebug

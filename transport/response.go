@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/transport/internal/deadline"
+	"github.com/saferetry/saferetry/transport/internal/resume"
 )
 
 // adopt keeps the attempt alive until the response's body is closed, since
@@ -26,6 +27,7 @@ func (a *attempt) adopt(resp *http.Response) {
 		afterClose(resp, a.end) // an upgraded connection may idle as long as it likes
 	default:
 		a.body.ReadCloser, a.body.attempt, a.body.idle = resp.Body, a, a.x.bodyIdle
+		a.body.over.Store(resp.StatusCode/100 != 2) // the attempt has failed already
 		a.body.adopted.Store(true)
 		resp.Body = &a.body
 	}
@@ -39,9 +41,18 @@ type responseBody struct {
 	idle    time.Duration
 	adopted atomic.Bool
 	aborted atomic.Bool
+	over    atomic.Bool // a cut is no longer news
 }
 
 func (b *responseBody) Read(p []byte) (int, error) {
+	n, err := b.read(p)
+	if resume.IsCut(err) && !b.over.Swap(true) {
+		b.attempt.cut(err)
+	}
+	return n, err
+}
+
+func (b *responseBody) read(p []byte) (int, error) {
 	a := b.attempt
 	if b.idle == 0 {
 		return b.ReadCloser.Read(p)
@@ -59,6 +70,7 @@ func (b *responseBody) Read(p []byte) (int, error) {
 }
 
 func (b *responseBody) Close() error {
+	b.over.Store(true)
 	err := b.ReadCloser.Close()
 	b.attempt.end()
 	return err

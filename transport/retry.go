@@ -15,7 +15,7 @@ import (
 // Retry repeats what is safe to repeat, as p.Retry says. Its p.Keyed, p.Key and
 // p.Answers decide how the layers below it read the downstream.
 func Retry(p policy.Policy) Layer {
-	return alone(p, func(next step) step { return &retry{next} })
+	return alone(p, func(next step) step { return &resuming{&retry{next}} })
 }
 
 type retry struct{ next step }

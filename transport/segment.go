@@ -85,7 +85,7 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 // continueCall goes on with the attempt of a segment further up.
 func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, kin kinship) (*http.Response, error) {
 	x.req, x.key, x.body, x.closing = req, carriedKey{}, new(replay.Source), false
-	x.entered, x.attempt, x.bodyIdle = x.call.clock.Now(), 0, 0
+	x.entered, x.bodyIdle = x.call.clock.Now(), 0
 	source := outer.sourceOf(req.Body)
 	x.body.Init(req, &x.call.clock, source)
 	if source != nil && outer.handover.bodyTaken.Swap(true) {

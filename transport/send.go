@@ -53,6 +53,7 @@ func (s *send) roundTrip(x *exchange) *result {
 		return x.refuse(policy.Transient, policy.ReasonBody, redact.Error(err, x.req.URL))
 	}
 
+	a.attach(s)
 	var r *result
 	defer func() {
 		if r.response() == nil { // after a panic too

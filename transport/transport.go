@@ -32,10 +32,10 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 	chain = adaptiveLimit(chain)
 	chain = rateLimit(chain)
 	chain = bulkhead(chain)
-	chain = &breaker{chain}
+	chain = &breaker{&delivery{chain}}
 	chain = tenantRateLimit(chain)
 	chain = &hedge{chain}
-	chain = &retry{chain}
+	chain = &resuming{&retry{chain}}
 	chain = r.through(cfg.callLayers, chain)
 	chain = &key{chain}
 	chain = &totalTimeout{chain}

@@ -24,12 +24,14 @@ import (
 // judge says what the base's answer proves, and records that in the operation.
 func (a *attempt) judge(resp *http.Response, err error) *result {
 	a.alarm.Clear()
+	a.link.settle()
 	below, running := a.handover.takeBack()
 	if resp == nil && err == nil {
 		err = errors.New("the base returned neither a response nor an error")
 	}
 	if err == nil {
 		a.adopt(resp)
+		a.answered(resp)
 	} else if resp != nil && resp.Body != nil {
 		_ = resp.Body.Close()
 	}
@@ -168,6 +170,7 @@ func (h *hooks) reclassify(r *result) {
 }
 
 func (a *attempt) judgeError(r *result, err error) {
+	err = a.witness.Explain(err)
 	interrupted, cause := a.cause(err)
 	r.err, r.health = cause, circuit.Failure
 	marked, isMarked := markedNotApplied(err)
@@ -184,6 +187,7 @@ func (a *attempt) judgeError(r *result, err error) {
 	if a.reader.Failed() || interrupted && errors.Is(cause, context.Canceled) {
 		r.health = circuit.Ignored // the downstream is not to blame
 	}
+	a.unanswered(r, interrupted)
 }
 
 // markedNotApplied reads a base's own policy.Mark. The report of some other

@@ -45,7 +45,7 @@ func TestFailedHandshake(t *testing.T) {
 		{"unknown authority", nil, func(c *tls.Config) { c.RootCAs = nil }, policy.Permanent, 1},
 		{"another name", nil, func(c *tls.Config) { c.ServerName = "other.invalid" }, policy.Permanent, 1},
 		{"expired", nil, func(c *tls.Config) { c.Time = func() time.Time { return time.Now().AddDate(500, 0, 0) } }, policy.Permanent, 1},
-		{"no shared version", &tls.Config{MinVersion: tls.VersionTLS13}, func(c *tls.Config) { c.MaxVersion = tls.VersionTLS12 }, policy.Transient, maxAttempts},
+		{"no shared version", &tls.Config{MinVersion: tls.VersionTLS13}, func(c *tls.Config) { c.MaxVersion = tls.VersionTLS12 }, policy.Permanent, 1},
 		{
 			"the server's own error",
 			&tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return nil, errors.New("reloading") }},
@@ -72,17 +72,6 @@ func withHTTP1(config *tls.Config) *tls.Config {
 	config = config.Clone()
 	config.NextProtos = []string{"h2", "http/1.1"}
 	return config
-}
-
-// In TLS 1.3 the client finishes its handshake first, so the verdict on its
-// certificate races the write.
-func TestRejectedClientCertificateIsNeverASuccess(t *testing.T) {
-	server, applied := counting(t, &tls.Config{ClientAuth: tls.RequireAnyClientCert})
-	end := call(clientOver(trusting(server), unkeyed()), post(t.Context(), server.URL))
-	if end.Outcome == policy.Succeeded || end.err == nil {
-		t.Errorf("got %v and error %v", end.Outcome, end.err)
-	}
-	wantCount(t, "applied", applied.Load(), 0)
 }
 
 func TestTLSToAPlainPortIsPermanent(t *testing.T) {

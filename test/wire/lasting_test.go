@@ -94,8 +94,8 @@ func TestInterimAnswersDoNotPutOffTheDeadline(t *testing.T) {
 		})
 		began := time.Now()
 		call(clientOver(wrapped(base), unkeyed()), request(t.Context(), http.MethodPost, pipedURL, nil)).want(t, policy.Unknown, 1)
-		if took := time.Since(began); took != 10*time.Second {
-			t.Errorf("took %v, want the attempt's timeout", took)
+		if took := time.Since(began); took != 30*time.Second {
+			t.Errorf("took %v, want the total timeout", took)
 		}
 	})
 }
@@ -111,8 +111,8 @@ func TestBlockedRequestBodyEndsAtTheDeadline(t *testing.T) {
 		go func() { _, _ = io.WriteString(feed, payload) }()
 		began := time.Now()
 		call(clientOver(base, unkeyed()), request(t.Context(), http.MethodPost, pipedURL, body)).want(t, policy.Unknown, 1)
-		if took := time.Since(began); took != 10*time.Second {
-			t.Errorf("took %v, want the attempt's timeout", took)
+		if took := time.Since(began); took != 30*time.Second {
+			t.Errorf("took %v, want the total timeout", took)
 		}
 		if <-read == nil {
 			t.Error("the server took the cut body for whole")

@@ -84,7 +84,9 @@ func TestForwardProxy(t *testing.T) {
 
 		{"a refused CONNECT carried no write", connect, false, []int{502, 503, 504}, nil, policy.Transient, 3, 0},
 		{"so it is retried", connect, false, []int{502, 0}, nil, policy.Succeeded, 3, 1},
-		{"407 to CONNECT", connect, false, []int{407, 407, 407}, nil, policy.Transient, 3, 0},
+		{"407 to CONNECT", connect, false, []int{407}, nil, policy.Permanent, 1, 0},
+		{"403 to CONNECT", connect, false, []int{403}, nil, policy.Permanent, 1, 0},
+		{"429 to CONNECT", connect, false, []int{429}, nil, policy.Succeeded, 2, 1},
 		{"a reset in the tunnel", connect, false, nil, drop, policy.Unknown, 1, 1},
 		{"a reset in the tunnel, keyed", connect, true, nil, drop, policy.Succeeded, 2, 1},
 	}

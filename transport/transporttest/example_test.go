@@ -44,7 +44,7 @@ func TestHangIsUnknownAfterTheDefaultTimeout(t *testing.T) {
 		start := time.Now()
 		rep := pay(client, api.URL, "order 9")
 
-		if rep.Outcome != policy.Unknown || api.Applied() != 1 || time.Since(start) != 10*time.Second {
+		if rep.Outcome != policy.Unknown || api.Applied() != 1 || time.Since(start) != 30*time.Second {
 			t.Errorf("outcome %v after %v, ledger %v", rep.Outcome, time.Since(start), api.Arrivals())
 		}
 	})

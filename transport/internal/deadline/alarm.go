@@ -10,6 +10,13 @@ type Target interface {
 	Abort(cause error)
 }
 
+// Extender is a target that may be given more time for its answer.
+type Extender interface {
+	// Extend returns the deadline that replaces the one that has passed, which
+	// may be the same. The alarm's methods wait for it, so it must not call them.
+	Extend() Deadline
+}
+
 // Alarm aborts its target when a deadline passes. One alarm, with one timer,
 // serves an attempt's wait for headers and then each read of the body. The timer
 // may ring early and be set again, which spares most reads from touching it.
@@ -93,6 +100,15 @@ func (a *Alarm) due() *Error {
 	if left := a.deadline.Left(a.clock.Now()); left > 0 {
 		a.arm(left)
 		return nil
+	}
+	if target, ok := a.target.(Extender); ok && !a.reading {
+		later := target.Extend()
+		if left := later.Left(a.clock.Now()); left > 0 {
+			if a.deadline = later; later.timeout != 0 {
+				a.arm(left)
+			}
+			return nil
+		}
 	}
 	return &Error{timeout: a.deadline.timeout, stalled: a.reading}
 }

@@ -64,6 +64,14 @@ func (d Deadline) Left(now time.Duration) time.Duration {
 	return d.at - now
 }
 
+// Later returns d with more time. The zero deadline stays as it is.
+func (d Deadline) Later(by time.Duration) Deadline {
+	if d.timeout == 0 {
+		return d
+	}
+	return Deadline{at: d.at + by, timeout: d.timeout + by}
+}
+
 // Sooner returns the earlier of two deadlines.
 func Sooner(a, b Deadline) Deadline {
 	if a.timeout == 0 || b.timeout != 0 && b.at < a.at {

@@ -46,10 +46,25 @@ func CanHeal(err error) bool {
 	// go-retryablehttp looks only inside a *url.Error, and misses the cases below.
 	retry, _ := retryablehttp.DefaultRetryPolicy(context.Background(), nil, &url.Error{Err: err})
 	return retry && !rejectedUnsent(err) && !unwritable.MatchString(err.Error()) &&
-		!errors.Is(err, http.ErrSchemeMismatch) && !invalidPort(err) &&
+		!refusedByPeer(err) && !errors.Is(err, http.ErrSchemeMismatch) && !invalidPort(err) &&
 		!is[*tls.CertificateVerificationError](err) && !is[tls.RecordHeaderError](err) &&
 		!is[x509.UnknownAuthorityError](err) && !is[x509.HostnameError](err) && !is[x509.CertificateInvalidError](err)
 }
+
+// asClientTells returns err so that it matches what http.Client would have made
+// of it. The client looks only at the outermost error, which is ours.
+func asClientTells(err error) error {
+	if record, ok := errors.AsType[tls.RecordHeaderError](err); ok && string(record.RecordHeader[:]) == "HTTP/" {
+		return schemeMismatch{err}
+	}
+	return err
+}
+
+type schemeMismatch struct{ cause error }
+
+func (schemeMismatch) Error() string        { return http.ErrSchemeMismatch.Error() }
+func (schemeMismatch) Is(target error) bool { return target == http.ErrSchemeMismatch } //nolint:errorlint // errors.Is calls it
+func (e schemeMismatch) Unwrap() error      { return e.cause }
 
 func invalidPort(err error) bool {
 	bad, ok := errors.AsType[*net.AddrError](err)

@@ -10,6 +10,9 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
+	"net"
+	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
 	"sync"
@@ -21,31 +24,49 @@ var ErrResendStopped = errors.New("the connection or stream broke before the ans
 // Target is the attempt that a witness stops.
 type Target interface {
 	Abort(cause error)
+	// Connected hears of each connection that the attempt is about to use.
+	Connected(httptrace.GotConnInfo)
 }
 
 // Write describes the attempt that is watched.
 type Write struct {
-	Direct    bool // the base is an *http.Transport, with nothing around it
-	HasBody   bool
-	Cleartext bool
+	direct    bool // the base is an *http.Transport, with nothing around it
+	hasBody   bool
+	bulky     bool // its body may take more than one write to the connection
+	cleartext bool
+	read      bool // it changes nothing, so only its connection is noted
+}
+
+// Describe describes an attempt of req.
+func Describe(req *http.Request, direct, read bool) Write {
+	const writeBuffer = 4 << 10
+	hasBody := req.Body != nil && req.Body != http.NoBody
+	return Write{
+		direct: direct, hasBody: hasBody, bulky: hasBody && (req.ContentLength <= 0 || req.ContentLength > writeBuffer/2),
+		cleartext: req.URL.Scheme == "http", read: read,
+	}
 }
 
 // Witness watches one attempt. Its hooks run on net/http's goroutines.
 type Witness struct {
 	target Target
-	write  Write
-	hooked sync.Once
 	trace  *httptrace.ClientTrace // made when the base asks for it
+	conn   net.Conn               // the latest; mu guards it
+	hooked sync.Once
+	write  Write
 
 	mu        sync.Mutex
+	sends     int32 // requests whose headers were written
+	answers   int32
 	traced    bool // the base asked for a connection
 	connected bool
-	sends     int // requests whose headers were written
-	answers   int
+	reused    bool
+	wrote     bool // the headers were written to conn
 	interim   bool // an answer began with a 1xx, after which HTTP/2 may still repeat the request
 	http2     bool
 	doubt     bool
 	dismissed bool
+	withheld  bool // it was stopped between getting its connection and using it
 	sealed    bool // the attempt has been reported as not sent
 }
 
@@ -71,14 +92,20 @@ func (w *Witness) Value(key any) (*httptrace.ClientTrace, bool) {
 
 func (w *Witness) hook() {
 	w.trace = &httptrace.ClientTrace{GetConn: w.getConn, GotConn: w.gotConn, WroteHeaders: w.wroteHeaders}
+	if w.write.bulky && !w.write.cleartext {
+		w.trace.WroteRequest = w.wroteRequest
+	}
+	if w.write.read {
+		return
+	}
 	// A layer or a dialer may make a request of its own with this context, which
 	// only its answer tells from a first send.
 	w.trace.GotFirstResponseByte = w.gotAnswer
-	if w.write.Direct && w.write.HasBody {
+	if w.write.direct && w.write.hasBody {
 		return // without GetBody, net/http cannot repeat it
 	}
 	w.trace.Got1xxResponse = w.gotInterimAnswer
-	if w.write.Cleartext {
+	if w.write.cleartext {
 		w.trace.WroteHeaderField = w.wroteField
 	}
 }
@@ -114,8 +141,12 @@ func (w *Witness) gotConn(info httptrace.GotConnInfo) {
 	resend := (w.sends > w.answers || w.interim) && !w.dismissed
 	w.doubt = w.doubt || resend
 	sealed, http2 := w.sealed, w.http2
+	if !resend { // the connection that matters is the one that broke
+		w.conn, w.reused, w.wrote = info.Conn, info.Reused, false
+	}
 	w.mu.Unlock()
 	if !resend && !sealed {
+		w.target.Connected(info)
 		return
 	}
 	w.target.Abort(ErrResendStopped)
@@ -140,8 +171,27 @@ func (w *Witness) wroteField(name string, _ []string) {
 
 func (w *Witness) wroteHeaders() {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.sends++
+	w.wrote = true
+	if !w.write.read {
+		w.sends++
+	}
+	conn, reused := w.conn, w.reused
+	w.mu.Unlock()
+	if !reused && writeFailed(conn) {
+		awaitAlert(conn)
+	}
+}
+
+func (w *Witness) wroteRequest(info httptrace.WroteRequestInfo) {
+	if info.Err == nil {
+		return
+	}
+	// HTTP/1 hides the error's type, and HTTP/2 has other writers.
+	link := w.Link()
+	if secure, ok := link.Conn.(*tls.Conn); ok && !link.Reused &&
+		(is[*net.OpError](info.Err) || secure.ConnectionState().NegotiatedProtocol != "h2" && writeFailed(secure)) {
+		awaitAlert(secure)
+	}
 }
 
 func (w *Witness) gotAnswer() {
@@ -155,6 +205,42 @@ func (w *Witness) gotInterimAnswer(int, textproto.MIMEHeader) error {
 	defer w.mu.Unlock()
 	w.interim = true
 	return nil
+}
+
+// Link is what the trace has told of an attempt's connection.
+type Link struct {
+	Conn    net.Conn
+	Waiting bool // it has asked for a connection, and has none yet
+	Reused  bool
+	Wrote   bool // its headers were written
+}
+
+// Link returns the attempt's latest connection.
+func (w *Witness) Link() Link {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return Link{Conn: w.conn, Waiting: w.traced && !w.connected, Reused: w.reused, Wrote: w.wrote}
+}
+
+// Explain returns the base's error, with its cause if net/http has lost that.
+func (w *Witness) Explain(err error) error {
+	if alert := lateRefusal(w.Link().Conn, err); alert != nil && !errors.Is(err, alert) {
+		return fmt.Errorf("%w (%w)", alert, err)
+	}
+	return asClientTells(err)
+}
+
+// Withhold stops a write from within [Target.Connected], before any of it leaves.
+// HTTP/2 checks the context before it writes. HTTP/1 races it, so its connection is closed.
+func (w *Witness) Withhold(cause error, http2 bool) {
+	w.mu.Lock()
+	w.withheld = w.sends == 0 && w.write.direct
+	conn := w.conn
+	w.mu.Unlock()
+	w.target.Abort(cause)
+	if conn != nil && !http2 {
+		_ = conn.Close()
+	}
 }
 
 // Dismiss ends the guard, when a witness nearer the base takes over.
@@ -211,9 +297,9 @@ func (w *Witness) notSent(err error, interrupted bool) bool {
 		return false
 	case !w.traced:
 		return rejectedUnsent(err)
-	case !w.connected:
+	case !w.connected, w.withheld, lateRefusal(w.conn, err) != nil:
 		return true
-	case w.write.Direct && w.sends == 0 && !interrupted:
+	case w.write.direct && w.sends == 0 && !interrupted:
 		// Only a cancelled request is returned while its headers may still be written.
 		return true
 	}

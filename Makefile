@@ -2,6 +2,7 @@
 
 MODULES       := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod)))
 NESTED        := transport/oteltransport transport/redisrate policy/saga/temporalsaga policy/saga/otelsaga
+NESTED        += $(addprefix idempotencykey/inbox/,pgxstore redisstore gininbox otelinbox)
 TESTFLAGS     ?=
 BENCHCOUNT    ?= 20
 FUZZTIME      ?= 10s

@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 	"testing"
@@ -24,12 +25,15 @@ type answer struct {
 
 // sender does its own retrying, and ignores Retry-After, so as to press harder
 // than our chain would.
-type sender struct{ client *http.Client }
+type sender struct {
+	client *http.Client
+	header http.Header // added to each request
+}
 
 func newSender(t *testing.T) sender {
 	base := &http.Transport{MaxIdleConnsPerHost: 64}
 	t.Cleanup(base.CloseIdleConnections)
-	return sender{&http.Client{Transport: base}}
+	return sender{client: &http.Client{Transport: base}}
 }
 
 // once sends an operation, whose name is both its key and its body.
@@ -41,6 +45,7 @@ func (s sender) once(ctx context.Context, to *server, operation, die string) (an
 	r.GetBody = nil // or net/http may send it again by itself
 	r.Header.Set("Idempotency-Key", operation)
 	r.Header.Set(dieHeader, die)
+	maps.Copy(r.Header, s.header)
 	resp, err := s.client.Do(r)
 	if err != nil {
 		return answer{}, err

@@ -4,6 +4,7 @@ package inboxkill_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"net"
 	"os"
@@ -16,11 +17,12 @@ import (
 // server is one process after another on the same socket. The test keeps the
 // socket open between them, so that no other program can get its port.
 type server struct {
-	t      *testing.T
-	url    string
-	socket *os.File
-	role   string
-	runs   atomic.Int64
+	t       *testing.T
+	url     string
+	socket  *os.File
+	program string
+	role    string
+	runs    atomic.Int64
 
 	process *exec.Cmd
 	stderr  bytes.Buffer
@@ -38,7 +40,9 @@ func newServer(t *testing.T, c config) *server {
 	t.Cleanup(func() { socket.Close() })
 	role, err := json.Marshal(c)
 	must(t, err)
-	s := &server{t: t, url: "http://" + listener.Addr().String(), socket: socket, role: string(role)}
+	own, err := os.Executable()
+	must(t, err)
+	s := &server{program: cmp.Or(c.program, own), t: t, url: "http://" + listener.Addr().String(), socket: socket, role: string(role)}
 	s.start()
 	t.Cleanup(s.kill)
 	return s
@@ -46,15 +50,13 @@ func newServer(t *testing.T, c config) *server {
 
 func (s *server) start() {
 	s.t.Helper()
-	program, err := os.Executable()
-	must(s.t, err)
 	s.stderr.Reset()
 	s.ready, s.exited = make(chan struct{}), make(chan struct{})
-	s.process = exec.Command(program)
+	s.process = exec.Command(s.program)
 	s.process.Env = append(os.Environ(), roleVariable+"="+s.role, "GORACE=halt_on_error=1")
 	s.process.ExtraFiles = []*os.File{s.socket}
 	s.process.Stdout, s.process.Stderr = s, &s.stderr
-	_, err = s.process.StdinPipe()
+	_, err := s.process.StdinPipe()
 	must(s.t, err)
 	must(s.t, s.process.Start())
 	go func() {

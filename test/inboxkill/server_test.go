@@ -20,8 +20,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
-	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
-	"github.com/saferetry/saferetry/test/testdb"
 )
 
 const (
@@ -47,11 +45,6 @@ const (
 	runMark   = '.'
 )
 
-type config struct {
-	Database testdb.Database
-	Leased   bool
-}
-
 func TestMain(m *testing.M) {
 	if role := os.Getenv(roleVariable); role != "" {
 		log.Fatal(serve(role))
@@ -74,11 +67,11 @@ func serve(role string) error {
 	}
 	db.SetMaxOpenConns(4)
 	db.SetMaxIdleConns(4)
-	store, err := c.store(context.Background(), db)
+	store, _, err := c.store(context.Background(), db)
 	if err != nil {
 		return err
 	}
-	box, err := inbox.New(store, func(*http.Request) string { return scope }, inbox.WithLease(200*time.Millisecond))
+	box, err := inbox.New(store, func(*http.Request) string { return scope }, inbox.WithLease(200*time.Millisecond), inbox.WithKeepUnknown())
 	if err != nil {
 		return err
 	}
@@ -86,7 +79,7 @@ func serve(role string) error {
 	if err != nil {
 		return err
 	}
-	wrapped := box.Wrap(apply(db))
+	wrapped := box.Wrap(apply(c, db))
 	fmt.Printf("%c", readyMark)
 	return http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		wrapped.ServeHTTP(w, r)
@@ -94,27 +87,15 @@ func serve(role string) error {
 	}))
 }
 
-func (c config) store(ctx context.Context, db *sql.DB) (*sqlstore.Store, error) {
-	var options []sqlstore.Option
-	if c.Leased {
-		options = append(options, sqlstore.WithoutTransaction())
-	}
-	return sqlstore.New(ctx, db, sqlstore.Dialect(c.Database.Dialect), options...)
-}
-
 // apply writes an effect for the operation in the body, and answers with the name
 // of this run, by which an answer can be matched with the effect that lasted.
-func apply(db *sql.DB) http.HandlerFunc {
+func apply(c config, db *sql.DB) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		fmt.Printf("%c", runMark)
-		exec := db.ExecContext
-		if tx := sqlstore.Tx(r.Context()); tx != nil {
-			exec = tx.ExecContext
-		}
 		operation, _ := io.ReadAll(r.Body)
 		run := rand.Text()
 		dieIfAsked(r, beforeWrite)
-		if _, err := exec(r.Context(), insertEffect, string(operation), run); err != nil {
+		if err := c.write(r.Context(), db, string(operation), run); err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}

@@ -10,7 +10,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/pgxstore"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 	"github.com/saferetry/saferetry/internal/sqlschema"
 	"github.com/saferetry/saferetry/test/testdb"
@@ -19,12 +22,15 @@ import (
 func eachDatabase(b *testing.B, bench func(*testing.B, func(testing.TB) testdb.Database)) {
 	b.Run("sqlite", func(b *testing.B) { bench(b, testdb.SQLite) })
 	b.Run("postgresql", func(b *testing.B) { bench(b, testdb.PostgreSQL) })
+	b.Run("mariadb", func(b *testing.B) { bench(b, testdb.MariaDB) })
+	b.Run("mysql", func(b *testing.B) { bench(b, testdb.MySQL) })
 }
 
 // shop is a database with accounts, and a handler that awards one of them points.
 type shop struct {
-	db    *sql.DB
-	store *sqlstore.Store
+	db       *sql.DB
+	store    *sqlstore.Store
+	business []string
 }
 
 const accounts = 1000
@@ -38,12 +44,18 @@ func newShop(b *testing.B, d testdb.Database, clients int) shop {
 	db.SetMaxIdleConns(clients)
 	exec(b, db, "CREATE TABLE awards (account INTEGER NOT NULL, points INTEGER NOT NULL)")
 	exec(b, db, "CREATE TABLE balances (account INTEGER PRIMARY KEY, points INTEGER NOT NULL)")
-	exec(b, db, series(accounts)+"INSERT INTO balances SELECT i, 0 FROM series")
-	return shop{db, newStore(b, d, db)}
+	exec(b, db, "INSERT INTO balances "+series(accounts)+"SELECT i, 0 FROM series")
+	s := shop{db: db, store: newStore(b, d, db)}
+	for _, query := range business {
+		s.business = append(s.business, d.Bind(query))
+	}
+	return s
 }
 
+// series counts from 1 to n, which may be up to 1,000,000. MySQL recurses only 1,000 deep.
 func series(n int) string {
-	return fmt.Sprintf("WITH RECURSIVE series(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM series WHERE i < %d) ", n)
+	return fmt.Sprintf(`WITH RECURSIVE digit(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM digit WHERE i < 999),
+		series(i) AS (SELECT high.i * 1000 + low.i + 1 FROM digit high, digit low WHERE high.i * 1000 < %[1]d AND high.i * 1000 + low.i < %[1]d) `, n)
 }
 
 var business = []string{
@@ -51,9 +63,9 @@ var business = []string{
 	"UPDATE balances SET points = points + 10 WHERE account = $1",
 }
 
-func award(tx *sql.Tx, r *http.Request, statements int) error {
+func (s shop) award(tx *sql.Tx, r *http.Request, statements int) error {
 	account := 1 + rand.IntN(accounts)
-	for _, query := range business[:statements] {
+	for _, query := range s.business[:statements] {
 		if _, err := tx.ExecContext(r.Context(), query, account); err != nil {
 			return err
 		}
@@ -75,7 +87,7 @@ func (s shop) bare(statements int) http.Handler {
 		tx, err := s.db.BeginTx(r.Context(), nil)
 		if err == nil {
 			defer func() { _ = tx.Rollback() }()
-			if err = award(tx, r, statements); err == nil {
+			if err = s.award(tx, r, statements); err == nil {
 				err = tx.Commit()
 			}
 		}
@@ -85,14 +97,14 @@ func (s shop) bare(statements int) http.Handler {
 
 func (s shop) inbox(b *testing.B, statements int) http.Handler {
 	return wrap(b, s.store, func(w http.ResponseWriter, r *http.Request) {
-		respond(w, award(sqlstore.Tx(r.Context()), r, statements))
+		respond(w, s.award(sqlstore.Tx(r.Context()), r, statements))
 	})
 }
 
 // compare takes turns between two handlers, so that noise falls on both, and
 // reports their requests a second. There is no HTTP server, which would flatter
 // the ratio.
-func compare(b *testing.B, clients int, nameA string, a http.Handler, nameB string, other http.Handler) {
+func compare(b *testing.B, clients int, nameA string, a http.Handler, nameB string, other http.Handler) (ratio float64) {
 	const turn = 200
 	var spent [2]time.Duration
 	for b.Loop() {
@@ -115,7 +127,9 @@ func compare(b *testing.B, clients int, nameA string, a http.Handler, nameB stri
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(b.N*turn)/spent[0].Seconds(), nameA+"/s")
 	b.ReportMetric(float64(b.N*turn)/spent[1].Seconds(), nameB+"/s")
-	b.ReportMetric(spent[0].Seconds()/spent[1].Seconds(), "ratio")
+	ratio = spent[0].Seconds() / spent[1].Seconds()
+	b.ReportMetric(ratio, "ratio")
+	return ratio
 }
 
 func BenchmarkThroughput(b *testing.B) {
@@ -129,6 +143,39 @@ func BenchmarkThroughput(b *testing.B) {
 			}
 		}
 	})
+}
+
+// BenchmarkPgxThroughput fails if the inbox keeps less than its share of a bare transaction's.
+func BenchmarkPgxThroughput(b *testing.B) {
+	const target = 0.7
+	for statements := 1; statements <= len(business); statements++ {
+		for _, clients := range []int{1, 8} {
+			b.Run(fmt.Sprintf("statements=%d/clients=%d", statements, clients), func(b *testing.B) {
+				d := testdb.PostgreSQL(b)
+				newShop(b, d, 1)
+				d.DSN += fmt.Sprint("&pool_max_conns=", clients)
+				pool := d.Pool(b)
+				award := func(r *http.Request, tx pgx.Tx) error {
+					account := 1 + rand.IntN(accounts)
+					for _, query := range business[:statements] {
+						if _, err := tx.Exec(r.Context(), query, account); err != nil {
+							return err
+						}
+					}
+					return nil
+				}
+				bare := func(w http.ResponseWriter, r *http.Request) {
+					respond(w, pgx.BeginFunc(r.Context(), pool, func(tx pgx.Tx) error { return award(r, tx) }))
+				}
+				guarded := wrap(b, newPgxStore(b, pool), func(w http.ResponseWriter, r *http.Request) {
+					respond(w, award(r, pgxstore.Tx(r.Context())))
+				})
+				if ratio := compare(b, clients, "bare", http.HandlerFunc(bare), "inbox", guarded); ratio < target {
+					b.Errorf("the inbox keeps %.2f of the throughput, want at least %v", ratio, target)
+				}
+			})
+		}
+	}
 }
 
 func BenchmarkGrowth(b *testing.B) {
@@ -146,9 +193,12 @@ func BenchmarkGrowth(b *testing.B) {
 // fill adds settled records with random ids and answers of 96 bytes.
 func fill(tb testing.TB, d testdb.Database, db *sql.DB, records int, expires time.Time) {
 	random, answer := "randomblob(32)", "zeroblob(96)"
-	if d.Dialect == sqlschema.PostgreSQL {
+	switch d.Dialect {
+	case sqlschema.PostgreSQL:
 		random, answer = "sha256(random()::text::bytea)", "repeat('x', 96)::bytea"
+	case sqlschema.MySQL:
+		random, answer = "random_bytes(32)", "repeat('x', 96)"
 	}
-	exec(tb, db, series(records)+fmt.Sprintf(`INSERT INTO saferetry_inbox (id, fingerprint, state, owner, lease_until, expires_at, answer)
-		SELECT %[1]s, %[1]s, 'settled', 0, 0, %[3]d - %[4]d + i, %[2]s FROM series`, random, answer, expires.UnixMilli(), records))
+	exec(tb, db, "INSERT INTO saferetry_inbox (id, fingerprint, state, owner, lease_until, expires_at, answer) "+series(records)+
+		fmt.Sprintf(`SELECT %[1]s, %[1]s, 'settled', 0, 0, %[3]d - %[4]d + i, %[2]s FROM series`, random, answer, expires.UnixMilli(), records))
 }

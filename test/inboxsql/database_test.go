@@ -40,7 +40,7 @@ func start(t *testing.T, store inbox.Store, key string) (finish func() *httptest
 }
 
 func TestDuplicateAtAnotherProcessHoldsNoConnection(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, d testdb.Database) {
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
 		synctest.Test(t, func(t *testing.T) {
 			here, there := d.Open(t), d.Open(t)
 			exec(t, here, createEffects)
@@ -101,7 +101,7 @@ func TestHandlerThatEndsItsTransactionCausesNoSecondEffect(t *testing.T) {
 			apply(w, r)
 		}, 201, 500},
 	}
-	testdb.Each(t, func(t *testing.T, d testdb.Database) {
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
 		db := d.Open(t)
 		exec(t, db, createEffects)
 		store := newStore(t, d, db)
@@ -154,7 +154,7 @@ func TestConnectionLostBeforeTheCommitIsRolledBackAndRunAgain(t *testing.T) {
 }
 
 func TestClosedDatabaseMeansNoRun(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, d testdb.Database) {
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
 		db := d.Open(t)
 		h := wrap(t, newStore(t, d, db), func(http.ResponseWriter, *http.Request) { t.Error("the handler ran") })
 		db.Close()
@@ -177,6 +177,9 @@ func TestDuplicatesRunOnceUnderOtherSettings(t *testing.T) {
 	}{
 		"SQLite's defaults":        {create: sqlite("")},
 		"SQLite, immediate locks":  {create: sqlite("?_txlock=immediate&_pragma=journal_mode(WAL)")},
+		"MariaDB":                  {create: testdb.MariaDB},
+		"MySQL, read committed":    {testdb.MySQL, sql.LevelReadCommitted},
+		"MySQL, serializable":      {testdb.MySQL, sql.LevelSerializable},
 		"PostgreSQL, serializable": {testdb.PostgreSQL, sql.LevelSerializable},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -221,7 +224,7 @@ func TestTransactionHasTheIsolationAskedFor(t *testing.T) {
 }
 
 func TestPurgeDeletesOnlyExpiredRecords(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, d testdb.Database) {
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
 		synctest.Test(t, func(t *testing.T) {
 			db := d.Open(t)
 			exec(t, db, createEffects)

@@ -1,2 +1,2 @@
-// Package inboxsql tests the inbox's SQL store on real drivers.
+// Package inboxsql tests the inbox's SQL stores on real drivers.
 package inboxsql

@@ -55,7 +55,7 @@ func TestRecordsOfVersion1AreHonoured(t *testing.T) {
 }
 
 func TestSchemaServesAMigrationTool(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, d testdb.Database) {
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
 		script, err := sqlstore.Schema(sqlstore.Dialect(d.Dialect))
 		if err != nil {
 			t.Fatal(err)

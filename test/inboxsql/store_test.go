@@ -16,10 +16,12 @@ import (
 )
 
 // The business table has no constraint, so that it would show a double effect.
-const (
-	createEffects = "CREATE TABLE effects (name TEXT NOT NULL)"
-	insertEffect  = "INSERT INTO effects (name) VALUES ($1)"
-)
+const createEffects = "CREATE TABLE effects (name TEXT NOT NULL)"
+
+// insertEffect has no placeholder, since those differ between dialects.
+func insertEffect(name string) string {
+	return "INSERT INTO effects (name) VALUES ('" + strings.ReplaceAll(name, "'", "''") + "')"
+}
 
 func newStore(tb testing.TB, d testdb.Database, db *sql.DB, options ...sqlstore.Option) *sqlstore.Store {
 	tb.Helper()
@@ -80,7 +82,7 @@ func want(t *testing.T, got *httptest.ResponseRecorder, status int, replayed boo
 
 // apply is a handler that writes one effect in the shared transaction.
 func apply(w http.ResponseWriter, r *http.Request) {
-	if _, err := sqlstore.Tx(r.Context()).ExecContext(r.Context(), insertEffect, r.Header.Get("Idempotency-Key")); err != nil {
+	if _, err := sqlstore.Tx(r.Context()).ExecContext(r.Context(), insertEffect(r.Header.Get("Idempotency-Key"))); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
@@ -88,7 +90,7 @@ func apply(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestSQLStoreConforms(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, d testdb.Database) {
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
 		t.Parallel()
 		exec(t, d.Open(t), createEffects)
 		t.Run("shared transaction", func(t *testing.T) { storetest.Run(t, backend(d)) })
@@ -104,13 +106,13 @@ func backend(d testdb.Database, options ...sqlstore.Option) func(*testing.T) sto
 			There: newStore(t, d, db, options...),
 			Apply: func(ctx context.Context) (err error) {
 				if tx := sqlstore.Tx(ctx); tx != nil {
-					_, err = tx.ExecContext(ctx, insertEffect, t.Name())
+					_, err = tx.ExecContext(ctx, insertEffect(t.Name()))
 				} else {
-					_, err = db.ExecContext(ctx, insertEffect, t.Name())
+					_, err = db.ExecContext(ctx, insertEffect(t.Name()))
 				}
 				return err
 			},
-			Effects: func() int { return count(t, db, "SELECT count(*) FROM effects WHERE name = $1", t.Name()) },
+			Effects: func() int { return count(t, db, d.Bind("SELECT count(*) FROM effects WHERE name = $1"), t.Name()) },
 		}
 	}
 }

@@ -1,5 +1,6 @@
-// Package testdb gives a test an empty database of its own: a SQLite file, or a
-// schema in the PostgreSQL server that SAFERETRY_POSTGRES names.
+// Package testdb gives a test an empty database of its own: a SQLite file, a
+// schema in the PostgreSQL server that SAFERETRY_POSTGRES names, or a database in
+// MariaDB or MySQL.
 package testdb
 
 import (
@@ -25,7 +26,7 @@ type Database struct {
 	DSN     string
 }
 
-// Each runs test as a subtest on a new database of each dialect.
+// Each runs test as a subtest on a new database in SQLite, and in PostgreSQL.
 func Each(t *testing.T, test func(t *testing.T, d Database)) {
 	t.Helper()
 	t.Run(string(sqlschema.SQLite), func(t *testing.T) { test(t, SQLite(t)) })

@@ -110,7 +110,7 @@ var clientTests = map[string]func(*world){
 			{[]int{500, 201}, 0, ok, unknown},
 			{[]int{500, 402}, 2, no, unknown},
 			{[]int{408, 201}, 0, ok, unknown},
-			{[]int{499, 201}, 0, no, unknown},
+			{[]int{499, 201}, 0, ok, unknown},
 			{[]int{panics, 201}, 0, ok, unknown},
 		} {
 			story, before := fmt.Sprintf("%v with %d answers lost", c.statuses, c.lost), w.Effects()

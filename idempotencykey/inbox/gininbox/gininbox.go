@@ -1,0 +1,82 @@
+// Package gininbox puts an inbox in a gin router.
+//
+//	router.POST("/charges", gininbox.Middleware(box), handler)
+//
+// The usual adapter for net/http middleware does not do: gin's handlers would write past
+// the inbox, and run again after a replay.
+package gininbox
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/internal/work"
+)
+
+var errUnanswered = errors.New("the handler left an error for outer middleware to answer")
+
+// Middleware runs the rest of the chain once for each key, as [inbox.Inbox.Wrap] runs a
+// handler. Put authentication before it. It panics if box is nil.
+//
+// A handler that calls c.Error and writes nothing has failed: its work is rolled back,
+// and middleware further out answers. If none does, the client gets 500.
+//
+// The Tx function of a store, and [inbox.Commit], take either c or its request's context.
+func Middleware(box *inbox.Inbox) gin.HandlerFunc {
+	if box == nil {
+		panic("gininbox: the inbox is nil, want one from inbox.New")
+	}
+	return func(c *gin.Context) {
+		outer, request := c.Writer, c.Request
+		ran, guarded := false, false
+		err := box.Serve(outer, request, func(w http.ResponseWriter, r *http.Request) error {
+			ran, guarded = true, work.From(r.Context()) != work.From(request.Context())
+			if w == http.ResponseWriter(outer) && r == request {
+				c.Next() // the inbox has no interest in this request
+				return nil
+			}
+			return runChain(c, w, r, guarded)
+		})
+		if !ran {
+			c.Abort()
+		}
+		if err == nil && (guarded || !ran) {
+			outer.WriteHeaderNow() // the inbox has answered, so outer middleware must not
+		}
+	}
+}
+
+// runChain runs the rest of the chain with the inbox's writer and request. guarded is
+// false if the inbox keeps no record of the request.
+func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bool) error {
+	outer, request, errorsBefore := c.Writer, c.Request, len(c.Errors)
+	inner := &writer{ResponseWriter: outer, to: w, status: outer.Status(), size: unwritten}
+	outerWork, _ := c.Get(work.Name)
+	defer func() {
+		// Also after a panic, so that gin's recovery answers the client and not the inbox.
+		c.Writer, c.Request = outer, request
+		c.Set(work.Name, outerWork)
+	}()
+	c.Writer, c.Request = inner, r
+	c.Set(work.Name, work.From(r.Context()))
+	c.Next()
+
+	switch {
+	case inner.Written():
+	case len(c.Errors) > errorsBefore && guarded:
+		// gin would otherwise answer 200 for work that has been rolled back.
+		if inner.status < http.StatusBadRequest {
+			inner.status = http.StatusInternalServerError
+		}
+		outer.WriteHeader(inner.status)
+		return errUnanswered
+	case !guarded:
+		outer.WriteHeader(inner.status) // only notes it, so outer middleware can still answer
+	case inner.statusSet || inner.status != http.StatusOK:
+		inner.WriteHeaderNow()
+	}
+	return nil
+}

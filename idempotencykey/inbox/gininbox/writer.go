@@ -1,0 +1,71 @@
+package gininbox
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+
+	"github.com/gin-gonic/gin"
+)
+
+const unwritten = -1
+
+// writer is a gin writer in front of the inbox's. As in gin's own, a status can be
+// changed until something is written.
+type writer struct {
+	gin.ResponseWriter // the outer one, only for CloseNotify and Pusher
+
+	to        http.ResponseWriter
+	status    int
+	statusSet bool
+	size      int
+}
+
+func (w *writer) Header() http.Header { return w.to.Header() }
+func (w *writer) Status() int         { return w.status }
+func (w *writer) Size() int           { return w.size }
+func (w *writer) Written() bool       { return w.size != unwritten }
+
+func (w *writer) WriteHeader(status int) {
+	if status > 0 && !w.Written() {
+		w.status, w.statusSet = status, true
+	}
+}
+
+func (w *writer) WriteHeaderNow() {
+	if !w.Written() {
+		w.size = 0
+		w.to.WriteHeader(w.status)
+	}
+}
+
+func (w *writer) Write(p []byte) (int, error) {
+	w.WriteHeaderNow()
+	n, err := w.to.Write(p)
+	w.size += n
+	return n, err
+}
+
+func (w *writer) WriteString(s string) (int, error) {
+	w.WriteHeaderNow()
+	n, err := io.WriteString(w.to, s)
+	w.size += n
+	return n, err
+}
+
+func (w *writer) Flush() {
+	w.WriteHeaderNow()
+	_ = http.NewResponseController(w.to).Flush() // gin's Flush has no error to give
+}
+
+// Hijack works only for a request that the inbox passes through.
+func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(w.to).Hijack()
+	if err == nil {
+		w.size = max(w.size, 0)
+	}
+	return conn, buffered, err
+}
+
+func (w *writer) Unwrap() http.ResponseWriter { return w.to }

@@ -1,0 +1,68 @@
+package inboxsql_test
+
+import (
+	"net/http"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
+	"github.com/saferetry/saferetry/test/testdb"
+)
+
+// In an empty table every key falls in one gap, which a careless read would lock.
+func TestRunningRequestHoldsUpNoOtherKeyAndNoPurge(t *testing.T) {
+	testdb.EachMySQL(t, func(t *testing.T, d testdb.Database) {
+		db := d.Open(t)
+		exec(t, db, createEffects)
+		store := newStore(t, d, db)
+		finish := start(t, newStore(t, d, db), "slow")
+		fill(t, d, db, 10, time.Now())
+		if n, err := store.Purge(t.Context()); n != 10 || err != nil {
+			t.Errorf("Purge returned %d, %v; want 10", n, err)
+		}
+		for key := range 10 {
+			want(t, post(wrap(t, store, apply), strconv.Itoa(key), ""), 201, false)
+		}
+		want(t, finish(), 201, false)
+	})
+}
+
+// When the first rolls back, InnoDB finds a deadlock between those that waited for it.
+func TestDuplicatesOfARequestThatRollsBackAreNeverToldOfAnOutage(t *testing.T) {
+	testdb.EachMySQL(t, func(t *testing.T, d testdb.Database) {
+		db := d.Open(t)
+		db.SetMaxIdleConns(8)
+		var handlers []http.Handler
+		for range 6 {
+			handlers = append(handlers, wrap(t, newStore(t, d, db), func(w http.ResponseWriter, _ *http.Request) {
+				w.WriteHeader(http.StatusInternalServerError)
+			}))
+		}
+		for key := range 30 {
+			var wg sync.WaitGroup
+			for _, h := range handlers {
+				wg.Go(func() {
+					if got := post(h, strconv.Itoa(key), ""); got.Code != 500 && got.Code != 409 {
+						t.Errorf("got %d %s, want 500 or 409", got.Code, got.Body)
+					}
+				})
+			}
+			wg.Wait()
+		}
+		wantRows(t, db, "saferetry_inbox", 0)
+	})
+}
+
+func TestDuplicateIsSeenHoweverTheConnectionCountsRows(t *testing.T) {
+	testdb.EachMySQL(t, func(t *testing.T, d testdb.Database) {
+		d.DSN += "&clientFoundRows=true&interpolateParams=true"
+		runs := 0
+		h := wrap(t, newStore(t, d, d.Open(t), sqlstore.WithoutTransaction()), func(http.ResponseWriter, *http.Request) { runs++ })
+		want(t, post(h, "k", ""), 200, false)
+		if want(t, post(h, "k", ""), 200, true); runs != 1 {
+			t.Errorf("%d runs", runs)
+		}
+	})
+}

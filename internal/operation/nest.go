@@ -98,7 +98,7 @@ func (op *Op) inheritDoubt(w *Write) {
 		if m, ok := op.repeats(earlier, w); ok {
 			op.mu.Lock()
 			defer op.unlock()
-			if !op.state.AtRisk() {
+			if _, seen := op.state.Under(); !op.state.AtRisk() || !seen && m.Sent && op.attempts == 0 {
 				op.state, op.decl.repeats = safety.Resume(m, time.Now()), true
 			}
 			return
@@ -125,11 +125,11 @@ func (op *Op) updateSiblings() {
 	defer n.mu.Unlock()
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	if op.decl.write == nil || op.decl.repeats || n.writes == nil {
+	if op.decl.write == nil || op.decl.repeats && op.attempts == 0 || n.writes == nil {
 		return
 	}
 	for _, id := range idsOf(op.decl.write, op.decl.given) {
-		if op.state.InDoubt() {
+		if op.state.InDoubt() || op.decl.repeats && op.state.Applied() {
 			n.writes[id] = op
 		} else if n.writes[id] == op && !op.busy() {
 			delete(n.writes, id)

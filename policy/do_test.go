@@ -190,3 +190,43 @@ func TestAPanicLeavesDoubt(t *testing.T) {
 		t.Errorf("%d runs: %v", runs, err)
 	}
 }
+
+func TestADoThatHasMadeItsWriteIsNotRepeatedUnderAnotherKey(t *testing.T) {
+	ctx, _ := policy.Begin(t.Context(), "order-9")
+	publish := &failing{errs: []error{nil}}
+	_, _ = policy.Do(ctx, policy.Keyed(), publish.run)
+	if _, err := policy.Do(ctx, policy.Keyed(), publish.run); len(publish.keys) != 1 || policy.OutcomeOf(err) != policy.Unknown {
+		t.Errorf("keys %q: %v", publish.keys, err)
+	}
+	key, err := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), nil })
+	if key == "order-9" || key == "" || err != nil {
+		t.Errorf("other work got the key %q, and %v", key, err)
+	}
+}
+
+func TestARunInFlightCountsAgainstAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, _ := policy.Begin(t.Context(), "")
+		slow := func(context.Context) (bool, error) { time.Sleep(time.Second); return true, nil }
+		go func() { _, _ = policy.Do(ctx, policy.Unkeyed(), slow) }()
+		synctest.Wait()
+		if ran, err := policy.Do(ctx, policy.Unkeyed(), slow); ran || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("ran: %t, %v", ran, err)
+		}
+		time.Sleep(time.Second)
+	})
+}
+
+func TestDoObeysTheRetention(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, op := policy.Begin(t.Context(), "")
+		ticket := op.Ticket()
+		for _, want := range []int{1, 0} {
+			ctx, _, _ := policy.Restore(t.Context(), ticket)
+			if runs, err := policy.Do(ctx, policy.Stripe(), (&failing{errs: []error{nil}}).run); runs != want {
+				t.Errorf("%d runs, want %d: %v", runs, want, err)
+			}
+			time.Sleep(24 * time.Hour)
+		}
+	})
+}

@@ -1,0 +1,133 @@
+package transport_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/transporttest"
+)
+
+func TestALaterDoNeverTakesThePaymentsVerdict(t *testing.T) {
+	for status, paid := range map[int]policy.Outcome{201: policy.Succeeded, 402: policy.Permanent, 429: policy.Transient, 502: policy.Unknown} {
+		for _, failure := range []error{nil, io.EOF, policy.Mark(io.EOF, policy.Permanent)} {
+			ctx, payment := policy.Begin(t.Context(), "order-9")
+			paying := callThrough(over(answering(reply(status)), once(policy.Keyed())), request(ctx, "POST", apiURL, "x"))
+
+			var key string
+			_, err := policy.Do(ctx, once(policy.Keyed()), func(ctx context.Context) (int, error) {
+				key = policy.KeyOf(ctx)
+				return 0, failure
+			})
+			want := policy.OutcomeOf(failure)
+			if failure != nil && paid == policy.Unknown {
+				want = policy.Unknown // it may have been the payment's repeat
+			}
+			if finished := paid == policy.Succeeded || paid == policy.Permanent; policy.OutcomeOf(err) != want || finished == (key == "order-9") {
+				t.Errorf("after a %d, an event that met %v has key %s and is %v", status, failure, key, policy.OutcomeOf(err))
+			}
+			wantOutcome(t, payment, paying.Err(), paid)
+		}
+	}
+}
+
+func TestALaterDoMakesItsOwnWriteUnderAKeyThatSurvivesARestart(t *testing.T) {
+	r := onSockets(t, policy.Keyed())
+	for range 2 {
+		ctx, _ := policy.Resume(t.Context(), "order-9")
+		r.post(ctx)
+		_, err := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (int, error) {
+			return 0, exchangeWith(r.client, request(ctx, "POST", r.api.URL+"/events", "paid")).Err()
+		})
+		if err != nil {
+			t.Error(err)
+		}
+	}
+	r.wantLedger(4, 2)
+}
+
+func TestWhateverDeclaresAWriteEndsAsRead(t *testing.T) {
+	for name, write := range map[string]func(context.Context, *rig) policy.Outcome{
+		"Begin": func(ctx context.Context, r *rig) policy.Outcome {
+			ctx, _ = policy.Begin(ctx, "")
+			return r.post(ctx).Outcome
+		},
+		"AsKeyed": func(ctx context.Context, r *rig) policy.Outcome { return r.post(transport.AsKeyed(ctx, false)).Outcome },
+		"Do": func(ctx context.Context, r *rig) policy.Outcome {
+			_, err := policy.Do(ctx, policy.Unkeyed(), r.charge)
+			return policy.OutcomeOf(err)
+		},
+	} {
+		begun, _ := policy.Begin(t.Context(), "")
+		for _, ctx := range []context.Context{t.Context(), begun} {
+			r := onSockets(t, policy.Unkeyed(), transporttest.ApplyThenDrop)
+			if outcome := write(transport.AsRead(ctx), r); outcome != policy.Unknown || r.api.Applied() != 1 {
+				t.Errorf("%s: %v, applied %d times", name, outcome, r.api.Applied())
+			}
+		}
+	}
+}
+
+func TestAsKeyedDoesNotPassToTheNextOperation(t *testing.T) {
+	r := onSockets(t, policy.Unkeyed(), transporttest.Succeed, transporttest.ApplyThenDrop)
+	ctx, _ := policy.Begin(t.Context(), "")
+	ctx = transport.AsKeyed(ctx, true)
+	r.post(ctx)
+	ctx, _ = policy.Begin(ctx, "")
+	r.post(ctx).want(t, policy.Unknown, 1)
+}
+
+func TestRequireOperationCatchesAForgottenContext(t *testing.T) {
+	p := policy.Keyed()
+	p.RequireOperation = true
+	r := onSockets(t, p)
+	_, err := policy.Do(t.Context(), p, func(context.Context) (int, error) {
+		_, err := r.client.Post(r.api.URL, "text/plain", strings.NewReader("x"))
+		return 0, err
+	})
+	if !errors.Is(err, transport.ErrOperation) || policy.OutcomeOf(err) != policy.Permanent || !strings.Contains(err.Error(), "NewRequestWithContext") {
+		t.Errorf("error: %v", err)
+	}
+	r.wantLedger(0, 0)
+
+	exchangeWith(r.client, request(t.Context(), "GET", r.api.URL, "")).want(t, policy.Succeeded, 1)
+	if _, err := policy.Do(t.Context(), p, r.charge); err != nil {
+		t.Error(err)
+	}
+}
+
+// thawed is the context of a process that was frozen past its deadline, and whose
+// timers have not fired yet.
+type thawed struct{ context.Context }
+
+func (thawed) Deadline() (time.Time, bool) { return time.Now().Add(-time.Second), true }
+
+func TestTheClockIsBelievedOverAContextThatHasNotEndedYet(t *testing.T) {
+	r := onSockets(t, policy.Unkeyed())
+	r.post(thawed{t.Context()}).want(t, policy.Transient, 0)
+	ran, err := policy.Do(thawed{t.Context()}, policy.Unkeyed(), func(context.Context) (bool, error) { return true, nil })
+	if ran || !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("ran: %t, %v", ran, err)
+	}
+	r.wantLedger(0, 0)
+}
+
+func TestAQueryThatFailsIsNotToBeLookedUp(t *testing.T) {
+	rt := over(answering(reply(200)), policy.Unkeyed())
+	for advice, keyed := range map[string]bool{"harmless to run it again": false, "look the operation up": true} {
+		_, err := policy.Do(t.Context(), once(policy.Idempotent()), func(ctx context.Context) (int, error) {
+			if callThrough(rt, request(ctx, "GET", apiURL, "")); keyed {
+				policy.KeyOf(ctx)
+			}
+			return 0, io.ErrUnexpectedEOF
+		})
+		if !strings.Contains(err.Error(), advice) {
+			t.Errorf("got %q, want %q", err, advice)
+		}
+	}
+}

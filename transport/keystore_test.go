@@ -1,0 +1,82 @@
+package transport_test
+
+import (
+	"net/http"
+	"testing"
+	"testing/synctest"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/transporttest"
+)
+
+// retriesTo is a layer that changes each attempt but the first.
+func retriesTo(change func(*http.Request)) transport.Option {
+	return transport.WithAttemptLayers(func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			if transport.AttemptNumber(req.Context()) > 1 {
+				req = req.Clone(req.Context())
+				change(req)
+			}
+			return next.RoundTrip(req)
+		})
+	})
+}
+
+func TestAWriteInDoubtStaysWithinItsKeyStore(t *testing.T) {
+	shared := policy.Keyed()
+	shared.Key.Store = "payments"
+	otherHost := func(req *http.Request) { req.Host, req.URL.Host = "b.test", "b.test" }
+	for name, c := range map[string]struct {
+		p      policy.Policy
+		routes []policy.Route
+		change func(*http.Request)
+		sent   int
+	}{
+		"another host":            {policy.Keyed(), nil, otherHost, 1},
+		"another port":            {policy.Keyed(), nil, func(req *http.Request) { req.Host, req.URL.Host = "", "api.test:81" }, 1},
+		"another address only":    {policy.Keyed(), nil, func(req *http.Request) { req.URL.Host = "b.test" }, 2},
+		"another spelling":        {policy.Keyed(), nil, func(req *http.Request) { req.Host = "API.test:80" }, 2},
+		"a host that shares keys": {shared, nil, otherHost, 2},
+		"one that has its own":    {shared, []policy.Route{{Name: "b", Host: "b.test", Policy: policy.Keyed()}}, otherHost, 1},
+	} {
+		base := answering(reply(502), reply(201))
+		got := callThrough(over(base, briefly(c.p), retriesTo(c.change), transport.WithRoutes(c.routes...)), request(t.Context(), "POST", apiURL, "x"))
+		if want := map[int]policy.Outcome{1: policy.Unknown, 2: policy.Succeeded}[c.sent]; base.sent() != c.sent || got.Outcome != want {
+			t.Errorf("%s: %d sent, %v", name, base.sent(), got.Err())
+		}
+	}
+}
+
+func TestALoopMayMoveToAnotherHostOnlyWhileNothingIsAtRisk(t *testing.T) {
+	for first, want := range map[int]policy.Outcome{429: policy.Succeeded, 502: policy.Unknown, 201: policy.Unknown} {
+		base := answering(reply(first), reply(201))
+		rt := over(base, once(policy.Keyed()))
+		ctx, _ := policy.Begin(t.Context(), "")
+		callThrough(rt, request(ctx, "POST", "http://a.test/charges", "x"))
+		got := callThrough(rt, request(ctx, "POST", "http://b.test/charges", "x"))
+		if got.Outcome != want || (base.sent() == 2) != (want == policy.Succeeded) {
+			t.Errorf("after a %d: %d sent, %v", first, base.sent(), got.Err())
+		}
+	}
+}
+
+func TestAnAttemptInFlightCountsAgainstARepeat(t *testing.T) {
+	for name, policies := range map[string][2]policy.Policy{
+		"sent unkeyed":                    {policy.Unkeyed(), policy.Keyed()},
+		"with a key kept only on success": {policy.Mollie(), policy.Mollie()},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, transporttest.Config{InMemory: true, IgnoreKeys: true, Plan: transporttest.Plan{Script: []transporttest.Fault{transporttest.ApplyThenHang}}}, once(policies[0]))
+			ctx, _ := policy.Begin(t.Context(), "")
+			done := make(chan ended)
+			go func() { done <- r.post(ctx) }()
+			synctest.Wait()
+			_ = r.rt.Update(policies[1])
+			r.post(ctx).wantRefused(t, "the write")
+			if <-done; r.api.Applied() != 1 {
+				t.Errorf("%s: applied %d times", name, r.api.Applied())
+			}
+		})
+	}
+}

@@ -1,0 +1,129 @@
+package transport_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/transporttest"
+)
+
+func TestDoubtGoesDownToAFunctionWithItsOwnBegin(t *testing.T) {
+	for name, c := range map[string]struct {
+		p      policy.Policy
+		method string
+		key    func() string
+		leaves bool
+	}{
+		"no key":                 {policy.Keyed(), "POST", func() string { return "" }, false},
+		"a random key":           {policy.Keyed(), "POST", idempotencykey.New, false},
+		"a lasting key":          {policy.Keyed(), "POST", func() string { return "pay-9" }, true},
+		"a lasting key, ignored": {policy.Unkeyed(), "POST", func() string { return "pay-9" }, false},
+		"a PUT":                  {policy.Unkeyed(), "PUT", func() string { return "" }, true},
+	} {
+		for _, resumed := range []bool{false, true} {
+			r := onSockets(t, once(c.p), transporttest.ApplyThenDrop)
+			charge := func(ctx context.Context) ended {
+				ctx, _ = policy.Begin(ctx, c.key())
+				return exchangeWith(r.client, request(ctx, c.method, r.api.URL, "x"))
+			}
+			outer, _ := policy.Begin(t.Context(), "")
+			charge(outer)
+			if resumed {
+				outer, _ = policy.Resume(t.Context(), "job-9")
+			}
+			again := charge(outer)
+			if c.leaves && again.Outcome != policy.Succeeded || !c.leaves && (again.Outcome != policy.Unknown || len(r.api.Arrivals()) != 1) {
+				t.Errorf("%s, resumed %t: %v after %v", name, resumed, again.Err(), r.api.Arrivals())
+			}
+		}
+	}
+}
+
+func TestASpentKeyGoesDownToo(t *testing.T) {
+	base := answering(reply(409), reply(500), reply(201))
+	rt := over(base, once(policy.Mollie()))
+	outer, _ := policy.Begin(t.Context(), "")
+	for range 3 {
+		ctx, _ := policy.Resume(outer, "pay-9")
+		callThrough(rt, request(ctx, "POST", apiURL, "x"))
+	}
+	if base.sent() != 2 {
+		t.Errorf("%d sent", base.sent())
+	}
+}
+
+func TestADifferentWriteThatReusesAContextLeaves(t *testing.T) {
+	for _, first := range []int{201, 502} {
+		for _, start := range []func(context.Context, string) (context.Context, *policy.Operation){policy.Begin, policy.Resume} {
+			rt := over(answering(reply(first), reply(201)), once(policy.Keyed()))
+			ctx, _ := start(t.Context(), "order-9")
+			callThrough(rt, request(ctx, "POST", apiURL, "amount=5"))
+			for _, body := range []string{"amount=6", "amount=7", "amount=7"} {
+				ctx, _ = policy.Begin(ctx, "")
+				callThrough(rt, request(ctx, "POST", apiURL, body)).want(t, policy.Succeeded, 1)
+			}
+		}
+	}
+}
+
+// It tries every program of three steps inside one operation, with every fate of
+// each step's request.
+func TestNoWayOfNestingBeginAndDoRepeatsAWrite(t *testing.T) {
+	type step func(context.Context, func(context.Context) error) error
+	direct := func(ctx context.Context, send func(context.Context) error) error { return send(ctx) }
+	inDo := func(inner step) step {
+		return func(ctx context.Context, send func(context.Context) error) error {
+			_, err := policy.Do(ctx, once(policy.Keyed()), func(ctx context.Context) (int, error) { return 0, inner(ctx, send) })
+			return err
+		}
+	}
+	inBegin := func(inner step) step {
+		return func(ctx context.Context, send func(context.Context) error) error {
+			ctx, op := policy.Begin(ctx, "")
+			return op.Report(inner(ctx, send)).Err()
+		}
+	}
+	steps := []step{direct, inDo(direct), inBegin(direct), inDo(inBegin(direct)), inBegin(inDo(direct)), inDo(inDo(direct))}
+	const lost, unseen, refused, fates = 0, 1, 2, 3 // any other request is applied and answered
+	choices := len(steps) * (fates + 1)
+
+	for program := range 4 * choices * choices * choices {
+		keyed, resumed, rest := program&1 == 1, program&2 == 2, program/4
+		fate, effects, keys := 0, 0, map[string]bool{}
+		ctx, outer := policy.Begin(t.Context(), "")
+		if resumed {
+			ctx, outer = policy.Resume(t.Context(), "order-9")
+			effects, keys["order-9"] = 1, true
+		}
+		rt := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+			if key := req.Header.Get(idempotencykey.Header); fate != unseen && fate != refused && (!keyed || !keys[key]) {
+				effects, keys[key] = effects+1, true
+			}
+			if fate == lost || fate == unseen {
+				return nil, io.ErrUnexpectedEOF
+			}
+			return reply(map[bool]int{true: 429, false: 201}[fate == refused]), nil
+		}), once(policy.Policy{Keyed: keyed}))
+
+		var story []string
+		for range 3 {
+			choice := rest % choices
+			rest, fate = rest/choices, choice/len(steps)
+			story = append(story, fmt.Sprintf("step %d, fate %d", choice%len(steps), fate))
+			err := steps[choice%len(steps)](ctx, func(ctx context.Context) error { return callThrough(rt, request(ctx, "POST", apiURL, "")).Err() })
+			for _, outcome := range []policy.Outcome{policy.OutcomeOf(err), outer.Report(err).Outcome} {
+				if effects > 1 || outcome != policy.Unknown && (outcome == policy.Succeeded) != (effects == 1) {
+					t.Fatalf("keyed %t, resumed %t, %q: %v with %d effects", keyed, resumed, story, outcome, effects)
+				}
+			}
+			if err == nil {
+				break
+			}
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package transport_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/transporttest"
+)
+
+func restore(t *testing.T, ticket string) (context.Context, *policy.Operation) {
+	t.Helper()
+	ctx, op, err := policy.Restore(t.Context(), ticket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return ctx, op
+}
+
+// saving keeps the newest ticket of op in the string that it returns.
+func saving(op *policy.Operation) *string {
+	var saved string
+	op.OnTicket(func(_ context.Context, ticket string) error { saved = ticket; return nil })
+	return &saved
+}
+
+func TestARestoredWriteIsRepeatedOnlyWithinTheRetention(t *testing.T) {
+	for age, want := range map[time.Duration]policy.Outcome{
+		time.Hour:                     policy.Succeeded,
+		24*time.Hour - 11*time.Second: policy.Succeeded,
+		24*time.Hour - 9*time.Second:  policy.Unknown, // the attempt may take 10s
+		48 * time.Hour:                policy.Unknown,
+	} {
+		for _, early := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				r := inBubble(t, once(policy.Stripe()), transporttest.ApplyThenDrop)
+				ctx, op := policy.Begin(t.Context(), "")
+				ticket := saving(op)
+				if early {
+					ticket = new(op.Ticket())
+				}
+				r.post(ctx)
+				time.Sleep(age)
+
+				ctx, restored := restore(t, *ticket)
+				ctx, _ = restore(t, restored.Ticket()) // passing a ticket on does not make the key younger
+				got := r.post(ctx)
+				if got.Outcome != want || (len(r.api.Arrivals()) == 2) != (want == policy.Succeeded) {
+					t.Errorf("after %v: %v, %v", age, got.Err(), r.api.Arrivals())
+				}
+				r.wantOneKey(op.Key())
+			})
+		}
+	}
+}
+
+func TestAnUnknownAgeCountsFromTheFirstSendThatIsKnown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := inBubble(t, once(policy.Mollie()), transporttest.ApplyThenDrop)
+		_, op := policy.Resume(t.Context(), "order-9")
+		ticket := op.Ticket()
+		time.Sleep(48 * time.Hour)
+		ctx, _ := restore(t, ticket)
+		r.post(ctx).want(t, policy.Unknown, 1)
+		time.Sleep(time.Hour)
+		r.post(ctx).wantRefused(t, "Key.Retention")
+	})
+}
+
+func TestATicketKnowsThatItsKeyIsSpent(t *testing.T) {
+	r := onSockets(t, policy.Mollie(), transporttest.ApplyThenStatus(500))
+	ctx, op := policy.Begin(t.Context(), "order-9")
+	saved := saving(op)
+	r.post(ctx)
+	for _, ticket := range []string{*saved, op.Ticket()} {
+		ctx, _ := restore(t, ticket)
+		again := r.post(ctx)
+		again.want(t, policy.Unknown, 0)
+		again.wantRefused(t, "would run it again")
+		if ran, _ := policy.Do(ctx, policy.Keyed(), func(context.Context) (bool, error) { return true, nil }); ran {
+			t.Error("Do ran its function")
+		}
+	}
+	r.wantLedger(1, 1)
+}
+
+func TestATicketKnowsItsHost(t *testing.T) {
+	rt := over(answering(reply(502), reply(201)), once(policy.Keyed()))
+	ctx, op := policy.Begin(t.Context(), "")
+	saved := saving(op)
+	callThrough(rt, request(ctx, "POST", "http://a.test/charges", "x"))
+
+	ctx, _ = restore(t, *saved)
+	callThrough(rt, request(ctx, "POST", "http://b.test/charges", "x")).wantRefused(t, "another host")
+	callThrough(rt, request(ctx, "POST", "http://a.test/charges", "x")).want(t, policy.Succeeded, 1)
+}
+
+func TestNothingIsSentUnlessItsTicketIsSaved(t *testing.T) {
+	full := errors.New("the disk is full")
+	r := onSockets(t, policy.Keyed())
+	outer, op := policy.Begin(t.Context(), "")
+	op.OnTicket(func(context.Context, string) error { return full })
+	inner, _ := policy.Begin(outer, "")
+	for _, ctx := range []context.Context{inner, outer} {
+		got := r.post(ctx)
+		got.want(t, policy.Transient, 0)
+		if got.wantReason(t, policy.ReasonTicket); !errors.Is(got.err, full) {
+			t.Errorf("error: %v", got.err)
+		}
+	}
+	r.wantLedger(0, 0)
+}
+
+func TestAWriteIsNotSentOnceSavingItsTicketHasUsedUpItsTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := inBubble(t, policy.Keyed())
+		ctx, op := policy.Begin(t.Context(), "")
+		op.OnTicket(func(context.Context, string) error { time.Sleep(time.Minute); return nil })
+		r.post(ctx).want(t, policy.Transient, 0)
+		r.wantLedger(0, 0)
+	})
+}
+
+func TestIgnoringRestoresErrorSendsNothing(t *testing.T) {
+	r := onSockets(t, policy.Keyed())
+	ctx, _, _ := policy.Restore(t.Context(), "order-9")
+	r.post(ctx).want(t, policy.Unknown, 0)
+	r.wantLedger(0, 0)
+}

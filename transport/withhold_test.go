@@ -1,0 +1,63 @@
+package transport_test
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"syscall"
+	"testing"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/transporttest"
+)
+
+func TestAWrapperThatResendsAfterA401DoesNotChargeTwice(t *testing.T) {
+	r := onSockets(t, policy.Keyed(), transporttest.ApplyThenDrop, transporttest.Refuse(401))
+	refreshing := baseFunc(func(req *http.Request) (*http.Response, error) {
+		resp, err := r.rt.RoundTrip(req)
+		if err != nil || resp.StatusCode != http.StatusUnauthorized {
+			return resp, err
+		}
+		_ = resp.Body.Close()
+		return r.rt.RoundTrip(request(req.Context(), "POST", r.api.URL, "x"))
+	})
+	got := callThrough(refreshing, request(t.Context(), "POST", r.api.URL, "x"))
+	got.want(t, policy.Unknown, 2)
+	r.wantLedger(2, 1)
+
+	failed, ok := errors.AsType[*policy.Error](got.err)
+	if !ok || failed.Response == nil {
+		t.Fatalf("the error is %v", got.err)
+	}
+	if body, _ := io.ReadAll(failed.Response.Body); got.Status != 401 || failed.Response.StatusCode != 401 || len(body) == 0 {
+		t.Errorf("the answer inside it is %d %q", failed.Response.StatusCode, body)
+	}
+}
+
+func TestAnAnswerThatHidesNoDoubtIsReturned(t *testing.T) {
+	begun, _ := policy.Begin(t.Context(), "")
+	for name, got := range map[string]ended{
+		"a first 401":     callThrough(over(answering(reply(401)), policy.Keyed()), request(t.Context(), "POST", apiURL, "x")),
+		"a last 502":      callThrough(over(answering(reply(502)), briefly(policy.Keyed())), request(t.Context(), "POST", apiURL, "x")),
+		"in an operation": callThrough(over(answering(reply(502), reply(401)), briefly(policy.Keyed())), request(begun, "POST", apiURL, "x")),
+	} {
+		if got.err != nil || got.body != "answer" {
+			t.Errorf("%s: %q, %v", name, got.body, got.err)
+		}
+	}
+}
+
+func TestARefusedDialAfterALostAnswerDoesNotPassForOne(t *testing.T) {
+	api := transporttest.NewServer(t, transporttest.ApplyThenDrop)
+	base := api.Base()
+	rt := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+		defer api.Close()
+		return base.RoundTrip(req)
+	}), briefly(policy.Keyed()))
+	for _, want := range []policy.Outcome{policy.Unknown, policy.Transient} {
+		got := callThrough(rt, request(t.Context(), "POST", api.URL, "x"))
+		if got.want(t, want, 4); errors.Is(got.err, syscall.ECONNREFUSED) != (want == policy.Transient) {
+			t.Errorf("%v: %v", want, got.err)
+		}
+	}
+}

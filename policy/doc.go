@@ -8,7 +8,8 @@
 // [Permanent] are promises that nothing was applied.
 //
 // An [Operation] is one write with one key, however often an SDK, a loop or a
-// restarted process tries it. [Do] runs any function as one.
+// restarted process tries it. Start one with [Begin], or with [Resume] or
+// [Restore] if it may have been sent before. [Do] runs any function as one.
 //
 // Sending requests is the job of package transport, and undoing several steps
 // is the job of package saga.

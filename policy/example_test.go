@@ -68,6 +68,19 @@ func ExampleResume() {
 	// Output: halt
 }
 
+func ExampleRestore() {
+	_, op := policy.Begin(context.Background(), "")
+	ticket := op.Ticket() // store it before the write leaves
+
+	_, restored, err := policy.Restore(context.Background(), ticket)
+	fmt.Println(restored.Key() == op.Key(), err)
+	_, _, err = policy.Restore(context.Background(), ticket[:40])
+	fmt.Println(err)
+	// Output:
+	// true <nil>
+	// policy.Restore: the ticket is damaged: it has been cut short or changed
+}
+
 func ExampleMark() {
 	err := errors.New("card declined")
 	fmt.Println(policy.OutcomeOf(err), policy.OutcomeOf(policy.Mark(err, policy.Permanent)))

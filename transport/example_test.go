@@ -22,15 +22,24 @@ func startAPI(script ...transporttest.Fault) *transporttest.Server {
 	return api
 }
 
+func shipIt(ctx context.Context, url string) *http.Request {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader("ship it"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	return req
+}
+
 // The first answer is lost after the charge was made. The retry has the same key.
 func Example() {
 	api := startAPI(transporttest.ApplyThenDrop)
 	defer api.Close()
-	url, body := api.URL+"/charges", strings.NewReader(`{"amount":500}`)
+	ctx, url, body := context.Background(), api.URL+"/charges", strings.NewReader(`{"amount":500}`)
 
 	client := &http.Client{Transport: transport.MustNew(policy.Keyed())}
 
-	resp, err := client.Post(url, "application/json", body)
+	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, url, body)
+	resp, err := client.Do(req)
 	if err == nil {
 		defer resp.Body.Close()
 	}
@@ -63,7 +72,7 @@ func ExampleReportOf() {
 	defer api.Close()
 
 	client := &http.Client{Transport: transport.MustNew(policy.Unkeyed())}
-	rep := transport.ReportOf(client.Post(api.URL, "text/plain", strings.NewReader("ship it")))
+	rep := transport.ReportOf(client.Do(shipIt(context.Background(), api.URL)))
 	fmt.Println(rep.Outcome, rep.Attempts, rep.Decision())
 	fmt.Println(rep.Reason)
 	// Output:
@@ -89,7 +98,7 @@ func ExampleChain() {
 	p := policy.Keyed()
 	client := &http.Client{Transport: transport.Chain(nil, transport.Key(p), transport.Retry(p), numbering)}
 
-	if resp, err := client.Post(api.URL, "text/plain", strings.NewReader("ship it")); err == nil {
+	if resp, err := client.Do(shipIt(context.Background(), api.URL)); err == nil {
 		defer resp.Body.Close()
 	}
 	for _, a := range api.Arrivals() {
@@ -161,7 +170,7 @@ func ExampleWithClassifier() {
 		return verdict
 	}
 	client := &http.Client{Transport: transport.MustNew(policy.Keyed(), transport.WithClassifier(classify))}
-	resp, err := client.Post(api.URL, "text/plain", strings.NewReader("ship it"))
+	resp, err := client.Do(shipIt(context.Background(), api.URL))
 	if err == nil {
 		defer resp.Body.Close()
 	}

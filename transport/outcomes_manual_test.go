@@ -15,7 +15,7 @@ import (
 	"github.com/saferetry/saferetry/transport/transporttest"
 )
 
-// The tests of this file run the snippets of docs/outcomes.md.
+// The tests of this file run the snippets of docs/outcomes.md and docs/operations.md.
 
 func outcomesPageClient(t *testing.T, api *transporttest.Server, p policy.Policy) *http.Client {
 	p.Retry.Backoff = policy.Fixed(0)
@@ -85,7 +85,7 @@ func TestOutcomesPageBeginStopsAnSDKsRetry(t *testing.T) {
 	api := transporttest.Config{IgnoreKeys: true, Plan: transporttest.Plan{Script: []transporttest.Fault{transporttest.ApplyThenStatus(502)}}}.NewServer(t)
 	ctx, sdk := t.Context(), outcomesPageSDK{outcomesPageClient(t, api, policy.Unkeyed()), api.URL}
 
-	ctx, op := policy.Begin(ctx, idempotencykey.Derive("order-9", "pay"))
+	ctx, op := policy.Begin(ctx, "")
 	err := sdk.Charge(ctx, op.Key())
 	rep := op.Report(err)
 
@@ -107,6 +107,36 @@ func TestOutcomesPageResumeAfterACrash(t *testing.T) {
 
 		if rep.Outcome != want || api.Applied() != 1 {
 			t.Errorf("%v: got %+v, with %d applied", fault, rep, api.Applied())
+		}
+	}
+}
+
+type storedJob struct{ Ticket string }
+
+func (j *storedJob) SaveTicket(_ context.Context, ticket string) error {
+	j.Ticket = ticket
+	return nil
+}
+
+func TestARedeliveredJobIsChargedOnceWithItsTicket(t *testing.T) {
+	for p, want := range map[policy.Policy]policy.Outcome{policy.Keyed(): policy.Succeeded, policy.Unkeyed(): policy.Unknown} {
+		lost := transporttest.ApplyThenStatus(502)
+		api := transporttest.Config{IgnoreKeys: !p.Keyed, Plan: transporttest.Plan{Script: []transporttest.Fault{lost, lost}}}.NewServer(t)
+		job, sdk := &storedJob{}, outcomesPageSDK{outcomesPageClient(t, api, once(p)), api.URL}
+		deliver := func(ctx context.Context) (err error) {
+			var op *policy.Operation
+			if job.Ticket == "" {
+				ctx, op = policy.Begin(ctx, "") // no ticket was saved, so nothing was sent
+			} else if ctx, op, err = policy.Restore(ctx, job.Ticket); err != nil {
+				return err
+			}
+			op.OnTicket(job.SaveTicket)
+			return op.Report(sdk.Charge(ctx, op.Key())).Err()
+		}
+
+		first, second := deliver(t.Context()), deliver(t.Context())
+		if policy.OutcomeOf(first) != policy.Unknown || policy.OutcomeOf(second) != want || api.Applied() != 1 {
+			t.Errorf("got %v, then %v, with %d applied", first, second, api.Applied())
 		}
 	}
 }

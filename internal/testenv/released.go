@@ -12,9 +12,12 @@ const firstRelease = "4aef58e"
 
 // ReleasedTests builds a package's test binary as it was in the first release, and
 // returns its path. Dir is the package's folder in that release. The test is
-// skipped in a copy of the source that lacks the repository's history.
+// skipped with -short, and in a copy of the source that lacks the repository's history.
 func ReleasedTests(tb testing.TB, dir string) string {
 	tb.Helper()
+	if testing.Short() {
+		tb.Skip("building the first release takes a while")
+	}
 	git := Program(tb, "git")
 	top, err := exec.Command(git, "rev-parse", "--show-toplevel").Output()
 	if err != nil || exec.Command(git, "cat-file", "-e", firstRelease+"^{commit}").Run() != nil {

@@ -18,23 +18,38 @@ const maxLate = 5
 // Advance makes one move, which is at most one run of one of the steps'
 // functions, and returns the next state. It is for drivers: see [State].
 //
-// The run's context has the values of ctx. It ends with the step's timeout,
-// counted from start, but not with ctx, because a write that is cut off is in
-// doubt. To stop a saga, use [State.Cancel].
+// The run's context has the values of ctx, but not its operation. It ends with the
+// step's timeout, counted from start. It does not end with ctx, because a write
+// that is cut off is in doubt. To stop a saga, use [State.Cancel].
 func (s *Saga[T]) Advance(ctx context.Context, state State, start time.Time) State {
+	return s.AdvanceSaving(ctx, state, start, nil)
+}
+
+// AdvanceSaving is [Saga.Advance] for a driver that can store a state during the
+// move. Before a keyed step's write leaves, and when an answer spends its key, save
+// is given a state to store in place of [State.Interrupted]. After a crash, that
+// state keeps the write from another key store. If save fails, nothing is sent.
+func (s *Saga[T]) AdvanceSaving(ctx context.Context, state State, start time.Time, save func(context.Context, State) error) State {
+	return s.advance(operation.Detach(ctx), state, start, save)
+}
+
+func (s *Saga[T]) advance(ctx context.Context, state State, start time.Time, save func(context.Context, State) error) State {
 	if !state.p.ready(start) {
 		return state
 	}
-	m := move[T]{saga: s, progress: state.p.clone(), now: time.Now().UTC()}
+	m := move[T]{saga: s, progress: state.p.clone(), start: start.UTC(), now: time.Now().UTC()}
+	if save != nil {
+		m.checkpoints = &checkpoints{claim: state.Interrupted(start).p, save: save}
+	}
 	m.Due = time.Time{}
-	m.make(context.WithoutCancel(ctx), start.UTC())
+	m.make(context.WithoutCancel(ctx))
 	if s.onEvent != nil && m.what != "" {
 		s.onEvent(m.event(&state.p))
 	}
 	return State{m.progress}
 }
 
-func (m *move[T]) make(ctx context.Context, start time.Time) {
+func (m *move[T]) make(ctx context.Context) {
 	t := m.task()
 	if m.Saga != m.saga.name {
 		m.halt(ReasonCorrupt, fmt.Sprintf("the state belongs to saga %q", m.Saga))
@@ -56,58 +71,119 @@ func (m *move[T]) make(ctx context.Context, start time.Time) {
 	ctx = context.WithValue(ctx, actionKeyKey{}, m.key(m.At, false))
 	if m.Next == nextAsk {
 		m.ask(ctx, t, data)
-	} else if end, ok := m.admit(t, start); ok {
-		m.run(ctx, t, data, end)
+	} else {
+		m.run(ctx, t, data)
 	}
 }
 
 // admit returns the time by which a run must end, or moves on without one. It
 // admits no run that State.Interrupted has not counted.
-func (m *move[T]) admit(t task[T], start time.Time) (end time.Time, ok bool) {
-	why := cmp.Or(m.stopped(start), m.stopped(m.now))
+func (m *move[T]) admit(t task[T]) (end time.Time, ok bool) {
+	why := cmp.Or(m.stopped(m.start), m.stopped(m.now))
 	switch {
-	case m.open() && (why != "" || !t.policy.Keyed):
+	case m.open() && (why != "" || m.refusal(t, m.now) != safety.Admitted):
 		m.Next = nextAsk
 		return end, false
 	case why != "":
 		m.what = why
 		m.compensate(why + " before step " + m.Steps[m.At].Name + " was applied")
 		return end, false
-	case m.now.Sub(start) > m.Limit/2:
+	case m.now.Sub(m.start) > m.Limit/2:
 		// Others take the saga over when its time is up, so a run with little of
 		// it left would only be cut off.
 		if m.Tries.Late++; m.Tries.Late >= maxLate {
 			m.halt(ReasonLate, fmt.Sprintf("%v of the run's %v had gone before it could begin; check the store, the clocks and the step's timeout",
-				m.now.Sub(start).Round(time.Millisecond), m.Limit))
+				m.now.Sub(m.start).Round(time.Millisecond), m.Limit))
 		}
 		return end, false
 	}
-	end = earlier(start, m.now).Add(m.Limit)
+	end = earlier(m.start, m.now).Add(m.Limit)
 	if !m.Undoing && !m.Deadline.IsZero() {
 		end = earlier(end, m.Deadline)
 	}
 	return end, true
 }
 
-func (m *move[T]) run(ctx context.Context, t task[T], data *T, end time.Time) {
-	begin := policy.Begin
-	if m.open() {
-		begin = policy.Resume
+// begin returns the current operation, as it stands before a run or an inquiry.
+func (m *move[T]) begin(ctx context.Context) (context.Context, *policy.Operation) {
+	key := m.key(m.At, m.Undoing)
+	if !m.open() {
+		return policy.Begin(ctx, key)
 	}
-	ctx, op := begin(ctx, m.key(m.At, m.Undoing))
-	record := operation.From(ctx)
-	record.GivenUnasked()
-	m.err = m.invoke(ctx, CallRun, end, func(ctx context.Context) error { return t.run(ctx, data) })
-	rep := op.Report(m.err)
-	m.ran(rep.Outcome, attemptsOf(rep), m.now)
-	m.Tries.NoRepeat = m.Tries.NoRepeat || !repeatable(rep) || spent(record) || record.NestedAtRisk()
-	m.Tries.Partial = m.Tries.Partial || record.NestedAtRisk() || record.State().Applied()
+	ctx, op, _ := policy.Restore(ctx, operation.EncodeTicket(m.memory(), true)) // it cannot be damaged
+	operation.From(ctx).Offer(key)                                              // a write that carried no key left none in the ticket
+	return ctx, op
+}
 
-	if m.err == nil && rep.Outcome == policy.Succeeded {
-		m.what = "succeeded"
-		m.succeed(data)
+func (m *move[T]) run(outer context.Context, t task[T], data *T) {
+	// The clock is read last, because the process may have been paused at any point.
+	m.now = time.Now().UTC()
+	end, ok := m.admit(t)
+	if !ok {
 		return
 	}
+	ctx, op := m.begin(outer)
+	if !m.open() {
+		m.beginAnew(m.start)
+	}
+	record, before := operation.From(ctx), *m.current()
+	record.GivenUnasked()
+	if operation.From(outer) != nil {
+		m.nested = append(m.nested, record)
+	}
+	if m.checkpoints != nil && t.policy.Keyed {
+		op.OnTicket(m.checkpoints.onTicket)
+		defer m.checkpoints.end()
+	}
+	m.err = m.invoke(ctx, CallRun, end, func(ctx context.Context) error { return t.run(ctx, data) })
+	rep := op.Report(m.err)
+	m.learn(record, rep)
+
+	switch {
+	case record.Summary().NotNew && !before.explainsReplay(rep.Outcome):
+		m.haltAtReplay(data, rep)
+	case m.err == nil && rep.Outcome == policy.Succeeded:
+		m.what = "succeeded"
+		m.succeed(data)
+	default:
+		m.failed(ctx, t, op, rep, data)
+	}
+}
+
+// learn takes a run's evidence into the saga's state.
+func (m *move[T]) learn(record *operation.Op, rep policy.Report) {
+	confirmed := m.current().is(policy.Succeeded) // so this run only fetched the result
+	m.ran(rep.Outcome, attemptsOf(rep), m.now)
+	r, memory := m.current(), record.State().Memory(m.key(m.At, m.Undoing))
+	r.Replayed = rep.Replayed
+	if !confirmed {
+		r.SettledBy = rep.SettledBy
+	}
+	m.remember(memory)
+	spent := memory.Sent && memory.Basis == safety.Nothing
+	m.Tries.NoRepeat = m.Tries.NoRepeat || spent || !repeatable(rep) || record.NestedAtRisk()
+	m.Tries.Partial = m.Tries.Partial || record.NestedAtRisk() || record.State().Applied()
+}
+
+// explainsReplay reports whether the record that a downstream replays, with the
+// given outcome, can be that of one of the runs so far.
+func (r record) explainsReplay(outcome policy.Outcome) bool {
+	return !r.Abandoned.IsZero() || r.Begun && safety.Outcome(outcome).NotApplied()
+}
+
+// haltAtReplay keeps the result, for a person who finds that the write still stands.
+func (m *move[T]) haltAtReplay(data *T, rep policy.Report) {
+	m.what = rep.Outcome.String() + ", by a replay"
+	if m.err != nil || rep.Outcome != policy.Succeeded {
+		m.current().Status, m.current().Error = rep.Status, describe(cmp.Or(m.err, rep.Err()))
+	} else if !m.keep(data) {
+		return
+	}
+	m.halt(ReasonReplayed, "the downstream replayed an earlier answer to a key that this saga had not sent; "+
+		"if the saga's id was used before, that write may since have been undone")
+}
+
+func (m *move[T]) failed(ctx context.Context, t task[T], op *policy.Operation, rep policy.Report, data *T) {
 	if m.err == nil {
 		m.err = rep.Err() // the function overlooked that its write failed
 	}
@@ -118,10 +194,35 @@ func (m *move[T]) run(ctx context.Context, t task[T], data *T, end time.Time) {
 		return
 	}
 	m.planRetry(t, rep)
+	// An undo keeps its key open, because it can never be given up.
+	if r.is(policy.Unknown) && !m.Undoing && m.following(t) != safety.Again {
+		m.giveUp(ctx, t, op, rep)
+	}
 	if m.open() {
 		m.doubt(t)
 	} else {
 		m.notApplied(t)
+	}
+}
+
+// giveUp closes the key of an action that will not run again, where the downstream
+// can. It may use half of the time that the claim leaves for storing the result.
+func (m *move[T]) giveUp(ctx context.Context, t task[T], op *policy.Operation, before policy.Report) {
+	ctx, cancel := context.WithDeadline(ctx, m.start.Add(m.Limit+m.Limit/20))
+	defer cancel()
+	operation.From(ctx).GiveUp(ctx)
+	rep, r := op.Report(m.err), m.current()
+	if rep.Attempts == before.Attempts {
+		return
+	}
+	m.now = time.Now().UTC()
+	r.Outcome, r.SettledBy, r.Abandoned = rep.Outcome, rep.SettledBy, m.now
+	if rep.Outcome == policy.Succeeded {
+		// One more run fetches the result, which the downstream now replays.
+		m.Tries.Attempts, m.Tries.Over, m.Tries.RetryAt = t.policy.Retry.MaxAttempts-1, false, time.Time{}
+	}
+	if rep.Outcome != policy.Unknown {
+		m.what += ", and " + rep.Outcome.String() + " once its key was closed"
 	}
 }
 
@@ -133,8 +234,9 @@ func (m *move[T]) ask(ctx context.Context, t task[T], data *T) {
 	}
 	asked := m.now // the answer may be as old as the question
 	var finding Finding
+	ctx, _ = m.begin(operation.Detach(ctx))
+	ctx, _ = operation.From(ctx).ForLookup(ctx)
 	ctx, op := policy.Begin(ctx, m.key(m.At, m.Undoing))
-	operation.From(ctx).ForbidWrites()
 	m.err = m.invoke(ctx, CallInquiry, m.now.Add(t.limit()), func(ctx context.Context) (err error) {
 		finding, err = t.inquire(ctx, data)
 		return err
@@ -148,27 +250,6 @@ func (m *move[T]) ask(ctx context.Context, t task[T], data *T) {
 	}
 }
 
-// invoke runs one of the user's functions, and turns a panic into an error.
-func (m *move[T]) invoke(ctx context.Context, call Call, end time.Time, fn func(context.Context) error) (err error) {
-	ctx, cancel := context.WithDeadline(ctx, end)
-	defer func() {
-		if value := recover(); value != nil {
-			err = newPanicError(value)
-		}
-		cancel()
-		began := m.now
-		m.now = time.Now().UTC()
-		m.call, m.took = call, max(m.now.Sub(began), 0)
-		if call == CallRun {
-			m.Tries.Spent += m.took
-		}
-	}()
-	if err = fn(ctx); err != nil {
-		_ = describe(err) // an error's methods are the user's code too, and those of a typed nil panic
-	}
-	return err
-}
-
 func (m *move[T]) haltIfAsked(data *T) bool {
 	if _, ok := errors.AsType[*panicError](m.err); ok {
 		m.halt(ReasonPanic, describe(m.err))
@@ -180,50 +261,4 @@ func (m *move[T]) haltIfAsked(data *T) bool {
 		m.halt(ReasonAsked, describe(m.err))
 	}
 	return asked
-}
-
-// spent reports whether the write may have been applied with nothing to protect a repeat.
-func spent(record *operation.Op) bool {
-	under, seen := record.State().Under()
-	return seen && under.Basis == safety.Nothing
-}
-
-// attemptsOf counts what the chain sent for one run, or the run itself.
-func attemptsOf(rep policy.Report) int {
-	if inner, ok := errors.AsType[*policy.Error](rep.Cause); ok {
-		return max(rep.Attempts, inner.Report.Attempts, 1)
-	}
-	return max(rep.Attempts, 1)
-}
-
-// reasonOf returns why the chain, or a policy.Do in the step, stopped trying.
-func reasonOf(rep policy.Report) policy.Reason {
-	if inner, ok := errors.AsType[*policy.Error](rep.Cause); ok {
-		return cmp.Or(rep.Reason, inner.Report.Reason)
-	}
-	return rep.Reason
-}
-
-// repeatable reports whether a keyed run that ended in doubt is worth repeating,
-// and safe to, as far as the run itself shows.
-func repeatable(rep policy.Report) bool {
-	if inner, ok := errors.AsType[*policy.Error](rep.Cause); ok && inner.Report.Key != "" && inner.Report.Key != rep.Key {
-		return false // the write went out on another context, under another key
-	}
-	reason := reasonOf(rep)
-	return reason != policy.ReasonUnsafe && reason != policy.ReasonPermanent && policy.OutcomeOf(rep.Cause) != policy.Permanent
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

@@ -4,15 +4,20 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 )
 
 // move takes a copy of a saga's progress to the next state. The decisions in
-// this file call no step and read no clock.
+// this file call no step and read no clock. Package safety says whether a run may
+// be repeated, and whether a finding counts.
 type move[T any] struct {
 	progress
 	saga *Saga[T]
 	now  time.Time
+
+	start       time.Time    // of the driver's claim
+	checkpoints *checkpoints // nil if the driver stores nothing during a move
 
 	// For the event:
 	what string        // happened
@@ -33,7 +38,8 @@ func (m *move[T]) taskAt(step int) task[T] {
 
 // enter makes a step current. Going back, it passes over those with no undo.
 func (m *move[T]) enter(step int) {
-	m.At, m.Next, m.Due, m.Limit, m.Tries, m.Handover = step, "", time.Time{}, 0, tries{}, time.Time{}
+	m.At, m.Next, m.Due, m.Limit, m.Tries = step, "", time.Time{}, 0, tries{}
+	m.Handover, m.Ticket, m.nested = time.Time{}, "", nil
 	if step < 0 || step == len(m.Steps) {
 		return
 	}
@@ -59,7 +65,7 @@ func (m *move[T]) schedule(what next, due time.Time) {
 // unsettled reports whether a request of the current operation may still have been
 // on its way at the given time.
 func (m *move[T]) unsettled(at time.Time) bool {
-	return m.settle() > 0 && at.Before(m.current().Abandoned.Add(m.settle()))
+	return safety.Resume(m.memory(), m.current().Abandoned).Unsettled(at, m.settle()) > 0
 }
 
 func (m *move[T]) succeed(data *T) {
@@ -106,18 +112,29 @@ func (m *move[T]) planRetry(t task[T], rep policy.Report) {
 	m.Tries.RetryAt = m.now.Add(wait)
 }
 
-// retry schedules another run if attempts and time allow one.
-func (m *move[T]) retry(t task[T]) bool {
-	if m.Tries.Over || m.Tries.Attempts >= t.policy.Retry.MaxAttempts || m.stopped(later(m.now, m.Tries.RetryAt)) != "" {
-		return false
+// following asks the state machine what follows the last run.
+func (m *move[T]) following(t task[T]) safety.Step {
+	at := later(m.now, m.Tries.RetryAt)
+	s := safety.Situation{
+		Outcome: safety.Outcome(m.current().Outcome), Refusal: m.refusal(t, at),
+		Attempts: m.Tries.Attempts, Max: t.policy.Retry.MaxAttempts, TimeLeft: safety.NoLimit,
 	}
-	m.schedule(nextRun, m.Tries.RetryAt)
-	return true
+	if m.open() {
+		s.Outcome = safety.Unknown // a run that lost its result has not succeeded
+	}
+	if m.Tries.Over || m.stopped(at) != "" {
+		s.TimeLeft = 0
+	}
+	return safety.Next(s)
 }
 
-// repeat is retry for an operation that may have been applied.
-func (m *move[T]) repeat(t task[T]) bool {
-	return t.policy.Keyed && !m.Tries.NoRepeat && !m.Tries.AskOnly && m.retry(t)
+// retry schedules another run, if one may follow.
+func (m *move[T]) retry(t task[T]) bool {
+	again := m.following(t) == safety.Again
+	if again {
+		m.schedule(nextRun, m.Tries.RetryAt)
+	}
+	return again
 }
 
 // notApplied follows certain knowledge that the current operation had no effect.
@@ -126,7 +143,7 @@ func (m *move[T]) notApplied(t task[T]) {
 	r := m.current()
 	m.Next, m.Tries.NoRepeat, m.Tries.AskOnly = nextRun, false, false // nothing is left to ask
 	switch {
-	case r.Outcome == policy.Transient && m.retry(t):
+	case m.retry(t):
 	case m.Undoing:
 		m.halt(ReasonUndoFailed, r.Error)
 	default:
@@ -146,34 +163,30 @@ func (m *move[T]) doubt(t task[T]) {
 	switch {
 	case t.inquire != nil:
 		m.schedule(nextAsk, time.Time{})
-	case !m.repeat(t):
-		m.haltInDoubt("the step has no inquiry")
+	case !m.retry(t):
+		m.haltInDoubt(t, "the step has no inquiry")
 	}
 }
 
 // weigh follows an inquiry that began at asked.
 func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, rep policy.Report) {
-	r := m.current()
-	settled := r.Abandoned.Add(t.settle)
-	// A write that the downstream confirmed is not disproved by its absence.
-	unseen := finding == NotFound && r.Outcome != policy.Succeeded
-	absent := unseen && t.settle > 0 && !m.Tries.Partial
-	switch {
-	case finding == Applied:
-		m.succeed(data)
+	write := m.write()
+	counts := func(asked time.Time) bool {
+		// The inquiry looks for one write, so it cannot say that a step made none.
+		_, believed := write.Find(safety.Finding(finding), asked, t.settle)
+		return believed && (finding == Applied || !m.Tries.Partial)
+	}
+	if counts(asked) {
+		m.found(t, finding, data)
 		return
-	case finding == Failed:
-		r.Outcome, r.Error = policy.Permanent, m.what
-		m.notApplied(t)
-		return
-	case absent && !asked.Before(settled):
-		r.Outcome, r.Error = policy.Transient, m.what
-		m.notApplied(t)
-		return
-	case m.repeat(t):
+	}
+	if m.retry(t) {
 		return
 	}
 
+	settled := asked.Add(write.Unsettled(asked, t.settle))
+	unseen := finding == NotFound && write.InDoubt()
+	absent := unseen && counts(settled) // it would count if it were asked then
 	m.Tries.Questions += attemptsOf(rep)
 	wait, again := t.policy.Retry.Wait(m.Tries.Questions, rep.RetryAfter)
 	again = again && m.Tries.Questions < t.policy.Retry.MaxAttempts && wait < t.policy.Timeout.Total
@@ -184,16 +197,44 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 		m.schedule(nextAsk, settled)
 	case again:
 		m.schedule(nextAsk, m.now.Add(wait))
-	case unseen && m.Tries.Partial:
-		m.haltInDoubt("the inquiry finds no trace of it, but the step may have made another write")
+	case finding != Undecided && write.InDoubt() && m.Tries.Partial:
+		m.haltInDoubt(t, m.what+", but the step may have made another write")
 	case unseen:
-		m.haltInDoubt("the inquiry finds no trace of it, which proves nothing as the step has no Settle")
+		m.haltInDoubt(t, "the inquiry finds no trace of it, which proves nothing as the step has no Settle")
 	default:
-		m.haltInDoubt(m.what)
+		m.haltInDoubt(t, m.what)
 	}
 }
 
-func (m *move[T]) haltInDoubt(detail string) {
+// found follows a finding that the state machine believes.
+func (m *move[T]) found(t task[T], finding Finding, data *T) {
+	r, told := m.current(), safety.Failed
+	if finding == Applied {
+		told = safety.Applied
+	}
+	for _, run := range m.nested {
+		_ = run.Settle(told) // one that refuses leaves the caller's operation in doubt
+	}
+	if r.is(policy.Unknown) {
+		r.SettledBy = policy.SettledByLookup
+	}
+	switch finding {
+	case Applied:
+		m.succeed(data)
+		return
+	case Failed:
+		r.Outcome = policy.Permanent
+	default:
+		r.Outcome = policy.Transient
+	}
+	r.Error = m.what
+	m.notApplied(t)
+}
+
+func (m *move[T]) haltInDoubt(t task[T], detail string) {
+	if m.refusal(t, later(m.now, m.Tries.RetryAt)) == safety.Expired {
+		detail += "; it is not repeated, because its key is near or past the policy's Key.Retention"
+	}
 	if m.current().Outcome == policy.Succeeded {
 		detail = "it was applied, but its result was lost, and " + detail
 	}
@@ -204,4 +245,18 @@ func (m *move[T]) halt(reason Reason, detail string) {
 	m.Halts++
 	m.Halt = haltRecord{Reason: reason, Detail: clip(detail), Since: m.now}
 	m.what = cmp.Or(m.what, "cannot run")
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
 }

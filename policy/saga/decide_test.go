@@ -73,6 +73,9 @@ func TestDecisions(t *testing.T) {
 		{name: "a lost result is replayed", keyed: true, script: []fault{cut}, status: saga.Completed, ledger: "pay (pay) reserve ship"},
 		{name: "a lost result is looked up", changes: changes{inquiries}, script: []fault{cut}, status: saga.Completed, ledger: "pay pay? reserve ship"},
 		{name: "a confirmed write is not disproved by absence", changes: changes{paymentFound(saga.NotFound), settling}, script: []fault{cut}, status: saga.Halted, reason: saga.ReasonInDoubt, ledger: "pay"},
+		{name: "nor by a finding that it failed", changes: changes{paymentFound(saga.Failed)}, script: []fault{cut}, status: saga.Halted, reason: saga.ReasonInDoubt, ledger: "pay"},
+		{name: "the policy's Settle counts as the step's", script: []fault{dropped}, status: saga.Completed, ledger: "(pay) pay? pay? pay? pay? pay reserve ship",
+			changes: changes{inquiries, func(_ *shop, c *config) { c.Steps[0].Policy.Timeout.Settle = time.Minute }}},
 
 		{name: "an undo recovers", script: []fault{ok, rejected, busy}, status: saga.Compensated, ledger: "pay (reserve) (refund) refund"},
 		{name: "an undo keeps failing", script: []fault{ok, rejected, busy, busy, busy}, status: saga.Halted, reason: saga.ReasonUndoFailed, ledger: "pay (reserve) (refund) (refund) (refund)"},

@@ -121,7 +121,7 @@ func (m *move[T]) takeOver() {
 		}
 	case !m.open() && m.unsettled(m.Handover):
 		r.Outcome, m.Handover = policy.Unknown, time.Time{}
-		m.haltInDoubt("it was answered as not found while a request could still be on its way; look again")
+		m.haltInDoubt(m.task(), "it was answered as not found while a request could still be on its way; look again")
 	default:
 		m.schedule(m.Next, time.Time{})
 	}

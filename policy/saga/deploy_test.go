@@ -138,10 +138,10 @@ func TestAnUndoThatWasAddedIsNotPassedOverByAnOlderDefinition(t *testing.T) {
 	})
 }
 
-// asFirstReleased returns state without the outlines of its steps.
+// asFirstReleased returns state without its ticket and the outlines of its steps.
 func asFirstReleased(t *testing.T, state saga.State) saga.State {
 	text, _ := state.MarshalJSON()
-	if err := state.UnmarshalJSON([]byte(strings.ReplaceAll(string(text), `"outline"`, `"dropped"`))); err != nil {
+	if err := state.UnmarshalJSON([]byte(strings.NewReplacer(`"outline"`, `"dropped"`, `"ticket"`, `"dropped"`).Replace(string(text)))); err != nil {
 		t.Fatal(err)
 	}
 	return state

@@ -32,8 +32,9 @@ func Example() {
 	defer api.Close()
 	ctx := context.Background()
 
-	client := &http.Client{Transport: transport.MustNew(policy.Keyed())}
-	post := func(path string) func(context.Context, *Order) error {
+	keyed := &http.Client{Transport: transport.MustNew(policy.Keyed())}     // payments and stock honour keys
+	unkeyed := &http.Client{Transport: transport.MustNew(policy.Unkeyed())} // the carrier does not
+	post := func(client *http.Client, path string) func(context.Context, *Order) error {
 		return func(ctx context.Context, _ *Order) error {
 			req, err := http.NewRequestWithContext(ctx, http.MethodPost, api.URL+path, nil)
 			if err != nil {
@@ -49,9 +50,9 @@ func Example() {
 	checkout, err := saga.New(saga.Config[Order]{
 		Name: "checkout",
 		Steps: []saga.Step[Order]{
-			{Name: "pay", Do: post("/charges"), Undo: post("/refunds"), Policy: policy.Keyed()},
-			{Name: "reserve", Do: post("/holds"), Undo: post("/releases"), Policy: policy.Keyed()},
-			{Name: "ship", Do: post("/parcels")},
+			{Name: "pay", Do: post(keyed, "/charges"), Undo: post(keyed, "/refunds"), Policy: policy.Keyed()},
+			{Name: "reserve", Do: post(keyed, "/holds"), Undo: post(keyed, "/releases"), Policy: policy.Keyed()},
+			{Name: "ship", Do: post(unkeyed, "/parcels"), Policy: policy.Unkeyed()},
 		},
 		OnEvent: func(e saga.Event) { fmt.Println(e) },
 	})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/field"
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/policy"
 )
 
@@ -112,5 +113,16 @@ func (p *progress) checkNext() error {
 	case p.Halt.Reason != "" && p.Halts < 1:
 		return errors.New("its halt has no number")
 	}
-	return field.Range("limit", p.Limit, time.Nanosecond, maxLimit)
+	return cmp.Or(field.Range("limit", p.Limit, time.Nanosecond, maxLimit), p.checkTicket())
+}
+
+func (p *progress) checkTicket() error {
+	if p.Ticket == "" {
+		return nil
+	}
+	m, _, err := operation.DecodeTicket(p.Ticket)
+	if err == nil && m.Key != "" && m.Key != p.key(p.At, p.Undoing) {
+		return errors.New("its ticket is that of another operation")
+	}
+	return err
 }

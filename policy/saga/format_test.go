@@ -17,7 +17,7 @@ import (
 	"github.com/saferetry/saferetry/policy/saga"
 )
 
-// samples were stored by the first release, and must never be changed. Each
+// samples were stored by a release, and must never be changed. Each
 // comes with the end that it reaches, and what it sends on the way.
 var samples = map[string]struct {
 	status saga.Status
@@ -31,6 +31,10 @@ var samples = map[string]struct {
 	"compensating": {saga.Compensated, "refund"},
 	"completed":    {saga.Completed, ""},
 	"compensated":  {saga.Compensated, ""},
+
+	// These have the fields that were added to version 1.
+	"ticketed":    {saga.Completed, "reserve? reserve ship"},
+	"handed-over": {saga.Completed, "ship"},
 }
 
 func sample(t testing.TB, name string) string {
@@ -82,6 +86,8 @@ func TestAStateThatContradictsItselfIsRefused(t *testing.T) {
 		{"new", `"data"`, `"other"`, "no data"},
 		{"retrying", `"at":1`, `"at":0`, `step "reserve" does not fit`},
 		{"retrying", `"transient"`, `"fine"`, `outcome is "fine"`},
+		{"ticketed", `"ticket1.`, `"ticket1.A`, "ticket is damaged"},
+		{"ticketed", `"order-9"`, `"order-8"`, "another operation"},
 		{"halted", `"halts":1`, `"halts":0`, "no number"},
 		{"compensating", `"undoing":true`, `"undoing":false`, "disagree"},
 		{"compensating", `"permanent"`, `"unknown"`, `step "ship" does not fit`},

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/policy"
 )
 
@@ -27,6 +28,10 @@ type progress struct {
 	Limit time.Duration `json:"limit,omitzero"` // of the next run
 	Tries tries         `json:"tries,omitzero"`
 
+	// Ticket holds the age and the key store of the current operation's key, in the
+	// format of policy.Operation.Ticket. It is "" until the first run.
+	Ticket string `json:"ticket,omitzero"`
+
 	// Handover is when a process that lacks the current step scheduled it. The first
 	// process that has the step schedules it again.
 	Handover time.Time `json:"handover,omitzero"`
@@ -40,6 +45,10 @@ type progress struct {
 	Data json.RawMessage `json:"data"`
 
 	cause error // of Failure, known only to the process that met it
+
+	// nested holds the current operation's runs, if they are inside an operation of
+	// the caller's. That one must hear what an inquiry finds.
+	nested []*operation.Op
 }
 
 type next string
@@ -65,6 +74,9 @@ type record struct {
 	Status   int            `json:"status,omitzero"`
 	Error    string         `json:"error,omitzero"`
 	Note     string         `json:"note,omitzero"`
+
+	Replayed  bool              `json:"replayed,omitzero"`
+	SettledBy policy.Settlement `json:"settledBy,omitzero"`
 
 	// Abandoned is the end of the last run that may have left a request on its way.
 	Abandoned time.Time `json:"abandoned,omitzero"`
@@ -93,7 +105,7 @@ type haltRecord struct {
 
 func (p *progress) clone() progress {
 	c := *p
-	c.Steps = slices.Clone(p.Steps)
+	c.Steps, c.nested = slices.Clone(p.Steps), slices.Clip(p.nested)
 	return c
 }
 

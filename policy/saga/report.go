@@ -49,6 +49,12 @@ type Operation struct {
 	Status    int    // of the last response to a run that failed, or 0
 	LastError string // kept even if a later attempt succeeded
 	Note      string // of a person's resolution
+
+	// Replayed says that the last answer came from the key's record, so an earlier
+	// request did the work.
+	Replayed bool
+	// SettledBy says what settled the doubt about it, if there was any.
+	SettledBy policy.Settlement
 }
 
 // Halt tells a person what a saga is waiting to be told.
@@ -78,6 +84,7 @@ const (
 	ReasonCorrupt    Reason = "corrupt state"
 	ReasonStepGone   Reason = "step is gone"
 	ReasonLate       Reason = "too late to run"
+	ReasonReplayed   Reason = "replayed"
 )
 
 // Report describes a state.
@@ -114,6 +121,7 @@ func (p *progress) operation(step int, undo bool) Operation {
 	return Operation{
 		Step: p.Steps[step].Name, Undo: undo, Key: p.key(step, undo),
 		Outcome: r.Outcome, Attempts: r.Attempts, Status: r.Status, LastError: r.Error, Note: r.Note,
+		Replayed: r.Replayed, SettledBy: r.SettledBy,
 	}
 }
 
@@ -173,6 +181,12 @@ func (r Report[T]) String() string {
 	fmt.Fprintf(&text, "saga %s %q: %s", r.Saga, r.ID, r.Status)
 	for _, o := range r.Operations {
 		fmt.Fprintf(&text, "\n  %s: %s, attempts %d, key %s", o.label(), o.Outcome, o.Attempts, o.Key)
+		if o.Replayed {
+			text.WriteString(", replayed")
+		}
+		if o.SettledBy != "" {
+			fmt.Fprintf(&text, ", settled by %s", o.SettledBy)
+		}
 		if o.LastError != "" {
 			fmt.Fprintf(&text, "\n    last error: %s", o.LastError)
 		}

@@ -66,8 +66,9 @@ func (m *move[T]) resolve(r Resolution[T]) (err error) {
 	}
 	m.Cancelled = m.Cancelled || r.Cancel
 	onlyNote := r.Finding == Undecided && r.Note != ""
-	if onlyNote && !m.canLookAgain() {
-		m.current().Note = r.Note
+	// Looking again would only find the write that was replayed.
+	if onlyNote && !m.canLookAgain() || r.Finding == Undecided && m.Halt.Reason == ReasonReplayed {
+		m.current().Note = cmp.Or(r.Note, m.current().Note)
 		return nil
 	}
 	if !m.Deadline.IsZero() {
@@ -101,7 +102,7 @@ func (m *move[T]) checkResolution(r Resolution[T]) error {
 	case r.Halt != m.Halts:
 		return fmt.Errorf("%w: it answers halt %d, and the saga is in halt %d", ErrStale, r.Halt, m.Halts)
 	case r.Finding > NotFound:
-		return fmt.Errorf("finding is %v, want one of %q", r.Finding, findingNames)
+		return fmt.Errorf("finding is %v, want %v, %v, %v or %v", r.Finding, Undecided, Applied, Failed, NotFound)
 	case len(r.Note) > maxTextBytes:
 		return fmt.Errorf("the note is %d bytes long, want at most %d", len(r.Note), maxTextBytes)
 	case r.Finding == Applied && r.Cancel && !m.Undoing && m.At == len(m.Steps)-1:
@@ -137,6 +138,9 @@ func (m *move[T]) runsAgain(f Finding) bool {
 func (m *move[T]) follow(r Resolution[T]) {
 	op := m.current()
 	if r.Finding != Undecided {
+		if op.is(policy.Unknown) {
+			op.SettledBy = policy.SettledByCaller
+		}
 		op.Begun = true
 		op.Outcome = map[Finding]policy.Outcome{Applied: policy.Succeeded, Failed: policy.Permanent, NotFound: policy.Transient}[r.Finding]
 	}

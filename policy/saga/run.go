@@ -12,7 +12,8 @@ import (
 //
 // When ctx ends, the running action is left to finish and the saga compensates,
 // so Run outlasts ctx. Run does not remember ids: given one twice, it sends the
-// same keys twice. Use a driver for a saga that must survive the process.
+// same keys twice, and halts if a downstream marks its answer as a replay.
+// Use a driver for a saga that must survive the process.
 func (s *Saga[T]) Run(ctx context.Context, id string, data T) (Report[T], error) {
 	state, err := s.Start(id, data, time.Now())
 	if err != nil {
@@ -30,7 +31,7 @@ func (s *Saga[T]) Resume(ctx context.Context, state State) (Report[T], error) {
 			state, cancelled = state.Cancel(), nil
 		}
 		if now := time.Now(); !now.Before(state.Due()) {
-			state = s.Advance(ctx, state, now)
+			state = s.advance(ctx, state, now, nil)
 			continue
 		}
 		select {

@@ -30,7 +30,8 @@ func (s Status) Active() bool { return s == Running || s == Compensating }
 //     unless [Saga.Accepts] it.
 //  2. Store [State.Interrupted] for that time, unless another process has stored
 //     anything since this state; in that case take up the other's state.
-//  3. Call [Saga.Advance] with this state and the same time, once.
+//  3. Call [Saga.Advance] or [Saga.AdvanceSaving] with this state and the same
+//     time, once.
 //  4. Store the result, on the same condition.
 //
 // The methods of State use no clock and no definition, so a replay gives the
@@ -72,7 +73,8 @@ func (s State) Due() time.Time { return s.p.Due }
 // is never heard from. Its operation is Unknown, and it is not due until that run
 // has had all its time, so no other process gets in the way of a slow one.
 //
-// A driver that does not know when the Advance began may give any later time.
+// A driver that does not know when the Advance began may give any later time, but
+// the age of the operation's key is then counted from that time.
 func (s State) Interrupted(start time.Time) State {
 	if !s.p.ready(start) {
 		return s
@@ -82,6 +84,9 @@ func (s State) Interrupted(start time.Time) State {
 	p.Due = end.Add(p.Limit / 10) // time to store the result
 	// The deadline is left out, as the run may have begun before it.
 	if p.Next == nextRun && p.Handover.IsZero() && p.stopped(time.Time{}) == "" {
+		if !p.open() {
+			p.beginAnew(start)
+		}
 		p.ran(policy.Unknown, 1, end)
 		p.current().Status, p.current().Error = 0, "the run was cut off, or has not ended yet"
 		p.Next = nextAsk

@@ -3,7 +3,6 @@ package saga
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/saferetry/saferetry/policy"
@@ -38,12 +37,16 @@ type Step[T any] struct {
 	// Settle is a promise: once this long has passed since a run ended, none of
 	// its requests can still take effect, and the inquiry sees those that did.
 	// Allow for queues, proxies, replicas and the skew between your clocks.
-	// Without it, [NotFound] is never taken for "not applied".
+	// Without it, [NotFound] is never taken for "not applied". If the policy has
+	// a Timeout.Settle too, the longer of the two holds.
 	Settle time.Duration
 
-	// Policy gives the step's Keyed, Retry and Timeout; the rest is the chain's.
+	// Policy gives the step's Keyed, Key.Retention, Retry and Timeout; the rest is
+	// the chain's.
 	//
-	// Keyed allows a run to be repeated although it may have been applied.
+	// Keyed allows a run to be repeated although it may have been applied, for as
+	// long as its key is within Key.Retention. It does not restrain the client: one
+	// whose own policy is Keyed repeats a write within a run.
 	// Retry.MaxAttempts counts the attempts that the chain makes for the step, so
 	// the two do not multiply. It bounds the questions to the inquiry likewise.
 	// Timeout.Attempt bounds one run of a function, and so is how long recovery
@@ -56,44 +59,36 @@ type Step[T any] struct {
 }
 
 // Finding is what an inquiry, or a person, learned of an operation. It is stored
-// and logged as text.
+// and logged as text. It has the values of [policy.Finding], so a plain conversion
+// turns either into the other.
 type Finding uint8
 
 const (
 	// Undecided means that the downstream cannot say yet. It is the zero value.
-	Undecided Finding = iota
+	Undecided = Finding(policy.Undecided)
 	// Applied means that the operation took effect.
-	Applied
+	Applied = Finding(policy.Applied)
 	// Failed means that it was not applied and never will be: the downstream has
 	// it on record as declined or cancelled.
-	Failed
+	Failed = Finding(policy.Failed)
 	// NotFound means that the downstream has no trace of it. A request may still
 	// be on its way, so this counts as not applied only after [Step.Settle].
-	NotFound
+	NotFound = Finding(policy.NotFound)
 )
-
-var findingNames = []string{Undecided: "undecided", Applied: "applied", Failed: "failed", NotFound: "not found"}
 
 // String returns "undecided", "applied", "failed" or "not found".
 func (f Finding) String() string {
 	if f > NotFound {
 		return fmt.Sprintf("Finding(%d)", f)
 	}
-	return findingNames[f]
+	return policy.Finding(f).String()
 }
 
 // MarshalText returns the finding's name.
 func (f Finding) MarshalText() ([]byte, error) { return []byte(f.String()), nil }
 
 // UnmarshalText reads a finding's name.
-func (f *Finding) UnmarshalText(text []byte) error {
-	i := slices.Index(findingNames, string(text))
-	if i < 0 {
-		return fmt.Errorf("finding is %.40q, want one of %q", text, findingNames)
-	}
-	*f = Finding(i)
-	return nil
-}
+func (f *Finding) UnmarshalText(text []byte) error { return (*policy.Finding)(f).UnmarshalText(text) }
 
 // AskPerson returns an error that halts the saga when a step's function returns
 // it. The function's changes to the data are kept. To have a large amount
@@ -122,11 +117,12 @@ type task[T any] struct {
 }
 
 func (s Step[T]) tasks() (action, undo task[T]) {
-	action = task[T]{run: s.Do, inquire: s.Inquire, policy: s.Policy.WithDefaults(), settle: s.Settle}
-	undo = task[T]{run: s.Undo, inquire: s.InquireUndo, policy: action.policy, settle: s.Settle}
+	action = task[T]{run: s.Do, inquire: s.Inquire, policy: s.Policy.WithDefaults()}
+	undo = task[T]{run: s.Undo, inquire: s.InquireUndo, policy: action.policy}
 	if s.UndoPolicy != nil {
 		undo.policy = s.UndoPolicy.WithDefaults()
 	}
+	action.settle, undo.settle = max(s.Settle, action.policy.Timeout.Settle), max(s.Settle, undo.policy.Timeout.Settle)
 	return action, undo
 }
 

@@ -101,3 +101,13 @@ func TestCancellingCutsAWaitShort(t *testing.T) {
 		})
 	}
 }
+
+func TestCancellingBeforeAKeyedWriteLeaves(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, d testdb.Database) {
+		s, other := newShop(t, terms{Keyed: true}), tool(t, d)
+		c := s.config()
+		pay := c.Steps[0].Do
+		c.Steps[0].Do = func(ctx context.Context, o *order) error { return errors.Join(other.Cancel(ctx, o.ID), pay(ctx, o)) }
+		s.want(t, run(t, newRunner(t, d, c), "order-9"), saga.Compensated, "pay refund")
+	})
+}

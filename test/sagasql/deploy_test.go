@@ -124,7 +124,7 @@ func TestTheFirstReleaseRunsBesideThisOne(t *testing.T) {
 		s, db := newShop(t, terms{Keyed: true}), open(t, d)
 		old, current := job{Database: d, Terms: s.terms, program: released}, job{Database: d, Terms: s.terms}
 		killed := func(j job, id string) {
-			j.ID, j.KillAt = id, 5 // after the second send
+			j.ID, j.KillAt = id, 5 // once the payment has been sent
 			j.start(t).wait(t)
 		}
 		killed(old, "old")

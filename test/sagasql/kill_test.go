@@ -45,8 +45,12 @@ func TestKilledAtEveryBoundary(t *testing.T) {
 			}
 			r := newRunner(t, d, s.config())
 			killed := s.killEverywhere(t, d)
-			if want := 2 * (len(c.course.sends) + 1); killed != want {
-				t.Fatalf("met %d boundaries, want %d: one each side of a save before each send, and of the last save", killed, want)
+			saves := 1 // before each send: its claim, and the key store of a keyed write
+			if c.terms.Keyed {
+				saves++
+			}
+			if want := 2 * (saves*len(c.course.sends) + 1); killed != want {
+				t.Fatalf("met %d boundaries, want %d: one each side of every save", killed, want)
 			}
 			job{Database: d, Terms: s.terms}.start(t).wait(t)
 
@@ -55,7 +59,7 @@ func TestKilledAtEveryBoundary(t *testing.T) {
 			}
 			for at := 2; at <= killed; at++ {
 				rep := get(t, r, idAt(at))
-				if send := at/2 - 1; send < len(c.course.sends) && slices.Contains(c.halts, c.course.sends[send]) {
+				if send := (at/2 - 1) / saves; send < len(c.course.sends) && slices.Contains(c.halts, c.course.sends[send]) {
 					rep = s.resolveTruthfully(t, r, rep, c.course.sends[send])
 				}
 				s.want(t, rep, c.course.status, c.course.applied)

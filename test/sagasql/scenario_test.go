@@ -54,6 +54,7 @@ func TestScenarios(t *testing.T) {
 	keyed, inquires := terms{Keyed: true}, terms{Inquires: true}
 	tests := map[string]databaseTest{
 		"two processes recover the same sagas":      twoProcessesRecover,
+		"a killed write stays with its key store":   aKilledWriteStaysWithItsKeyStore,
 		"a late run cannot overwrite its successor": aLateRunCannotOverwriteItsSuccessor,
 	}
 	for name, c := range map[string]scenario{
@@ -87,6 +88,13 @@ func TestScenarios(t *testing.T) {
 		tests[name] = c.test
 	}
 	together(t, tests)
+}
+
+func aKilledWriteStaysWithItsKeyStore(t *testing.T, d testdb.Database) {
+	first, second := newShop(t, terms{Keyed: true}, hung), newShop(t, terms{Keyed: true})
+	r := newRunner(t, d, second.config())
+	first.killAfter(t, d, 1)
+	second.want(t, run(t, r, "order-9"), saga.Halted, "")
 }
 
 func twoProcessesRecover(t *testing.T, d testdb.Database) {

@@ -57,6 +57,21 @@ func TestAVersion1DatabaseStillOpens(t *testing.T) {
 	})
 }
 
+// The sample is what an administrator runs to add the index, and must never be changed.
+func TestTheIndexOfDueSagasCanBeAddedByHand(t *testing.T) {
+	testdb.Each(t, func(t *testing.T, d testdb.Database) {
+		s, db, log := newShop(t, terms{Keyed: true}), open(t, d), new(logbook)
+		for _, name := range []string{"testdata/v1.sql", "testdata/due-v1.sql"} {
+			script, err := os.ReadFile(name)
+			must(t, err)
+			execute(t, db, string(script))
+		}
+		if n, err := runnerOn(t, db, d, s.config(), log.option()).Recover(t.Context()); n != 1 || err != nil || log.has("index") {
+			t.Errorf("recovered %d, %v, and logged %q", n, err, &log.text)
+		}
+	})
+}
+
 func TestTheSchemaCanBeAppliedByHand(t *testing.T) {
 	testdb.Each(t, func(t *testing.T, d testdb.Database) {
 		script, err := sqlsaga.Schema(sqlsaga.Dialect(d.Dialect))

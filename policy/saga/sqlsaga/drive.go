@@ -28,6 +28,7 @@ type drive[T any] struct {
 
 	began      bool // this drive made the row, so the end of its context cancels the saga
 	cancelSent bool // and it has stored that cancellation
+	cancelMet  bool // another call has stored one during a run
 	adopted    bool // no process with a better definition came for the saga
 	unsaved    bool // state holds the result of a move that the row does not
 	finished   bool // this drive took the saga to its end or to a halt
@@ -120,8 +121,27 @@ func (d *drive[T]) advance(ctx context.Context) error {
 		return err
 	}
 	d.began = d.began || first
-	d.state, d.unsaved, d.poll = d.runner.saga.Advance(ctx, d.state, start), true, 0
+	d.state = d.withCancel(d.runner.saga.AdvanceSaving(ctx, d.state, start, d.checkpoint))
+	d.unsaved, d.poll = true, 0
 	return nil
+}
+
+// checkpoint replaces the claim of the run that is under way.
+func (d *drive[T]) checkpoint(ctx context.Context, claim saga.State) error {
+	d.state, d.unsaved = d.withCancel(claim), true
+	for {
+		if won, err := d.save(ctx, d.asItIs); won || err != nil {
+			return err
+		}
+	}
+}
+
+// withCancel adds to state a cancellation that a save has met.
+func (d *drive[T]) withCancel(state saga.State) saga.State {
+	if d.cancelMet {
+		return state.Cancel()
+	}
+	return state
 }
 
 // wait looks at the row now and then, as another process may be running the saga.
@@ -193,7 +213,7 @@ func (d *drive[T]) save(ctx context.Context, next func() saga.State) (bool, erro
 	if stored.revision != cancelled(d.revision) && stored.revision != cancelled(revision) {
 		return false, fmt.Errorf("%w; this one had got as far as: %v", ErrOvertaken, d.runner.saga.Report(d.state))
 	}
-	d.state, d.revision = d.state.Cancel(), stored.revision
+	d.state, d.revision, d.cancelMet = d.state.Cancel(), stored.revision, true
 	return false, nil
 }
 
@@ -206,13 +226,11 @@ func (d *drive[T]) swap(ctx context.Context, revision int64, next func() saga.St
 	}
 	if d.unsaved {
 		p.Retry = policy.Retries{MaxAttempts: 12, Backoff: policy.Exponential(50*time.Millisecond, 5*time.Second)}
-	} else {
-		leave, err := t.enter(ctx)
-		if err != nil {
-			return false, err
-		}
-		defer leave()
 	}
+	if err := t.queue.enter(ctx, d.unsaved); err != nil {
+		return false, err
+	}
+	defer t.queue.leave()
 	// Do gets a context of its own, so as not to join an operation of the caller's.
 	won, err := policy.Do(context.Background(), p, func(context.Context) (bool, error) {
 		return t.swap(context.WithoutCancel(ctx), d.id, d.revision, revision, next)

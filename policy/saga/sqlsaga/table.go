@@ -16,7 +16,6 @@ import (
 
 const (
 	statementTimeout = 10 * time.Second
-	maxPlaces        = 16
 	lockPause        = time.Millisecond // between tries for another process's SQLite lock
 )
 
@@ -28,14 +27,11 @@ type table struct {
 
 	// writer queues SQLite's writers in order; its own busy handler lets some starve.
 	writer chan struct{}
-
-	// places keeps a crowd of new sagas from filling the pool's queue. A step's result
-	// needs no place, because it must be stored before its claim runs out.
-	places chan struct{}
+	queue  queue
 }
 
 func newTable(db *sql.DB, dialect sqlschema.Dialect, name string) *table {
-	return &table{db: db, dialect: dialect, saga: name, writer: make(chan struct{}, 1), places: make(chan struct{}, maxPlaces)}
+	return &table{db: db, dialect: dialect, saga: name, writer: make(chan struct{}, 1), queue: newQueue(db, dialect)}
 }
 
 type row struct {
@@ -78,22 +74,11 @@ func (t *table) swap(ctx context.Context, id string, from, to int64, next func()
 	return n > 0, err
 }
 
-// enter waits for a place among the statements that carry no result of a step.
-func (t *table) enter(ctx context.Context) (leave func(), err error) {
-	select {
-	case t.places <- struct{}{}:
-		return func() { <-t.places }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
 func (t *table) loadInTurn(ctx context.Context, id string) (row, error) {
-	leave, err := t.enter(ctx)
-	if err != nil {
+	if err := t.queue.enter(ctx, false); err != nil {
 		return row{}, err
 	}
-	defer leave()
+	defer t.queue.leave()
 	return t.load(ctx, id)
 }
 
@@ -130,12 +115,10 @@ func (t *table) write(ctx context.Context, statement string, arguments func() ([
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
 	if t.dialect == sqlschema.SQLite {
-		select {
-		case t.writer <- struct{}{}:
-			defer func() { <-t.writer }()
-		case <-ctx.Done():
-			return 0, fmt.Errorf("waiting for SQLite's write lock: %w", ctx.Err())
+		if err := take(ctx, t.writer); err != nil {
+			return 0, fmt.Errorf("waiting for SQLite's write lock: %w", err)
 		}
+		defer func() { <-t.writer }()
 	}
 	err = whileBusy(ctx, func() error {
 		conn, err := t.db.Conn(ctx)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
@@ -46,7 +47,22 @@ func (a activities[T]) advance(ctx context.Context, text json.RawMessage, unatte
 	if err != nil {
 		return state, temporal.NewApplicationError(err.Error(), notRunError)
 	}
-	return a.saga.Advance(ctx, state, activity.GetInfo(ctx).StartedTime), nil
+	return a.saga.AdvanceSaving(ctx, state, activity.GetInfo(ctx).StartedTime, heartbeat), nil
+}
+
+// heartbeat leaves a claim's ticket with the server, which hands it to the workflow
+// if this worker dies. The SDK's own heartbeats are put off, and report no failure.
+func heartbeat(ctx context.Context, claim saga.State) error {
+	ticket, err := fieldOf(claim, ticketField)
+	if err != nil {
+		return err
+	}
+	info := activity.GetInfo(ctx)
+	return activity.GetClient(ctx).RecordActivityHeartbeatWithOptions(ctx, client.RecordActivityHeartbeatOptions{
+		TaskToken: info.TaskToken, Details: []any{ticket},
+		WorkflowID: info.WorkflowExecution.ID, WorkflowType: info.WorkflowType.Name,
+		ActivityType: info.ActivityType.Name, TaskQueue: info.TaskQueue,
+	})
 }
 
 func (a activities[T]) resolve(_ context.Context, in resolveInput) (resolveResult, error) {
@@ -67,7 +83,7 @@ func (a activities[T]) judge(in resolveInput) (state saga.State, token string, e
 		err = decodeStrictly(in.Signal, &sent)
 	} else if err = json.Unmarshal(in.Signal, &sent); err == nil {
 		// A runner sends the whole data, with any fields that this worker lacks.
-		state, err = withData(state, *raw.Data)
+		state, err = withField(state, dataField, *raw.Data)
 	}
 	if err == nil {
 		state, err = a.saga.Resolve(state, sent.Resolution, in.Now)

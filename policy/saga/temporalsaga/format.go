@@ -56,19 +56,23 @@ type signal[T any] struct {
 	Token string `json:"token,omitzero"`
 }
 
-// dataOf and withData reach a state's data as it is stored, which may have fields
-// that this program's type lacks.
-func dataOf(state saga.State) (json.RawMessage, error) {
+// These fields of a state's stored format travel by themselves.
+const (
+	dataField   = "data" // with any fields that this program's type lacks
+	ticketField = "ticket"
+)
+
+func fieldOf(state saga.State, name string) (json.RawMessage, error) {
 	fields, err := fieldsOf(state)
-	return fields["data"], err
+	return fields[name], err
 }
 
-func withData(state saga.State, data json.RawMessage) (saga.State, error) {
+func withField(state saga.State, name string, value json.RawMessage) (saga.State, error) {
 	fields, err := fieldsOf(state)
 	if err != nil {
 		return state, err
 	}
-	fields["data"] = data
+	fields[name] = value
 	text, err := json.Marshal(fields)
 	if err == nil {
 		err = state.UnmarshalJSON(text)

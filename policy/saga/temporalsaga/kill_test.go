@@ -105,5 +105,14 @@ func TestAWorkerIsKilledMidStep(t *testing.T) {
 			}
 		}
 	}
+	tests["a write stays with its key store"] = func(t *testing.T) {
+		s, other := newShop(t, terms{Keyed: true, Limit: 3 * time.Second}, hung), newShop(t, terms{Keyed: true})
+		kill := s.spawn(t, os.Args[0])
+		s.begin(t)
+		eventually(t, func() bool { return s.api.Applied() == 1 })
+		kill()
+		s.API = other.API
+		other.want(t, s.work(t, s.config()).run(t), saga.Halted, "")
+	}
 	together(t, tests)
 }

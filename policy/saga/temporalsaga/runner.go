@@ -103,7 +103,7 @@ func (r *Runner[T]) signalFor(state saga.State, answer saga.Resolution[T]) (sign
 	resolved, err := r.saga.Resolve(state, answer, time.Now())
 	if err == nil && answer.Data != nil {
 		sent.Data = new(json.RawMessage)
-		*sent.Data, err = dataOf(resolved)
+		*sent.Data, err = fieldOf(resolved, dataField)
 	}
 	return sent, err
 }

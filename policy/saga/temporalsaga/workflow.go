@@ -148,9 +148,26 @@ func (e *execution) advance() {
 		}
 		e.sleep(min(max(unattended/10, firstOffer), lastOffer))
 	case timedOut(err):
-		e.State = e.State.Interrupted(later(now, latestStart.Add(-timeout)))
+		e.interrupt(later(now, latestStart.Add(-timeout)), claim, err)
 	default:
-		e.State = e.State.Interrupted(latestStart)
+		e.interrupt(latestStart, claim, err)
+	}
+}
+
+// interrupt follows a move that was lost. The wait counts from the latest time at
+// which it may have begun, but its key may have been sent long before that. So the
+// ticket is the activity's last, or else that of the claim.
+func (e *execution) interrupt(latestStart time.Time, claim saga.State, cause error) {
+	e.State = e.State.Interrupted(latestStart)
+	ticket, err := fieldOf(claim, ticketField)
+	if timeout, ok := errors.AsType[*temporal.TimeoutError](cause); ok && timeout.HasLastHeartbeatDetails() {
+		err = timeout.LastHeartbeatDetails(&ticket)
+	}
+	if err == nil && ticket != nil {
+		e.State, err = withField(e.State, ticketField, ticket)
+	}
+	if err != nil {
+		panic(err) // a newer worker wrote the ticket, and can take the workflow's task
 	}
 }
 

@@ -55,8 +55,13 @@ type Key struct {
 	Header string
 	// MaxLength refuses a longer key before it is sent. The default is 255.
 	MaxLength int
-	// Quoted sends the key in double quotes, as the IETF draft asks.
+	// Quoted sends the key in double quotes, as the IETF draft asks. That includes
+	// a key that the caller has put in the header without them.
 	Quoted bool
+	// FirstSentHeader, if set, carries the time at which the key was first sent, as
+	// OASIS Repeatable Requests ask. It is the same on every repeat, so a write
+	// under [Resume], which does not know that time, is refused.
+	FirstSentHeader string
 	// Methods are those on which the downstream takes a key. By default one is
 	// made for every write but PUT and DELETE, and an operation's goes on those too.
 	Methods MethodSet
@@ -80,6 +85,9 @@ type Key struct {
 
 // Answers says where a downstream's answers differ from the usual reading.
 type Answers struct {
+	// Errors names the format of errors that the status alone does not show.
+	Errors ErrorFormat
+
 	// Refusals promise that nothing ran, as 421, 425 and 429 always do.
 	Refusals StatusSet
 	// Throttles are refusals when they name a time to come back, in Retry-After

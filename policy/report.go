@@ -60,6 +60,8 @@ const (
 	ReasonRateLimit  Reason = "held back by the rate limit"
 	ReasonBulkhead   Reason = "the bulkhead is full"
 	ReasonKeyReused  Reason = "the key belongs to another request"
+	ReasonToken      Reason = "it has no valid access token"
+	ReasonPending    Reason = "the RPC's status has not been read"
 	ReasonTicket     Reason = "its ticket could not be saved"
 )
 

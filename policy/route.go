@@ -35,6 +35,12 @@ type Route struct {
 	// stands for one segment, and a final "{$}" for the end of the path.
 	PathPrefix string
 
+	// Reads is a promise that a POST to this endpoint changes nothing, as with a
+	// search. It is then retried as a GET is, and gets no key. The promise covers
+	// only the path itself, unless PathPrefix ends in a variable such as
+	// "{rest...}". A GraphQL endpoint is refused, because it also takes mutations.
+	Reads bool
+
 	// LimitsOf names another downstream whose rate limit and bulkhead this one
 	// shares, while keeping its own policy, breaker and budget.
 	LimitsOf string
@@ -49,7 +55,7 @@ func ValidateRoutes(routes ...Route) error {
 		if named[r.Name] == nil {
 			named[r.Name] = &routes[i]
 		}
-		matches[i] = route.Route{Name: r.Name, Host: r.Host, Method: r.Method, PathPrefix: r.PathPrefix}
+		matches[i] = route.Route{Name: r.Name, Host: r.Host, Method: r.Method, PathPrefix: r.PathPrefix, Reads: r.Reads}
 	}
 	return route.Check(matches, func(i int) error {
 		r := routes[i]

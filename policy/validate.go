@@ -58,6 +58,7 @@ func (p Policy) Validate() error {
 	return cmp.Or(
 		field.HeaderName("key.header", p.Key.Header),
 		field.Range("key.maxLength", p.Key.MaxLength, len(uuidShape), idempotencykey.MaxLength),
+		field.HeaderName("key.firstSentHeader", p.Key.FirstSentHeader),
 		p.Key.Methods.check("key.methods"),
 		field.AtLeast("key.retention", p.Key.Retention, 0),
 		p.Answers.check(),
@@ -93,6 +94,7 @@ func (a Answers) check() error {
 		inProgress = StatusSet{} // Final may override this, as it may the default
 	}
 	return cmp.Or(
+		a.Errors.check(),
 		a.Refusals.check("answers.refusals"),
 		a.Throttles.check("answers.throttles"),
 		a.Final.check("answers.final"),

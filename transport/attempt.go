@@ -84,6 +84,7 @@ func (a *attempt) start(body io.ReadCloser) *http.Request {
 	if x.key.add {
 		a.req.Header = x.key.addTo(x.req.Header, &a.keySlot)
 	}
+	a.req.Header = x.withFirstSent(a.req.Header, a.facts.Key)
 	if x.closing {
 		a.req.Header = x.withClose(a.req.Header)
 	}

@@ -14,18 +14,21 @@ import (
 	"github.com/saferetry/saferetry/transport/internal/classify"
 	"github.com/saferetry/saferetry/transport/internal/deadline"
 	"github.com/saferetry/saferetry/transport/internal/replay"
+	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
 )
 
 // call is one RoundTrip by the user. It holds by value all that a call with one
 // attempt needs, which makes that one allocation.
 type call struct {
-	method   string
-	read     bool
-	declared *declarations
-	top      *segment      // where it began
-	context  *operation.Op // the operation of the request's context, if any
-	op       *operation.Op // a write's operation: the context's, bare, or that of the hop before
-	before   *receipt      // the receipt of the hop that redirected here, if any
+	method      string
+	read        bool
+	rpc         rpcstatus.Protocol
+	sendsStream bool // it is an RPC whose request is a stream of messages
+	declared    *declarations
+	top         *segment      // where it began
+	context     *operation.Op // the operation of the request's context, if any
+	op          *operation.Op // a write's operation: the context's, bare, or that of the hop before
+	before      *receipt      // the receipt of the hop that redirected here, if any
 
 	onlyCloses bool        // it closes the key of an operation that has been given up
 	closed     atomic.Bool // a retry layer has tried to close its key
@@ -61,6 +64,8 @@ func newCall(req *http.Request, around *attempt) *call {
 		c.context, c.onlyCloses = closes, true
 	}
 	c.read = c.read || classify.IsRead(c.method)
+	c.rpc = rpcstatus.Of(req)
+	c.sendsStream = c.rpc.SendsStream(req)
 	c.clock.Start()
 	return c
 }
@@ -72,7 +77,8 @@ func (c *call) enter(x *exchange) (err error) {
 	case req.Response != nil:
 		c.enterRedirect(req)
 		return nil
-	case c.read:
+	case c.read, x.routeReads && !c.declared.keyedSet:
+		c.read = true
 		return nil
 	case c.context == nil:
 		c.op = &c.bare

@@ -93,7 +93,7 @@ func overlay(over, under policy.Timeouts) policy.Timeouts {
 }
 
 func (x *exchange) timeouts() policy.Timeouts {
-	return overlay(x.call.declared.timeouts, x.to.policy.Timeout)
+	return overlay(x.call.declared.timeouts, x.call.rpcTimeouts(x.to.policy.Timeout))
 }
 
 // contract returns the policy by which keys travel and answers are read. In a

@@ -63,8 +63,15 @@ func (b *deliveredBody) tell(health circuit.Result) {
 	if b.told.Swap(true) || health == circuit.Ignored || health == circuit.Success && !b.owed {
 		return
 	}
-	x := b.x
-	x.host.cutsBodies.Store(health == circuit.Failure)
+	b.x.host.cutsBodies.Store(health == circuit.Failure)
+	b.x.tellBreaker(health)
+}
+
+// tellBreaker counts a result that became known after its attempt had returned.
+func (x *exchange) tellBreaker(health circuit.Result) {
+	if x.to.policy.Breaker.Disabled {
+		return
+	}
 	v := visit{x: x, health: &x.host.health, tenant: x.knownTenant()}
 	// An open breaker refuses the news, and needs none.
 	_ = x.to.state.breakers.DoTimed(x.req.Context(), x.hostName, func() (circuit.Result, time.Duration) {

@@ -18,6 +18,7 @@ type downstream struct {
 	router     *router
 	name       string
 	policy     policy.Policy // with its defaults
+	patterns   []string      // the paths of its routes
 	routeHosts []string      // as its routes give them; none for the default policy
 	tripRule   trip.Rule
 	limitRule  *limitRule

@@ -14,7 +14,8 @@ type EventKind string
 
 const (
 	// EventAttempt follows an attempt, with its own Outcome, its Status or Err,
-	// and its Duration as its timeout counts it.
+	// and its Duration as its timeout counts it. If it is an RPC whose status is
+	// still to come, Reason says so, and the call's event waits for that status.
 	EventAttempt EventKind = "attempt"
 	// EventRetry comes before the wait of Duration for a retry, with the
 	// Outcome, and the Status or Err, of the attempt that failed.
@@ -57,6 +58,7 @@ type Event struct {
 	Host       string
 
 	// These are set in every event of a call.
+	Route    string // the PathPrefix of its route, such as "/orders/{id}"; "" if there is none
 	Method   string
 	Key      string
 	Attempt  int // the number of this attempt, or else of those made so far
@@ -92,7 +94,7 @@ func (x *exchange) emit(e Event) {
 	}
 	c := x.call
 	e.Downstream, e.Host, e.Method = x.to.name, x.hostName, c.method
-	e.Tenant, e.Priority = x.tenant(), x.priority()
+	e.Tenant, e.Priority, e.Route = x.tenant(), x.priority(), x.pattern()
 	if e.Attempt == 0 {
 		e.Attempt = c.earlierAttempts() + int(c.sends.Load())
 	}
@@ -109,12 +111,22 @@ func (x *exchange) emitLookup(finding policy.Finding, err error, took time.Durat
 	x.emit(Event{Kind: EventLookup, Finding: finding, Err: err, Duration: took})
 }
 
+// emitCall tells of the call's end. A stream of an RPC ends with its status.
 func (x *exchange) emitCall(r *receipt) {
-	if x.observed() {
-		rep := r.brief()
-		if x.call.followsWrite() {
-			rep.Outcome = r.result.Outcome // the write has had its own event
-		}
-		x.emit(Event{Kind: EventCall, Outcome: rep.Outcome, Status: rep.Status, Err: rep.Cause, Reason: rep.Reason, SettledBy: rep.SettledBy, Duration: x.call.clock.Elapsed()})
+	if !x.observed() {
+		return
 	}
+	if stream := r.result.stream(); stream != nil {
+		stream.whenEnded(func() { x.emitEnd(r) })
+	} else {
+		x.emitEnd(r)
+	}
+}
+
+func (x *exchange) emitEnd(r *receipt) {
+	rep := r.brief()
+	if x.call.followsWrite() {
+		rep.Outcome = r.result.Outcome // the write has had its own event
+	}
+	x.emit(Event{Kind: EventCall, Outcome: rep.Outcome, Status: rep.Status, Err: rep.Cause, Reason: rep.Reason, SettledBy: rep.SettledBy, Duration: x.call.clock.Elapsed()})
 }

@@ -46,6 +46,9 @@ type exchange struct {
 	resumed  bool // it asks for the rest of a body that was cut
 
 	defaultAttempt bool // the attempt timeout is the default one, which may be extended
+
+	routeReads bool   // its route declares it a read
+	route      uint16 // the index of its route in x.to.patterns, plus one; 0 for none
 }
 
 // result is an attempt, or a whole call, on its way up.
@@ -54,6 +57,7 @@ type result struct {
 	err  error
 	classify.Verdict
 	from       *attempt      // the send nearest the base; nil if nothing was sent
+	rare       *rare         // nil for most
 	took       time.Duration // set after a failure, or for an observer
 	sendsBelow int32         // the number of sends further down that it came back through
 	health     circuit.Result

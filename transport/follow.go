@@ -83,8 +83,13 @@ func (t *turn) observe(x *exchange, r *result) {
 	}
 }
 
+// quotasIn returns the quotas that the headers show, and the one that a classifier named.
 func quotasIn(r *result) []limitheader.Quota {
-	return limitheader.Quotas(r.resp.Header, time.Now())
+	quotas := limitheader.Quotas(r.resp.Header, time.Now())
+	if name := r.quota(); name != "" {
+		quotas = append(quotas, limitheader.Quota{Name: name, Exhausted: r.Throttled || r.RetryAfter > 0, Reset: r.RetryAfter})
+	}
+	return quotas
 }
 
 func (t *turn) ticketFor(pacer *pace.Pacer) pace.Ticket {

@@ -7,14 +7,15 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/tokens"
 )
 
 // hooks are the user's functions. Those that are not in byName serve every downstream.
 type hooks struct {
-	observers  []func(context.Context, Event)
-	classifier func(*http.Response, policy.Outcome) policy.Outcome
-	checkRetry func(context.Context, *http.Response, error) (bool, error)
-	backoff    func(base, limit time.Duration, retries int, resp *http.Response) time.Duration
+	observers   []func(context.Context, Event)
+	classifiers []classifier
+	checkRetry  func(context.Context, *http.Response, error) (bool, error)
+	backoff     func(base, limit time.Duration, retries int, resp *http.Response) time.Duration
 
 	byName map[string]*boundHooks
 }
@@ -23,6 +24,9 @@ type hooks struct {
 type boundHooks struct {
 	option string // one of those that named the downstream, for an error
 	lookup func(context.Context, *http.Request) (policy.Finding, *http.Response, error)
+
+	classifiers []classifier
+	tokens      *tokens.Cache
 }
 
 var unbound boundHooks

@@ -12,7 +12,7 @@ import (
 )
 
 // Key attaches one idempotency key to every attempt of a write, as p.Key says.
-// A key in the caller's header goes out unchanged.
+// A key in the caller's header goes out unchanged, except that p.Key.Quoted quotes it.
 func Key(p policy.Policy) Layer {
 	return alone(p, func(next step) step { return &key{next} })
 }
@@ -23,7 +23,7 @@ type key struct{ next step }
 type carriedKey struct {
 	rule  *policy.Key // the settings used to search the request; nil until it is searched
 	value string      // "" if there is none
-	add   bool        // the request does not hold it yet
+	add   bool        // the request does not hold it yet, or not in the quotes that it needs
 }
 
 func (k *key) roundTrip(x *exchange) *result {
@@ -89,6 +89,7 @@ func findKey(h http.Header, rule *policy.Key, given string) (carriedKey, error) 
 				return carriedKey{}, err
 			}
 			found.value = parsed
+			found.add = found.add || rule.Quoted && !strings.HasPrefix(strings.TrimLeft(value, " \t"), `"`)
 		}
 	}
 	return found, nil

@@ -20,6 +20,7 @@ type config struct {
 	callLayers, attemptLayers []Layer
 	limiters                  map[string]Limiter
 	hooks                     *hooks
+	hasTokens                 bool
 	invalid                   error // what an option was given that is wrong
 }
 
@@ -78,17 +79,6 @@ type Limiter interface {
 // of its policy's Rate.PerSecond. The name of the default policy is "".
 func WithLimiter(downstream string, l Limiter) Option {
 	return func(c *config) { c.limiters[downstream] = l }
-}
-
-// WithClassifier lets classify change the verdict on each response, for an API
-// whose statuses do not tell the whole truth. It may read the first 64 KiB of
-// the body, as far as they arrive within a second, and gets an error past that;
-// the caller still reads all of it.
-//
-// Its word is taken as a promise. Even so, Transient or Permanent does not lift
-// the doubt that an earlier attempt left.
-func WithClassifier(classify func(resp *http.Response, verdict policy.Outcome) policy.Outcome) Option {
-	return func(c *config) { c.hooks.classifier = classify }
 }
 
 // WithCheckRetry takes a go-retryablehttp CheckRetry function. It may veto a

@@ -97,7 +97,10 @@ func TestPresetIETF(t *testing.T) {
 
 func TestPresetStripe(t *testing.T) {
 	const advice = "Stripe-Should-Retry"
-	vendorPlay(t, policy.Stripe(), vendorStripe, slices.Concat(vendorKeyedCases(), vendorUnkeyedCases("PATCH /payments/1"), []vendorCase{
+	keyed := slices.DeleteFunc(vendorKeyedCases(), func(c vendorCase) bool { return c.name == "conflict on a new key" })
+	vendorPlay(t, policy.Stripe(), vendorStripe, slices.Concat(keyed, vendorUnkeyedCases("PATCH /payments/1"), []vendorCase{
+		{name: "conflict that passes", moves: []vendorMove{vendorSays(409).fromTheEdge()}, outcome: policy.Succeeded, sent: 2, applied: 1},
+		{name: "replayed conflict", moves: []vendorMove{vendorSays(409)}, outcome: policy.Permanent, sent: 2},
 		{name: "decline", moves: []vendorMove{vendorSays(402)}, outcome: policy.Permanent, sent: 1},
 		{name: "replayed decline", moves: []vendorMove{vendorSays(402).unheard()}, outcome: policy.Permanent, sent: 2},
 		{name: "500 advised against", moves: []vendorMove{vendorSays(500, advice, "false").afterApplying()}, outcome: policy.Unknown, sent: 1, applied: 1},
@@ -143,11 +146,7 @@ func TestPresetCheckoutCom(t *testing.T) {
 	cases := slices.Concat(vendorKeyedCases(), vendorUnkeyedCases("POST /customers"), []vendorCase{
 		{name: "500", moves: []vendorMove{vendorSays(500).afterApplying()}, outcome: policy.Unknown, sent: 1, applied: 1},
 	})
-	for _, inFlight := range []int{409, 429} {
-		row := vendorCheckout
-		row.inFlight = inFlight
-		t.Run(http.StatusText(inFlight), func(t *testing.T) { vendorPlay(t, p, row, cases, vendorKeyedUnder("/payments", p)) })
-	}
+	vendorPlay(t, p, vendorCheckout, cases, vendorKeyedUnder("/payments", p))
 }
 
 func TestPresetGitHub(t *testing.T) {

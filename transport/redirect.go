@@ -16,7 +16,8 @@ func (c *call) enterRedirect(req *http.Request) {
 	case c.read && c.before == nil:
 		c.followLostHops(req)
 		return
-	case c.read:
+	case c.read, c.before != nil && !c.before.ofWrite: // a POST that a route declared a read stays one
+		c.read = true
 		return
 	case c.before != nil && c.before.op != nil:
 		c.op = c.before.op

@@ -25,7 +25,7 @@ func ReportOf(resp *http.Response, err error) policy.Report {
 	}
 	if r := receiptOf(resp); r != nil {
 		rep := r.report()
-		rep.Cause = err // from CheckRedirect, the only error that comes with a response
+		rep.Cause = cmp.Or(err, rep.Cause) // err is from CheckRedirect, the only error that comes with a response
 		return rep
 	}
 
@@ -116,6 +116,7 @@ func (r *receipt) brief() policy.Report {
 		Outcome: r.outcome, Key: r.key, Attempts: int(r.attempts), Replayed: r.replayed,
 		Status: res.status(), Cause: res.err, RetryAfter: res.RetryAfter, Reason: res.Stop,
 	}
+	res.stream().amend(&rep)
 	if rep.Outcome != policy.Unknown {
 		rep.SettledBy = r.settledBy
 	}

@@ -138,7 +138,7 @@ func (x *exchange) obstacle(r *result, next *safety.Situation, userDecides bool)
 		return reasonFor(err)
 	}
 	switch {
-	case r.Stop == policy.ReasonRedirect, r.Stop == policy.ReasonKeyReused:
+	case r.Stop == policy.ReasonRedirect, r.Stop == policy.ReasonKeyReused, r.Stop == policy.ReasonPending:
 		return r.Stop
 	case safety.Next(*next) == safety.Unsafe:
 		return policy.ReasonUnsafe
@@ -155,7 +155,7 @@ func (x *exchange) obstacle(r *result, next *safety.Situation, userDecides bool)
 
 	switch safety.Next(*next) {
 	case safety.Again:
-		if !x.body.CanRepeat() {
+		if !x.body.CanRepeat() || x.call.sendsStream {
 			return policy.ReasonBody
 		}
 		return ""

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -23,11 +24,12 @@ type router struct {
 }
 
 type table struct {
-	routes   *route.Table
-	byRoute  []*downstream
-	fallback *downstream
-	byName   map[string]*downstream // the default policy's name is ""
-	warnings map[route.Route]bool
+	routes    *route.Table
+	byRoute   []*downstream
+	patternOf []uint16 // for each route, the value of exchange.route
+	fallback  *downstream
+	byName    map[string]*downstream // the default policy's name is ""
+	warnings  map[route.Route]bool
 }
 
 func (t *table) downstream(route int) *downstream {
@@ -40,9 +42,13 @@ func (t *table) downstream(route int) *downstream {
 func (r *router) resolve(x *exchange) {
 	t := r.table.Load()
 	written, resolved := t.routes.Find(x.call.method, x.req.URL)
-	x.to = t.downstream(written.Index)
-	if written != resolved && x.to.policy.Keyed && !t.downstream(resolved.Index).policy.Keyed {
-		x.to = t.downstream(resolved.Index) // Keyed must be true of both
+	taken := written.Index
+	if taken != resolved.Index && t.downstream(taken).policy.Keyed && !t.downstream(resolved.Index).policy.Keyed {
+		taken = resolved.Index // Keyed must be true of both
+	}
+	x.to, x.route, x.routeReads = t.downstream(taken), 0, written.Read && resolved.Read
+	if taken >= 0 {
+		x.route = t.patternOf[taken]
 	}
 	x.hostName = route.Host(x.req.URL)
 	x.host = x.to.state.hosts.Get(x.hostName)
@@ -57,7 +63,7 @@ func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
 	}
 	matches := make([]route.Route, len(routes))
 	for i, rt := range routes {
-		matches[i] = route.Route{Name: rt.Name, Host: rt.Host, Method: rt.Method, PathPrefix: rt.PathPrefix}
+		matches[i] = route.Route{Name: rt.Name, Host: rt.Host, Method: rt.Method, PathPrefix: rt.PathPrefix, Reads: rt.Reads}
 	}
 	next := &table{routes: route.NewTable(matches), fallback: r.newDownstream("", fallback)}
 	next.byName = map[string]*downstream{"": next.fallback}
@@ -69,6 +75,7 @@ func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
 		}
 		d.limitRule.perHost = d.limitRule.perHost && !route.IsOneHost(rt.Host)
 		d.routeHosts = append(d.routeHosts, rt.Host)
+		next.patternOf = append(next.patternOf, d.addPattern(rt.PathPrefix))
 		next.byRoute = append(next.byRoute, d)
 	}
 	for i, rt := range routes {
@@ -82,6 +89,24 @@ func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
 	next.warnings = warn(matches, r.table.Load())
 	r.install(next)
 	return nil
+}
+
+// addPattern returns the value of exchange.route for a route's path. A small
+// number keeps the exchange small; a downstream's routes beyond it go unnamed.
+func (d *downstream) addPattern(path string) uint16 {
+	if path == "" || len(d.patterns) == math.MaxUint16 {
+		return 0
+	}
+	d.patterns = append(d.patterns, path)
+	return uint16(len(d.patterns))
+}
+
+// pattern returns the path of the exchange's route, or "".
+func (x *exchange) pattern() string {
+	if x.route == 0 {
+		return ""
+	}
+	return x.to.patterns[x.route-1]
 }
 
 // warn logs each route that is probably misspelt, unless the table that is being

@@ -2,8 +2,10 @@ package transport_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"log"
+	"net/http"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -45,5 +47,32 @@ func TestAMisspeltRouteLoadsWithOneWarning(t *testing.T) {
 	}
 	if text := logged.String(); strings.Count(text, "*.shops.test") != 1 || strings.Count(text, "/orders/{id}") != 1 {
 		t.Errorf("logged %s", text)
+	}
+}
+
+func TestARouteCanSayThatItsPostsAreReads(t *testing.T) {
+	search := transport.WithRoutes(policy.Route{Name: "search", PathPrefix: "/{index}/search", Reads: true, Policy: briefly(policy.Unkeyed())})
+	for name, c := range map[string]struct {
+		ctx      context.Context
+		path     string
+		first    *http.Response
+		want     policy.Outcome
+		attempts int
+	}{
+		"the endpoint":              {t.Context(), "/books/search", reply(502), policy.Succeeded, 2},
+		"a path below it":           {t.Context(), "/books/search/saved", reply(502), policy.Unknown, 1},
+		"a path that may not be it": {t.Context(), "/a%2Fb/search", reply(502), policy.Unknown, 1},
+		"a declared write":          {transport.AsKeyed(t.Context(), false), "/books/search", reply(502), policy.Unknown, 1},
+		"a read that is redirected": {t.Context(), "/books/search", reply(307, "Location", "/find"), policy.Succeeded, 3},
+		"a write redirected to it":  {t.Context(), "/orders", reply(307, "Location", "/books/search"), policy.Unknown, 2},
+	} {
+		base := answering(c.first, reply(200))
+		if c.first.StatusCode == http.StatusTemporaryRedirect {
+			base = answering(c.first, reply(502), reply(200))
+		}
+		got := callThrough(over(base, briefly(policy.Unkeyed()), search), request(c.ctx, "POST", "http://api.test"+c.path, "x"))
+		if got.Outcome != c.want || base.sent() != c.attempts || (got.Key == "") != (c.want == policy.Succeeded) {
+			t.Errorf("%s: %v after %d attempts, with the key %q", name, got.Outcome, base.sent(), got.Key)
+		}
 	}
 }

@@ -81,7 +81,7 @@ func (a *attempt) admit() error {
 	a.facts = classify.Attempt{Read: c.read, Delete: c.method == http.MethodDelete}
 	if !c.read {
 		p, err := x.protection()
-		if err != nil {
+		if err = cmp.Or(err, x.checkFirstSent(p.Key)); err != nil {
 			return err
 		}
 		asked := x.attemptUnder(p, time.Now(), a.deadline.Left(a.began))

@@ -20,6 +20,9 @@ func (t *retry) settle(x *exchange, last *result) (_ *result, again bool) {
 	if op == nil || !op.State().InDoubt() || last.Stop == policy.ReasonRedirect && last.Outcome == policy.Permanent {
 		return last, false // a redirect's next hop is still to come
 	}
+	if last.stream() != nil {
+		return last, false // so is an RPC's status
+	}
 	if x.closesItself() && x.call.closed.CompareAndSwap(false, true) {
 		last = t.closeKey(x, last)
 	}

@@ -35,6 +35,9 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 	chain = &breaker{&delivery{chain}}
 	chain = tenantRateLimit(chain)
 	chain = &hedge{chain}
+	if cfg.hasTokens {
+		chain = &authorize{chain}
+	}
 	chain = &resuming{&retry{chain}}
 	chain = r.through(cfg.callLayers, chain)
 	chain = &key{chain}

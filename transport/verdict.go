@@ -47,22 +47,28 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 		a.judgeError(r, err)
 	}
 	c := a.x.call
-	if c.op != nil {
-		a.record(r)
+	if r.stream() != nil {
+		a.awaitStatus(r)
+	} else if c.op != nil {
+		under, _ := a.x.protection() // admit has checked it
+		a.record(r, under)
 	}
 	if a.x.observed() || r.health == circuit.Failure {
 		r.took = c.clock.Now() - a.began
-		a.x.emit(Event{Kind: EventAttempt, Attempt: a.number, Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: r.took})
+		e := Event{Kind: EventAttempt, Attempt: a.number, Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: r.took}
+		if r.stream() != nil {
+			e.Reason = policy.ReasonPending
+		}
+		a.x.emit(e)
 	}
 	return r
 }
 
 // record has the state machine weigh a write's evidence, and tells the operation.
-func (a *attempt) record(r *result) {
+func (a *attempt) record(r *result, under safety.Protection) {
 	x, op := a.x, a.x.call.op
-	under, _ := x.protection() // admit has checked it
 	proved := safety.Weigh(safety.Evidence{
-		Outcome: safety.Outcome(r.Outcome), Failed: r.resp != nil && r.status()/100 != 2,
+		Outcome: safety.Outcome(r.Outcome), Failed: r.Failed || r.resp != nil && r.status()/100 != 2,
 		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Repeated: r.resp != nil && a.witness.Repeated(),
 	}, under, time.Now())
 	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), proved.Settles
@@ -111,29 +117,40 @@ func (a *attempt) passOn(below *heard, running bool, resp *http.Response, err er
 func (a *attempt) judgeResponse(r *result, resp *http.Response) {
 	x := a.x
 	r.resp, r.health = resp, circuit.Success
-	answer := resp
-	if !x.call.read {
-		answer = answerToWrite(resp, x.req)
-	}
-	r.Verdict = classify.Response(x.contract(), a.facts, answer.StatusCode, answer.Header, (*details)(a))
-	for above := x.above; above != nil; above = above.x.above {
-		facts := a.facts
-		facts.Key, facts.Keyed = above.facts.Key, above.facts.Keyed
-		// Of two stacked policies, the more doubtful is believed.
-		if v := classify.Response(above.x.contract(), facts, answer.StatusCode, answer.Header, (*details)(a)); v.Outcome == policy.Unknown {
-			r.Outcome, r.Settles, r.KeyTaken, r.Advised = policy.Unknown, false, r.KeyTaken || v.KeyTaken, v.Advised
+	if !a.judgeRPC(r) {
+		answer := resp
+		if !x.call.read {
+			answer = answerToWrite(resp, x.req)
 		}
-	}
-	if r.Throttled {
-		r.health = circuit.Ignored
-	} else if resp.StatusCode >= 500 {
-		r.health = circuit.Failure
+		r.Verdict = a.mostDoubtful(func(p *policy.Policy, facts classify.Attempt) classify.Verdict {
+			return classify.Response(p, facts, answer.StatusCode, answer.Header, (*details)(a))
+		})
+		if resp.StatusCode >= 500 {
+			r.health = circuit.Failure
+		}
 	}
 
 	// Only the lowest chain sees the answer, so it asks the classifiers of those above.
 	for chain := range x.stack {
-		chain.hooks.reclassify(r)
+		a.reclassify(chain, r)
 	}
+	if r.Throttled {
+		r.health = circuit.Ignored
+	}
+}
+
+// mostDoubtful reads an answer by the policy of each stacked chain. The lowest is
+// believed, unless another finds the answer doubtful.
+func (a *attempt) mostDoubtful(read func(*policy.Policy, classify.Attempt) classify.Verdict) classify.Verdict {
+	v := read(a.x.contract(), a.facts)
+	for above := a.x.above; above != nil; above = above.x.above {
+		facts := a.facts
+		facts.Key, facts.Keyed = above.facts.Key, above.facts.Keyed
+		if other := read(above.x.contract(), facts); other.Outcome == policy.Unknown {
+			v.Outcome, v.Settles, v.KeyTaken, v.Advised = policy.Unknown, false, v.KeyTaken || other.KeyTaken, other.Advised
+		}
+	}
+	return v
 }
 
 // details gives package classify the facts of an attempt that it seldom needs.
@@ -155,18 +172,6 @@ func (d *details) OnSite(location string) bool {
 func (d *details) KeyAge() (time.Duration, bool) {
 	firstSent, exact := d.x.call.op.State().FirstSent()
 	return time.Since(firstSent), exact
-}
-
-func (h *hooks) reclassify(r *result) {
-	if h == nil || h.classifier == nil {
-		return
-	}
-	if outcome := h.classifier(peek.View(r.resp), r.Outcome); outcome != r.Outcome {
-		r.Outcome, r.Settles, r.Advised = outcome, false, false
-		if outcome > policy.Permanent {
-			r.Outcome = policy.Unknown
-		}
-	}
 }
 
 func (a *attempt) judgeError(r *result, err error) {

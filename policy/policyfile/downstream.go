@@ -24,6 +24,7 @@ type downstream struct {
 // match is a route as the file writes it, under its downstream.
 type match struct {
 	host, method, pathPrefix string
+	reads                    bool
 	lines                    lines
 }
 
@@ -89,13 +90,17 @@ func downstreamName(name string, node *yaml.Node) (string, error) {
 
 var presets = map[string]func() policy.Policy{
 	"adyen":       policy.Adyen,
+	"anthropic":   policy.Anthropic,
+	"aws":         policy.AWS,
 	"checkoutcom": policy.CheckoutCom,
 	"github":      policy.GitHub,
 	"ietf":        policy.IETF,
 	"mollie":      policy.Mollie,
+	"oasis":       policy.OASIS,
 	"openai":      policy.OpenAI,
 	"paypal":      policy.PayPal,
 	"inbox":       policy.Inbox,
+	"slack":       policy.Slack,
 	"stripe":      policy.Stripe,
 }
 
@@ -118,6 +123,7 @@ func readMatch(name string, node *yaml.Node) (match, error) {
 		{name: "host", set: into(&m.host, nonZero(text, want))},
 		{name: "method", set: into(&m.method, nonZero(method, want))},
 		{name: "pathPrefix", set: into(&m.pathPrefix, nonZero(text, want))},
+		{name: "reads", set: into(&m.reads, boolean)},
 	})
 	return m, err
 }
@@ -132,7 +138,7 @@ func routesOf(downstreams []*downstream) []policy.Route {
 		for _, m := range d.matches {
 			routes = append(routes, policy.Route{
 				Name: d.name, Policy: d.policy, LimitsOf: d.limitsOf,
-				Host: m.host, Method: m.method, PathPrefix: m.pathPrefix,
+				Host: m.host, Method: m.method, PathPrefix: m.pathPrefix, Reads: m.reads,
 			})
 		}
 	}

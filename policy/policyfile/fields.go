@@ -48,6 +48,7 @@ func keyFields(k *policy.Key) []setting {
 		{name: "header", set: into(&k.Header, nonZero(text, "a header's name"+off))},
 		{name: "maxLength", set: into(&k.MaxLength, nonZero(whole, "the length of the longest key"+off))},
 		{name: "quoted", set: into(&k.Quoted, boolean)},
+		{name: "firstSentHeader", set: into(&k.FirstSentHeader, text)},
 		{name: "methods", set: into(&k.Methods, orDefault(nonZero(methods, "at least one method, or default"+off)))},
 		{name: "successOnly", set: into(&k.SuccessOnly, boolean)},
 		{name: "retention", set: into(&k.Retention, duration)},
@@ -58,6 +59,7 @@ func keyFields(k *policy.Key) []setting {
 
 func answerFields(a *policy.Answers) []setting {
 	return []setting{
+		{name: "errors", set: into(&a.Errors, errorFormat)},
 		{name: "refusals", set: into(&a.Refusals, statuses)},
 		{name: "throttles", set: into(&a.Throttles, statuses)},
 		{name: "final", set: into(&a.Final, statuses)},

@@ -18,14 +18,15 @@ var spellings = map[reflect.Type]struct {
 	value      any
 	text, zero string
 }{
-	reflect.TypeFor[bool]():             {true, "true", "false"},
-	reflect.TypeFor[int]():              {77, "77", "0"},
-	reflect.TypeFor[float64]():          {0.75, "0.75", "0"},
-	reflect.TypeFor[string]():           {"X-Y", "X-Y", "''"},
-	reflect.TypeFor[time.Duration]():    {7 * time.Second, "7s", "0s"},
-	reflect.TypeFor[policy.StatusSet](): {policy.Statuses(418), "[418]", "[]"},
-	reflect.TypeFor[policy.MethodSet](): {policy.Methods("PUT"), "[put]", "[]"},
-	reflect.TypeFor[policy.Backoff]():   {policy.Fixed(time.Second), "{fixed: 1s}", ""},
+	reflect.TypeFor[bool]():               {true, "true", "false"},
+	reflect.TypeFor[int]():                {77, "77", "0"},
+	reflect.TypeFor[float64]():            {0.75, "0.75", "0"},
+	reflect.TypeFor[string]():             {"X-Y", "X-Y", "''"},
+	reflect.TypeFor[policy.ErrorFormat](): {policy.GraphQLErrors, "GraphQL", "''"},
+	reflect.TypeFor[time.Duration]():      {7 * time.Second, "7s", "0s"},
+	reflect.TypeFor[policy.StatusSet]():   {policy.Statuses(418), "[418]", "[]"},
+	reflect.TypeFor[policy.MethodSet]():   {policy.Methods("PUT"), "[put]", "[]"},
+	reflect.TypeFor[policy.Backoff]():     {policy.Fixed(time.Second), "{fixed: 1s}", ""},
 }
 
 // eachField visits the leaves of a policy, with a function that writes a file which sets only that one.
@@ -76,11 +77,14 @@ func TestAZeroNeverTurnsIntoADefault(t *testing.T) {
 }
 
 func TestEveryRouteFieldCanBeSet(t *testing.T) {
-	routes, err := policyfile.LoadRoutes("testdata/v1.yaml")
+	routes, err := policyfile.LoadRoutes(write(t, pay(`routes:
+  - {host: "*.a.test", method: POST, pathPrefix: "/{index}/search", reads: true}
+keyed: true
+limitsOf: mail`)+"  mail: {routes: [{host: b.test}]}"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	for field, value := range reflect.ValueOf(routes[1]).Fields() {
+	for field, value := range reflect.ValueOf(routes[0]).Fields() {
 		if value.IsZero() {
 			t.Errorf("no file sets Route.%s", field.Name)
 		}
@@ -91,6 +95,7 @@ func TestEveryPresetCanBeNamed(t *testing.T) {
 	presets := map[string]policy.Policy{
 		"Inbox": policy.Inbox(), "IETF": policy.IETF(), "Stripe": policy.Stripe(), "Adyen": policy.Adyen(), "PayPal": policy.PayPal(),
 		"Mollie": policy.Mollie(), "CheckoutCom": policy.CheckoutCom(), "GitHub": policy.GitHub(), "OpenAI": policy.OpenAI(),
+		"Anthropic": policy.Anthropic(), "AWS": policy.AWS(), "Slack": policy.Slack(), "OASIS": policy.OASIS(),
 	}
 	source, err := parser.ParseFile(token.NewFileSet(), "../presets.go", nil, 0)
 	if err != nil {

@@ -146,6 +146,11 @@ func statuses(name string, node *yaml.Node) (policy.StatusSet, error) {
 	return policy.Statuses(codes...), err
 }
 
+func errorFormat(name string, node *yaml.Node) (policy.ErrorFormat, error) {
+	value, err := text(name, node)
+	return policy.ErrorFormat(strings.ToLower(value)), err
+}
+
 // method is stricter than HTTP, where "GET." is a method that would silently match nothing.
 func method(name string, node *yaml.Node) (string, error) {
 	value, err := text(name, node)

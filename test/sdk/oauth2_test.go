@@ -2,6 +2,7 @@ package sdk_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 	"testing"
@@ -11,25 +12,23 @@ import (
 
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
-	"github.com/saferetry/saferetry/transport/transporttest"
 )
 
-var token = failure(200, `{"access_token":"t1","token_type":"bearer","expires_in":3600}`)
-
-// unsent says that a request which got no token was not sent.
-type unsent struct{ oauth2.TokenSource }
-
-func (s unsent) Token() (*oauth2.Token, error) {
-	token, err := s.TokenSource.Token()
-	return token, policy.Mark(err, policy.Transient)
+func token(value string) reply {
+	return failure(200, `{"access_token":"`+value+`","token_type":"bearer","expires_in":3600}`)
 }
 
-func authorizedClient(rt http.RoundTripper, tokens *mock) *http.Client {
-	credentials := clientcredentials.Config{ClientID: "id", ClientSecret: "mock", TokenURL: tokens.URL, AuthStyle: oauth2.AuthStyleInHeader}
+func authorizedClient(t *testing.T, tokens *mock) *http.Client {
+	tokenURL := tokens.URL
 
-	forTokens := context.WithValue(transport.AsRead(context.Background()), oauth2.HTTPClient, &http.Client{Transport: rt})
-	client := &http.Client{Transport: &oauth2.Transport{Source: unsent{credentials.TokenSource(forTokens)}, Base: rt}}
-	return client
+	credentials := clientcredentials.Config{ClientID: "id", ClientSecret: "secret", TokenURL: tokenURL}
+	rt, err := transport.New(policy.Keyed(), transport.WithToken("", credentials.Token))
+
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(rt.CloseIdleConnections)
+	return &http.Client{Transport: rt}
 }
 
 func post(ctx context.Context, client *http.Client, url string) error {
@@ -45,57 +44,52 @@ func post(ctx context.Context, client *http.Client, url string) error {
 }
 
 func TestOAuth2FailedTokenFetchIsNotApplied(t *testing.T) {
-	for name, c := range map[string]struct {
-		answer  reply
-		fetches int
-	}{
-		"rejected":    {failure(401, `{"error":"invalid_client"}`), 1},
-		"down":        {failure(503, ""), 4},
-		"lost answer": {token.thenLost(), 4},
-		"no token":    {failure(200, `{}`), 1},
+	for name, answer := range map[string]reply{
+		"rejected":    failure(401, `{"error":"invalid_client"}`),
+		"down":        failure(503, "you sent hunter2"),
+		"lost answer": token("t1").thenLost(),
+		"no token":    failure(200, `{}`),
 	} {
 		t.Run(name, func(t *testing.T) {
-			tokens, api := newMock(t, c.answer), newMock(t, applied("{}"))
-			client := authorizedClient(chain(t, policy.Keyed()), tokens)
-			ctx, op := policy.Begin(t.Context(), "order-9")
-			wantOutcome(t, op.Report(post(ctx, client, api.URL)), policy.Transient)
-			tokens.want(t, c.fetches, 0)
+			tokens, api := newMock(t, answer), newMock(t, applied("{}"))
+			client := authorizedClient(t, tokens)
+			err := post(t.Context(), client, api.URL)
+			wantOutcome(t, transport.ReportOf(nil, err), policy.Transient)
+			if _, typed := errors.AsType[*oauth2.RetrieveError](err); typed != (answer.status != 200) || strings.Contains(err.Error(), "hunter2") {
+				t.Errorf("got %v", err)
+			}
+
+			ctx, op := policy.Resume(t.Context(), "order-9")
+			wantOutcome(t, op.Report(post(ctx, client, api.URL)), policy.Unknown)
 			api.want(t, 0, 0)
 		})
 	}
 }
 
-func TestOAuth2TokenAndWriteAreRetriedApart(t *testing.T) {
-	tokens, api := newMock(t, token.thenLost(), token), newMock(t, applied("{}").thenLost())
-	ctx, op := policy.Begin(t.Context(), "order-9")
-	wantOutcome(t, op.Report(post(ctx, authorizedClient(chain(t, policy.Keyed()), tokens), api.URL)), policy.Succeeded)
+func TestOAuth2TokenIsRefreshedUnderTheSameKey(t *testing.T) {
+	tokens := newMock(t, token("t1"), token("t2"))
+	api := newMock(t, applied("{}").thenLost(), failure(401, "").fromTheEdge(), applied("{}"))
+	if err := post(t.Context(), authorizedClient(t, tokens), api.URL); err != nil {
+		t.Error(err)
+	}
 	tokens.want(t, 2, 0)
-	api.want(t, 2, 1)
+	api.want(t, 3, 1)
 	for i, a := range api.ledger() {
-		if a.header.Get("Authorization") != "Bearer t1" || a.header.Get("Idempotency-Key") != "order-9" || tokens.ledger()[i].header.Get("Idempotency-Key") != "" {
-			t.Errorf("the write had %v, and the token request %v", a.header, tokens.ledger()[i].header)
+		key := api.ledger()[0].header.Get("Idempotency-Key")
+		if a.header.Get("Authorization") != "Bearer "+[]string{"t1", "t1", "t2"}[i] || a.header.Get("Idempotency-Key") != key || key == "" {
+			t.Errorf("attempt %d had %v", i+1, a.header)
 		}
 	}
 }
 
-func TestOAuth2FailedTokenFetchDoesNotLiftEarlierDoubt(t *testing.T) {
-	expired := failure(200, `{"access_token":"t1","expires_in":1}`) // inside oauth2's margin
-	tokens, api := newMock(t, expired, failure(401, "")), newMock(t, applied("{}"))
-	client := authorizedClient(chain(t, policy.Unkeyed(), transporttest.Succeed, transporttest.ApplyThenDrop), tokens)
-	ctx, op := policy.Begin(t.Context(), "order-9")
-	_ = post(ctx, client, api.URL)
-	wantOutcome(t, op.Report(post(ctx, client, api.URL)), policy.Unknown)
-	tokens.want(t, 2, 0)
-	api.want(t, 1, 1)
-
-	ctx, op = policy.Resume(t.Context(), "order-9")
-	wantOutcome(t, op.Report(post(ctx, client, api.URL)), policy.Unknown)
-}
-
-// The token request has a report of its own, which is in the write's error.
+// With oauth2's own Transport above the chain, the error of the write holds the
+// report of the token request.
 func TestOAuth2TokensReportIsNotTakenForTheWrites(t *testing.T) {
-	tokens, api := newMock(t, token.thenLost()), newMock(t, applied("{}"))
+	tokens, api, rt := newMock(t, token("t1").thenLost()), newMock(t, applied("{}")), chain(t, policy.Keyed())
+	credentials := clientcredentials.Config{TokenURL: tokens.URL, AuthStyle: oauth2.AuthStyleInHeader}
+	forTokens := context.WithValue(transport.AsRead(context.Background()), oauth2.HTTPClient, &http.Client{Transport: rt})
+	client := &http.Client{Transport: &oauth2.Transport{Source: credentials.TokenSource(forTokens), Base: rt}}
+
 	ctx, _ := policy.Resume(t.Context(), "order-9")
-	err := post(ctx, authorizedClient(chain(t, policy.Keyed()), tokens), api.URL)
-	wantOutcome(t, transport.ReportOf(nil, err), policy.Unknown)
+	wantOutcome(t, transport.ReportOf(nil, post(ctx, client, api.URL)), policy.Unknown)
 }

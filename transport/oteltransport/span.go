@@ -10,6 +10,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
 )
 
@@ -54,9 +55,17 @@ func (l spanLayer) RoundTrip(req *http.Request) (*http.Response, error) {
 	// The operation has the last word on a write, and it speaks below this layer.
 	sent := verdict.Kind == transport.EventAttempt
 	result := responseAttributes(resp)
-	if failure := errorType(resp, err, sent); failure != "" {
+	failure := errorType(resp, err, sent)
+	if failure == "" && sent && err == nil && resp.StatusCode/100 == 2 && failedUnder2xx(verdict) {
+		failure = other
+	}
+	if failure != "" {
 		result = append(result, semconv.ErrorTypeKey.String(failure))
 		span.SetStatus(codes.Error, description(err))
+	}
+	if verdict.Route != "" {
+		result = append(result, semconv.URLTemplate(verdict.Route))
+		span.SetName(spanName(method) + " " + verdict.Route)
 	}
 	span.SetAttributes(result...)
 	if sent {
@@ -66,6 +75,12 @@ func (l spanLayer) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	span.End(trace.WithTimestamp(ended))
 	return resp, err
+}
+
+// failedUnder2xx reports whether the chain found an error in an answer that HTTP
+// calls a success. An RPC whose status is still to come has not failed.
+func failedUnder2xx(verdict transport.Event) bool {
+	return verdict.Outcome != policy.Succeeded && verdict.Reason != policy.ReasonPending
 }
 
 // carrying returns a copy of req that takes the span of ctx to the downstream.

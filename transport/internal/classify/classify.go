@@ -59,6 +59,7 @@ type Verdict struct {
 	Replayed bool // it is the stored answer to an earlier request
 	Marked   bool // it carries the marker of a server that can close keys
 	KeyTaken bool // another request holds the key, or has used it
+	Failed   bool // it is an error, even if its HTTP status is a 2xx
 	Advised  bool // the downstream asks for a repeat
 }
 
@@ -134,6 +135,8 @@ func failure(p *policy.Policy, a Attempt, status int, h http.Header, record keyr
 		v.Outcome, v.KeyTaken = policy.Unknown, true
 	case answers.Final.Has(status):
 		return Verdict{Outcome: policy.Permanent, Settles: true}
+	case status == http.StatusRequestEntityTooLarge && namesTime(h, d) && !answers.Doubtful.Has(status):
+		v.Outcome = policy.Transient // RFC 9110 marks a passing 413 this way
 	default:
 		v.Outcome = byStatus(answers, a, status, v.Throttled)
 	}
@@ -142,6 +145,9 @@ func failure(p *policy.Policy, a Attempt, status int, h http.Header, record keyr
 		v.Outcome = policy.Transient
 	} else if is(h, answers.RetryHeader, "false") {
 		v.Stop = policy.ReasonAdvice
+		if status == http.StatusConflict && v.Outcome == policy.Transient {
+			v.Outcome = policy.Permanent // this conflict will last
+		}
 	}
 	return v
 }
@@ -187,6 +193,11 @@ func delay(p *policy.Policy, status int, h http.Header, now time.Time) (time.Dur
 		wait = p.Answers.DefaultRetryAfter
 	}
 	return wait, tooMany || mayThrottle && named
+}
+
+func namesTime(h http.Header, d Details) bool {
+	_, named := limitheader.RetryAfter(h, d.Now())
+	return named
 }
 
 func is(h http.Header, name, value string) bool {

@@ -35,11 +35,11 @@ var awsCodes = map[string]Meaning{
 
 func aws(a Answer) Reading {
 	if a.StatusCode == http.StatusOK && mayFailAfter200(a.Request) {
-		start, missing := a.Start()
+		start, whole := a.Start()
 		if root, _ := xmlError(start); root == "Error" {
 			return means(Faulted)
 		} else if root == "" {
-			return means(missing)
+			return cutUnless(whole)
 		}
 	}
 	if a.StatusCode < 400 {
@@ -50,8 +50,8 @@ func aws(a Answer) Reading {
 			return means(meaning)
 		}
 	}
-	start, missing := a.Start()
-	members, _ := objectIn(start, missing)
+	start, whole := a.Start()
+	members, _ := objectIn(start, whole)
 	_, inXML := xmlError(start)
 	return means(awsCodes[bareCode(cmp.Or(member[string](members, "__type"), member[string](members, "code"), member[string](members, "Code"), inXML))])
 }

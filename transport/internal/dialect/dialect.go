@@ -29,15 +29,20 @@ const (
 	Faulted
 	// Partial means that some of the request failed, and would fail again.
 	Partial
+	// Failed means that the request failed and would fail again, perhaps after
+	// applying something.
+	Failed
 	// InProgress means that an earlier request with this key is still running.
 	InProgress
+	// Unadvised means that the downstream has not asked for a repeat, as it would
+	// if this were a key in progress.
+	Unadvised
 	// KeyReused means that the downstream has seen this key before, and will not
 	// say what became of it.
 	KeyReused
-	// Cut means that the part of the body that tells did not arrive.
+	// Cut means that the part of the body that tells did not arrive, or lies
+	// beyond what is read ahead.
 	Cut
-	// TooLong means that the part of the body that tells may lie beyond the limit.
-	TooLong
 )
 
 // Reading is the meaning of an answer, and the wait that its body asks for.
@@ -49,9 +54,8 @@ type Reading struct {
 // Answer is a response to read.
 type Answer struct {
 	*http.Response
-	// Start reads ahead, and returns the start of the body. missing is AsStatus
-	// if that is all of it, and otherwise Cut or TooLong.
-	Start func() (start []byte, missing Meaning)
+	// Start reads ahead, and returns the start of the body, and whether that is all of it.
+	Start func() (start []byte, whole bool)
 }
 
 // readers has an entry for each policy.ErrorFormat.
@@ -65,7 +69,6 @@ var readers = map[string]func(Answer) Reading{
 	"oasis":      oasis,
 	"openai":     openAI,
 	"slack":      slack,
-	"square":     square,
 }
 
 // Read returns the meaning of an answer in the named format. It reads the body
@@ -79,24 +82,28 @@ func Read(format string, a Answer) Reading {
 
 func means(m Meaning) Reading { return Reading{Meaning: m} }
 
+// cutUnless is the reading of a body in which nothing was found.
+func cutUnless(whole bool) Reading {
+	if whole {
+		return Reading{}
+	}
+	return means(Cut)
+}
+
 func (a Answer) successful() bool { return a.StatusCode/100 == 2 }
 
 // object is the members of a JSON object, still encoded.
 type object map[string]json.RawMessage
 
-// object returns the members that arrived whole. If others may follow, missing
-// says why they did not. A body that is not a JSON object has no members.
-func (a Answer) object() (members object, missing Meaning) {
-	start, missing := a.Start()
-	return objectIn(start, missing)
-}
+// object returns the members that arrived whole, and whether they are all. A body
+// that is not a JSON object has no members.
+func (a Answer) object() (members object, all bool) { return objectIn(a.Start()) }
 
-func objectIn(start []byte, missing Meaning) (object, Meaning) {
-	start = trimStart(start)
-	if len(start) > 0 && start[0] != '{' {
-		return nil, AsStatus
+func objectIn(start []byte, whole bool) (members object, all bool) {
+	if start = trimStart(start); len(start) == 0 || start[0] != '{' {
+		return nil, whole || len(start) > 0
 	}
-	members := object{}
+	members = object{}
 	decoder := json.NewDecoder(bytes.NewReader(start))
 	_, _ = decoder.Token() // the opening brace
 	for decoder.More() {
@@ -104,17 +111,12 @@ func objectIn(start []byte, missing Meaning) (object, Meaning) {
 		name, isName := token.(string)
 		var value json.RawMessage
 		if err != nil || !isName || decoder.Decode(&value) != nil {
-			break
+			return members, false
 		}
 		members[name] = value
 	}
-	if token, _ := decoder.Token(); token == json.Delim('}') {
-		return members, AsStatus
-	}
-	if missing == AsStatus && len(start) > 0 {
-		missing = Cut // the body ended, but its object did not
-	}
-	return members, missing
+	end, _ := decoder.Token()
+	return members, end == json.Delim('}')
 }
 
 func trimStart(body []byte) []byte {

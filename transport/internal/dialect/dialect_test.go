@@ -45,11 +45,11 @@ var answers = []struct {
 	{"graphql", 200, "", `{"data": {"errors": 1}, "errors": [ ]}`, dialect.AsStatus, 0},
 	{"graphql", 200, "", `{"data": {"a": 1}, …`, dialect.Cut, 0},
 	{"graphql", 200, "", `{"data": {"a": 1, "b": null}, "errors": [{"path": ["b"], "extensions": {"code": "THROTTLED"}}]}`, dialect.Partial, 0},
-	{"graphql", 200, "", `{"data": null, "errors": [{"path": ["b"], "extensions": {"code": "THROTTLED"}}]}`, dialect.Faulted, 0},
+	{"graphql", 200, "", `{"data": null, "errors": [{"path": ["b"], "extensions": {"code": "THROTTLED"}}]}`, dialect.Failed, 0},
 	{"graphql", 200, "", `{"errors": [{"message": "no such field", "locations": [{"line": 1}]}]}`, dialect.Rejected, 0},
-	{"graphql", 200, "", `{"errors": [{"message": "oops"}]}`, dialect.Faulted, 0},
-	{"graphql", 200, "", `{"errors": [{"type": "RATE_LIMITED"}, {"message": "oops"}]}`, dialect.Faulted, 0},
-	{"graphql", 200, "", `{"errors": "oops"}`, dialect.Partial, 0},
+	{"graphql", 200, "", `{"errors": [{"message": "oops"}]}`, dialect.Failed, 0},
+	{"graphql", 200, "", `{"errors": [{"type": "RATE_LIMITED"}, {"message": "oops"}]}`, dialect.Failed, 0},
+	{"graphql", 200, "", `{"errors": "oops"}`, dialect.Failed, 0},
 	{"graphql", 400, "", `{"errors": [{"extensions": {"code": "RATELIMITED", "retryAfter": 2}}]}`, dialect.Throttled, 2 * time.Second},
 	{"graphql", 200, "", `{"errors": [{"extensions": {"code": "THROTTLED"}}], "extensions": {"cost":
 		{"requestedQueryCost": 200, "throttleStatus": {"currentlyAvailable": 50, "restoreRate": 50}}}}`, dialect.Throttled, 3 * time.Second},
@@ -58,10 +58,11 @@ var answers = []struct {
 	{"graphql", 200, "", `{"data": {"create": {"userErrors": [{"field": "a"}]}}}`, dialect.Partial, 0},
 	{"graphql", 200, "", `{"data": {"create": {"order": {"id": 1}, "userErrors": []}}}`, dialect.AsStatus, 0},
 	{"graphql", 200, "", `[{"data": {"a": 1}}, {"errors": [{"type": "RATE_LIMITED"}]}]`, dialect.Partial, 0},
+	{"graphql", 200, "", `{"errors": [{"locations": [{}], "extensions": {"code": "INTERNAL_SERVER_ERROR"}}]}`, dialect.Faulted, 0},
 
 	{"jsonrpc", 200, "", `{"result": 1, "error": null}`, dialect.AsStatus, 0},
 	{"jsonrpc", 200, "", `{"error": {"code": -32602}}`, dialect.Rejected, 0},
-	{"jsonrpc", 200, "", `{"error": {"code": 7}}`, dialect.Partial, 0},
+	{"jsonrpc", 200, "", `{"error": {"code": 7}}`, dialect.Failed, 0},
 
 	{"slack", 200, "", `{"ok": true, "members": […`, dialect.AsStatus, 0},
 	{"slack", 200, "", `ok`, dialect.AsStatus, 0},
@@ -73,7 +74,6 @@ var answers = []struct {
 	{"github", 403, "", `{"message": "Resource not accessible"}`, dialect.AsStatus, 0},
 	{"openai", 429, "", `{"error": {"code": null, "type": "insufficient_quota"}}`, dialect.Rejected, 0},
 	{"gocardless", 409, "", `{"error": {"errors": [{"reason": "idempotent_creation_conflict"}]}}`, dialect.Applied, 0},
-	{"square", 400, "", `{"errors": [{"code": "IDEMPOTENCY_KEY_REUSED"}]}`, dialect.KeyReused, 0},
 	{"oasis", 412, "Repeatability-Result: rejected", ``, dialect.KeyReused, 0},
 	{"oasis", 412, "Repeatability-Result: accepted", ``, dialect.AsStatus, 0},
 }
@@ -83,11 +83,9 @@ func read(format string, status int, header, body string) dialect.Reading {
 	if name, value, ok := strings.Cut(header, ": "); ok {
 		resp.Header.Set(name, value)
 	}
-	return dialect.Read(format, dialect.Answer{Response: resp, Start: func() ([]byte, dialect.Meaning) {
-		if start, cut := strings.CutSuffix(body, "…"); cut {
-			return []byte(start), dialect.Cut
-		}
-		return []byte(body), dialect.AsStatus
+	return dialect.Read(format, dialect.Answer{Response: resp, Start: func() ([]byte, bool) {
+		start, cut := strings.CutSuffix(body, "…")
+		return []byte(start), !cut
 	}})
 }
 

@@ -46,13 +46,15 @@ func graphQLResult(result object) Reading {
 		return means(userErrors(member[object](result, "data")))
 	}
 	errs := member[[]graphQLError](result, "errors")
-	if len(errs) == 0 || result.has("data") {
+	if result.has("data") {
 		return means(Partial)
+	} else if len(errs) == 0 {
+		return means(Failed)
 	}
 	reading := means(errs[0].meaning(result))
 	for _, e := range errs {
 		if e.meaning(result) != reading.Meaning {
-			return means(Faulted)
+			return means(Failed)
 		}
 		reading.RetryAfter = max(reading.RetryAfter, seconds(e.Extensions.RetryAfter))
 	}
@@ -66,14 +68,12 @@ func (e graphQLError) meaning(result object) Meaning {
 	meaning, known := beforeExecution[cmp.Or(e.Extensions.Code, e.Type)]
 	_, executed := result["data"] // the specification leaves it out only if execution never began
 	switch {
-	case len(e.Path) > 0 && executed:
-		return Faulted
-	case known && len(e.Path) == 0:
+	case known && (len(e.Path) == 0 || meaning == Faulted):
 		return meaning
-	case len(e.Locations) > 0 && !executed && meaning != Faulted:
+	case len(e.Locations) > 0 && !executed:
 		return Rejected // it points at a mistake in the query
 	}
-	return Faulted
+	return Failed
 }
 
 // userErrors reads the convention of Shopify, whose mutations report a bad input
@@ -128,24 +128,24 @@ func jsonRPC(a Answer) Reading {
 		case -32603:
 			return means(Faulted)
 		}
-		return means(Partial) // the application's own code, which promises nothing
+		return means(Failed) // the application's own code, which promises nothing
 	})
 }
 
 // inEachResult reads a body that is one result or a batch. An error may come
 // last, so a body that is not whole proves nothing.
 func inEachResult(a Answer, read func(object) Reading) Reading {
-	start, missing := a.Start()
+	start, whole := a.Start()
 	if start = trimStart(start); len(start) == 0 || start[0] != '[' {
-		result, missing := objectIn(start, missing)
-		if missing != AsStatus {
-			return means(missing)
+		result, all := objectIn(start, whole)
+		if !all {
+			return means(Cut)
 		}
 		return read(result)
 	}
 	var batch []object
 	if json.Unmarshal(start, &batch) != nil {
-		return means(missing)
+		return means(Cut)
 	}
 	for _, result := range batch {
 		if read(result).Meaning != AsStatus {

@@ -22,6 +22,8 @@ func adyen(a Answer) Reading {
 	switch code := strings.Trim(string(members["errorCode"]), `"`); {
 	case code == "704":
 		return means(InProgress)
+	case code == "" && !transient && a.StatusCode == http.StatusUnprocessableEntity:
+		return means(Unadvised)
 	case code == "":
 		return Reading{}
 	case transient:
@@ -34,12 +36,12 @@ func adyenPayment(a Answer) Reading {
 	if a.Request.Method != http.MethodPost {
 		return Reading{}
 	}
-	members, missing := a.object()
+	members, all := a.object()
 	switch member[string](members, "resultCode") {
 	case "Refused", "Error", "Cancelled":
 		return means(Declined)
 	case "":
-		return means(missing)
+		return cutUnless(all)
 	}
 	return Reading{}
 }
@@ -57,10 +59,10 @@ func slack(a Answer) Reading {
 	if !a.successful() {
 		return Reading{}
 	}
-	members, missing := a.object()
+	members, all := a.object()
 	switch string(members["ok"]) {
 	case "":
-		return means(missing)
+		return cutUnless(all)
 	case "false":
 		if meaning, listed := slackErrors[member[string](members, "error")]; listed {
 			return means(meaning)
@@ -105,18 +107,6 @@ func goCardless(a Answer) Reading {
 	members, _ := a.object()
 	if slices.Contains(member[struct{ Errors []detail }](members, "error").Errors, detail{"idempotent_creation_conflict"}) {
 		return means(Applied)
-	}
-	return Reading{}
-}
-
-func square(a Answer) Reading {
-	if a.StatusCode/100 != 4 {
-		return Reading{}
-	}
-	type detail struct{ Code string }
-	members, _ := a.object()
-	if slices.Contains(member[[]detail](members, "errors"), detail{"IDEMPOTENCY_KEY_REUSED"}) {
-		return means(KeyReused)
 	}
 	return Reading{}
 }

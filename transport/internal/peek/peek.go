@@ -27,7 +27,10 @@ type Body struct {
 
 // Ahead reads the body of resp until its end, the limit or the given time, and
 // replaces it. A body that ends is closed, which frees its connection.
-func Ahead(resp *http.Response, wait time.Duration) *Body {
+func Ahead(resp *http.Response, wait time.Duration) *Body { return Until(resp, wait, nil) }
+
+// Until is [Ahead], except that it also returns when enough is closed.
+func Until(resp *http.Response, wait time.Duration, enough <-chan struct{}) *Body {
 	b := &Body{rest: resp.Body, done: make(chan struct{})}
 	if resp.Body == http.NoBody {
 		b.err = io.EOF
@@ -40,6 +43,7 @@ func Ahead(resp *http.Response, wait time.Duration) *Body {
 	defer timer.Stop()
 	select {
 	case <-b.done:
+	case <-enough:
 	case <-timer.C:
 	}
 	b.mu.Lock()

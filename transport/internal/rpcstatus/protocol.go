@@ -56,7 +56,7 @@ func (p Protocol) Framed() bool { return p > ConnectUnary }
 // SendsStream reports whether req is a client stream or a bidirectional one. Its
 // body is a conversation, which cannot be read ahead or sent again.
 func (p Protocol) SendsStream(req *http.Request) bool {
-	return p.Framed() && req.Body != nil && req.Body != http.NoBody && req.ContentLength <= 0
+	return p.Framed() && req.Body != nil && req.Body != http.NoBody && req.ContentLength <= 0 && req.GetBody == nil
 }
 
 // isType also matches the type with a codec or a parameter, such as application/grpc+proto.

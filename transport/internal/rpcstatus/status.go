@@ -14,9 +14,11 @@ type Code uint8
 const (
 	OK                Code = 0
 	Unknown           Code = 2
+	DeadlineExceeded  Code = 4
 	AlreadyExists     Code = 6
 	ResourceExhausted Code = 8
 	Aborted           Code = 10
+	Unimplemented     Code = 12
 )
 
 // codes gives each code, in order, its name and its HTTP status in Connect.
@@ -51,6 +53,7 @@ func errorNamed(name string) (Code, bool) {
 type Status struct {
 	Code     Code
 	Metadata http.Header // that came with the code
+	Messages int         // how many the server sent before it
 }
 
 // ForbidsRetry reports whether the server's pushback is negative or malformed,

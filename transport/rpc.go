@@ -1,0 +1,121 @@
+package transport
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
+	"github.com/saferetry/saferetry/transport/internal/peek"
+	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
+)
+
+// gRPC's status follows the messages, and the request does not say whether there
+// will be one message or a stream. So the body is read ahead for a moment. If the
+// status has not come by then, the attempt stays in flight until the caller has
+// read it (see rpcstream.go).
+const (
+	waitForMessage = 250 * time.Millisecond // from the headers to the first message or the status
+	waitForStatus  = 25 * time.Millisecond  // from the first message to the status
+)
+
+// rpcTimeouts lifts the limits that would cut a healthy stream. The caller's
+// context still ends it.
+func (c *call) rpcTimeouts(t policy.Timeouts) policy.Timeouts {
+	if c.rpc.Framed() {
+		t.BodyIdle = policy.Forever
+	}
+	if c.sendsStream || c.rpc == rpcstatus.ConnectStream {
+		t.Total, t.Attempt = policy.Forever, policy.Forever
+	}
+	return t
+}
+
+// judgeRPC gives r its verdict from the RPC's status. It returns false if the
+// response is not an RPC's, so that its HTTP status must decide.
+func (a *attempt) judgeRPC(r *result) bool {
+	protocol, resp := a.x.call.rpc, r.resp
+	if protocol == rpcstatus.ConnectUnary && resp.StatusCode >= 400 {
+		status, found := rpcstatus.OfUnaryError(resp, a.startOfBody)
+		if found {
+			a.judgeStatus(r, status)
+		}
+		return found
+	}
+	if !protocol.Framed() || resp.StatusCode/100 != 2 {
+		return false
+	}
+	if status, found := rpcstatus.In(resp.Header); found {
+		a.judgeStatus(r, status)
+		return true
+	}
+
+	stream := a.readAhead(r)
+	if !a.judgeFrames(r, stream.frames) {
+		r.Verdict, r.rare = classify.Pending(a.facts), &rare{stream: stream}
+	}
+	return true
+}
+
+// readAhead replaces the response of r by one whose body is watched.
+func (a *attempt) readAhead(r *result) *rpcStream {
+	// net/http fills in the trailers during a read, which may now be under way
+	// while the caller looks at them. So the caller gets a copy of the response.
+	c, s := a.x.call, &rpcStream{base: r.resp, shown: new(*r.resp), frames: rpcstatus.Watch(a.x.call.rpc, r.resp)}
+	s.shown.Trailer, s.shown.Body = r.resp.Trailer.Clone(), s.frames
+
+	peek.Until(s.shown, waitForMessage, s.frames.First)
+	if status, _, ended := s.frames.Status(); !ended && status.Messages == 1 && !c.sendsStream && c.rpc != rpcstatus.ConnectStream {
+		peek.Until(s.shown, waitForStatus, s.frames.Second)
+	}
+	s.ReadCloser, s.shown.Body, r.resp = s.shown.Body, s, s.shown
+	c.latest.Store(r.resp)
+	return s
+}
+
+// judgeFrames gives r its verdict if the body has told all that it will.
+func (a *attempt) judgeFrames(r *result, frames *rpcstatus.Body) (ended bool) {
+	status, found, ended := frames.Status()
+	switch {
+	case found:
+		a.judgeStatus(r, status)
+	case ended && interruption(a.x.req) != nil:
+		r.Verdict, r.health = classify.NoStatus(a.facts), circuit.Ignored
+	case ended:
+		r.Verdict, r.health = classify.NoStatus(a.facts), circuit.Failure
+	}
+	return ended
+}
+
+func (a *attempt) judgeStatus(r *result, s rpcstatus.Status) {
+	c := a.x.call
+	var d classify.Details = (*details)(a)
+	if c.rpc.Framed() {
+		d = statusDetails{d, s.Metadata.Get("Grpc-Message")}
+	}
+	r.Verdict = a.mostDoubtful(func(p *policy.Policy, facts classify.Attempt) classify.Verdict {
+		return classify.RPC(p, facts, s, r.resp.Header, d)
+	})
+	if c.rpc.Framed() && s.Code != rpcstatus.OK {
+		r.err = fmt.Errorf("the RPC ended with the code %v", s.Code) // for events, as the HTTP status is 200
+	}
+
+	// The server is told the caller's deadline, and may notice it a moment sooner.
+	at, hasDeadline := a.x.req.Context().Deadline()
+	callersDeadline := s.Code == rpcstatus.DeadlineExceeded && hasDeadline && time.Until(at) < waitForStatus
+	switch {
+	case s.Code == rpcstatus.ResourceExhausted, callersDeadline:
+		r.health = circuit.Ignored
+	case s.Code.HTTPStatus() >= 500 && s.Code != rpcstatus.Unimplemented:
+		r.health = circuit.Failure
+	}
+}
+
+// statusDetails shows the status's message in place of a body made of frames.
+type statusDetails struct {
+	classify.Details
+	message string
+}
+
+func (d statusDetails) Body() []byte { return []byte(d.message) }

@@ -1,0 +1,129 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/tokens"
+)
+
+// WithToken puts an access token on each attempt to the named downstream. The name
+// of the default policy is "". An *oauth2.Token of golang.org/x/oauth2 is a T, so
+// fetch can be the Token method of a clientcredentials.Config.
+//
+// fetch must get a new token each time. It is called when there is no valid one,
+// once for all the calls that wait, with a context of its own. If it fails, the
+// attempt is not sent, and is Transient unless the error has a [policy.Mark] that
+// says Permanent.
+//
+// After a 401, the request is sent once more with a new token and the same key.
+// A request that has its own Authorization header gets no token, and neither does
+// one that has been redirected to another origin.
+func WithToken[T interface {
+	Valid() bool
+	SetAuthHeader(*http.Request)
+}](downstream string, fetch func(context.Context) (T, error)) Option {
+	return func(c *config) {
+		if fetch == nil {
+			c.invalid = fmt.Errorf("WithToken(%q): the function is nil", downstream)
+		}
+		c.hasTokens = true
+		c.hooks.bind("WithToken", downstream).tokens = &tokens.Cache{Fetch: func(ctx context.Context) (*tokens.Token, error) {
+			token, err := fetch(ctx)
+			if err != nil {
+				return nil, err
+			}
+			sample := http.Request{Header: http.Header{}}
+			token.SetAuthHeader(&sample)
+			return &tokens.Token{Header: sample.Header, Valid: token.Valid}, nil
+		}}
+	}
+}
+
+// longestFetch ends a fetch that hangs, so that a later call can start another.
+const longestFetch = 30 * time.Second
+
+// authorize is the step that adds tokens. It stands above the limits, so an attempt
+// holds nothing while it waits for one.
+type authorize struct{ next step }
+
+func (t *authorize) roundTrip(x *exchange) *result {
+	cache := x.bound().tokens
+	if cache == nil || cache.IsFetching(x.req.Context()) || x.req.Header.Get("Authorization") != "" || leftOrigin(x.req) {
+		return t.next.roundTrip(x)
+	}
+	first, token := t.send(x, cache)
+	if first.status() != http.StatusUnauthorized {
+		return first
+	}
+	cache.Reject(token)
+	if first.Outcome != policy.Permanent || first.Settles || !x.body.CanRepeat() {
+		return first
+	}
+
+	x.emit(Event{Kind: EventRetry, Outcome: first.Outcome, Status: first.status(), Reason: policy.ReasonToken})
+	first.discard()
+	second, _ := t.send(x, cache)
+	if second.local {
+		second.err = fmt.Errorf("%w, after status 401", second.err)
+	}
+	return second
+}
+
+func (t *authorize) send(x *exchange, cache *tokens.Cache) (*result, *tokens.Token) {
+	token, err := x.tokenFrom(cache)
+	if err != nil {
+		outcome, isMarked := markedNotApplied(err)
+		if !isMarked {
+			outcome = policy.Transient
+		}
+		return x.refuse(outcome, policy.ReasonToken, fmt.Errorf("getting an access token: %w", err)), nil
+	}
+	with := *x
+	with.req = x.req.WithContext(x.req.Context())
+	with.req.Header = make(http.Header, len(x.req.Header)+1)
+	maps.Copy(with.req.Header, x.req.Header)
+	maps.Copy(with.req.Header, token.Header.Clone())
+	return t.next.roundTrip(&with), token
+}
+
+func (x *exchange) tokenFrom(cache *tokens.Cache) (*tokens.Token, error) {
+	if token := cache.Current(); token != nil {
+		return token, nil
+	}
+	ctx, cancel := x.waitContext()
+	defer cancel()
+	token, err := cache.Await(ctx, longestFetch)
+	if err != nil {
+		return nil, cmp.Or(interruption(x.req), redact.Error(firstLine{err}, x.req.URL))
+	}
+	return token, nil
+}
+
+// firstLine shortens an error. Package oauth2 puts the whole body of the token
+// endpoint's answer on the next line, and that may repeat a secret.
+type firstLine struct{ error }
+
+func (e firstLine) Error() string {
+	line, _, _ := strings.Cut(e.error.Error(), "\n")
+	return line
+}
+
+func (e firstLine) Unwrap() error { return e.error }
+
+// leftOrigin reports whether a redirect has led req to another scheme or host.
+func leftOrigin(req *http.Request) bool {
+	for hop := req.Response; hop != nil; hop = hop.Request.Response {
+		if from := hop.Request; from == nil || from.URL == nil || from.URL.Scheme != req.URL.Scheme || hostHeader(from) != hostHeader(req) {
+			return true
+		}
+	}
+	return false
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/saferetry/saferetry/internal/later"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/replay"
@@ -24,6 +25,9 @@ type segment struct {
 func (s *segment) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL == nil {
 		return nil, reject(req, policy.Permanent, errors.New("the request has no URL"))
+	}
+	if req.Method == later.ProbeMethod {
+		return nil, reject(req, policy.Permanent, later.AnswerProbe(req.Context()))
 	}
 	outer, _ := req.Context().Value(attemptKey{}).(*attempt)
 	if outer == nil {

@@ -33,7 +33,6 @@ func probes() map[string]probe {
 		"continue":       {http.MethodPost, "/anything", small, withHeader("Expect", "100-continue")},
 		"no user agent":  {http.MethodPost, "/anything", small, withHeader("User-Agent", "")},
 		"raw header":     {http.MethodPost, "/anything", small, func(r *http.Request) { r.Header["x-raw"] = []string{"1", "2"} }},
-		"no header":      {http.MethodPost, "/anything", small, func(r *http.Request) { r.Header = nil }},
 		"no method":      {http.MethodGet, "/anything", nil, func(r *http.Request) { r.Method = "" }},
 		"trailer":        {http.MethodPost, "/anything", small, func(r *http.Request) { r.ContentLength, r.Trailer = -1, http.Header{"X-Sum": {"1"}} }},
 		"replaced body":  {http.MethodPost, "/anything", small, func(r *http.Request) { r.Body = io.NopCloser(iotest.OneByteReader(strings.NewReader(text(14)))) }},

@@ -97,11 +97,11 @@ func (r *runner) loop(ctx context.Context, fn func() error) error {
 		case Applied:
 			return nil
 		case NotFound:
-			if r.runs < r.policy.Retry.MaxAttempts {
+			unapplied := Mark(cmp.Or(err, errNotFound), Transient)
+			if reason = r.pause(ctx, r.report(unapplied), unapplied); reason == "" {
 				last = err
 				continue
 			}
-			reason = ReasonAttempts
 		}
 		if stopped := ctx.Err(); stopped != nil && err != nil && !errors.Is(err, stopped) && reason == reasonFor(stopped) {
 			rep = r.report(err)

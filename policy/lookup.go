@@ -37,6 +37,8 @@ func Lookup[T any](lookup func(ctx context.Context) (Finding, T, error)) DoOptio
 	}
 }
 
+var errNotFound = errors.New("the lookup found no trace of it")
+
 // settle tries to end the doubt once no run may follow. It returns the finding of
 // the lookup, if that is what ended it.
 func (r *runner) settle(ctx context.Context) Finding {

@@ -18,6 +18,7 @@ type Policy struct {
 
 	Key      Key
 	Answers  Answers
+	Proxy    Proxy
 	Retry    Retries
 	Timeout  Timeouts
 	Rate     Rate
@@ -119,6 +120,11 @@ type Answers struct {
 	// AmbiguousNotFound says that the downstream also answers 404 for what the
 	// caller may not touch. A 404 then does not prove that a DELETE was applied.
 	AmbiguousNotFound bool
+
+	// FollowAccepted follows the job behind a 202 to its end, within the call's
+	// time, and is a promise that a job which fails has applied nothing. A job
+	// that is not seen to end leaves the write Unknown. By default a 202 is Succeeded.
+	FollowAccepted bool
 }
 
 // Retries says how often and how soon a failure is tried again.

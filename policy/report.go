@@ -63,6 +63,7 @@ const (
 	ReasonToken      Reason = "it has no valid access token"
 	ReasonPending    Reason = "the RPC's status has not been read"
 	ReasonTicket     Reason = "its ticket could not be saved"
+	ReasonAccepted   Reason = "its job has not been seen to end"
 )
 
 // Decision says what to do now that retries are over: [Continue], [Compensate]
@@ -85,8 +86,9 @@ type Error struct {
 	Report Report
 
 	// Response is the last answer to a call without an operation, if by itself it
-	// would read as "not applied" although the outcome is Unknown. Its body is in
-	// memory, up to 64 KiB, and need not be closed. Otherwise Response is nil.
+	// would read as "not applied" although the outcome is Unknown. After a job has
+	// failed, it is the answer that said so. Its body is in memory, up to 64 KiB, and
+	// need not be closed. Otherwise Response is nil.
 	Response *http.Response
 
 	harmless bool // the work is a function that was said to be harmless to repeat

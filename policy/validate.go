@@ -62,6 +62,7 @@ func (p Policy) Validate() error {
 		p.Key.Methods.check("key.methods"),
 		field.AtLeast("key.retention", p.Key.Retention, 0),
 		p.Answers.check(),
+		p.Proxy.check(),
 		field.Range("retry.maxAttempts", p.Retry.MaxAttempts, 1, 100),
 		p.Retry.Backoff.check(),
 		field.AtLeast("retry.maxRetryAfter", p.Retry.MaxRetryAfter, 0),

@@ -50,6 +50,9 @@ func (x *exchange) earn(r *result, spent bool) {
 	if rule.Disabled {
 		return
 	}
+	if !r.local {
+		x.host.budget.Questions.Saw(rule, r.answered())
+	}
 	settle(&x.host.budget, rule, r, spent)
 	if t := x.knownTenant(); t != nil {
 		settle(&t.budget, tenantShare(rule), r, spent)
@@ -64,7 +67,7 @@ func settle(b *budget.Budget, rule *policy.Budget, r *result, spent bool) {
 	switch {
 	case r.local:
 		b.Add(refund)
-	case r.Outcome == policy.Succeeded:
+	case r.Outcome == policy.Succeeded, r.Accepted:
 		b.Add(refund + rule.PerSuccess)
 	case r.Outcome != policy.Permanent:
 		b.Failed(rule, time.Now())

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"net/http"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
+	"github.com/saferetry/saferetry/transport/internal/deadline"
 )
 
 // A close is the same keyed write with one more header, so the state machine admits
@@ -18,20 +18,19 @@ import (
 
 const (
 	maxFailedCloses = 10 // that get no answer from the downstream itself
-	maxCloses       = 60 // in all, for work that goes on and on
-)
+	maxCloses       = 60 // in all, for work that goes on and on, or a breaker that stays open
 
-var (
-	errNoBudget = errors.New("no retry budget left")
-
-	closeBackoff = policy.Retries{Backoff: policy.Exponential(20*time.Millisecond, time.Second), MaxRetryAfter: policy.Forever}
+	// A close runs no handler, so it need not wait as long as an attempt. The first
+	// gets one share of the time for closing, and each that fails adds a share.
+	closeShares   = 20
+	shortestClose = 250 * time.Millisecond
 )
 
 // closable reports whether the write's key can be closed. An unknown age would
 // leave the server unable to say that it still remembers the key.
 func (x *exchange) closable() bool {
 	rule := &x.contract().Key
-	if !rule.Closable || x.contract().Answers.IgnoreReplays || classify.IsIdempotent(x.call.method) {
+	if !rule.Closable || x.contract().Answers.IgnoreReplays || classify.IsIdempotent(x.call.method) && !rule.Methods.Has(x.call.method) {
 		return false
 	}
 	state := x.call.op.State()
@@ -48,40 +47,76 @@ func (x *exchange) closesItself() bool {
 // closeKey sends closes until one settles the write's doubt. last is the result to
 // return if none does, or nil if the call is only a close.
 func (t *retry) closeKey(x *exchange, last *result) *result {
-	if last != nil {
-		if interruption(x.req) != nil || x.refusesRepeat(last) != safety.Admitted || !x.body.CanRepeat() {
-			return last
+	if !x.call.closed.CompareAndSwap(false, true) { // another retry layer does the closing
+		if last == nil {
+			return t.next.roundTrip(x)
 		}
-		x.keep(last)
+		return last
 	}
+	if last != nil && !x.awaitClosing(last) {
+		return last
+	}
+	whole, share := x.deadline, max(x.timeLeft()/closeShares, shortestClose)
 	x.closing = true
-	defer func() { x.closing = false }()
+	defer func() { x.closing, x.deadline = false, whole }()
 
 	for closes, failures := 1, 0; ; closes++ {
+		x.deadline = deadline.Sooner(whole, deadline.After(x.call.clock.Now(), share*time.Duration(failures+1)))
 		r := t.ask(x, last)
-		if !x.call.op.State().InDoubt() && !r.local {
+		x.deadline = whole
+		if r.Accepted || !r.local && !x.call.op.State().InDoubt() {
 			if last != nil {
 				last.discard()
+			} else if r.Accepted {
+				return x.followJob(r)
 			}
-			return r
+			return r.final()
 		}
-		if !r.answered() {
+		if !r.local && !r.answered() {
 			failures++
 		}
-		wait, _ := closeBackoff.Wait(closes, r.RetryAfter)
-		next := safety.Situation{Outcome: safety.Outcome(r.Outcome), Attempts: closes, Max: maxCloses, Wait: wait, TimeLeft: x.timeLeft()}
-		again := !r.local && r.Stop == "" && failures < maxFailedCloses && safety.Next(next) == safety.Again
-
+		wait, again := x.beforeClose(r, closes)
 		if last == nil {
 			last = r
 			x.keep(last)
-		} else if last = x.stillOr(last, r); last == r {
-			x.keep(last)
+		} else {
+			last = x.stillOr(last, r)
 		}
-		if !again || x.sleep(wait) != nil {
+		if !again || failures == maxFailedCloses || x.sleep(wait) != nil {
 			return last
 		}
 	}
+}
+
+// awaitClosing reports whether a close may follow the last attempt, and waits for
+// as long as the downstream has asked.
+func (x *exchange) awaitClosing(last *result) bool {
+	hasRecord := last.KeyTaken && (last.Stop == policy.ReasonPermanent || last.Stop == policy.ReasonKeyReused)
+	if hasRecord || last.Accepted || interruption(x.req) != nil || x.refusesRepeat(last) != safety.Admitted || !x.body.CanRepeat() {
+		return false
+	}
+	wait, short := time.Duration(0), true
+	if last.RetryAfter > 0 {
+		wait, short = x.closeBackoff(last, 1)
+	}
+	return short && wait < x.timeLeft() && x.sleep(wait-x.keep(last)) == nil
+}
+
+// beforeClose returns the wait before the next close, or false if there is none.
+func (x *exchange) beforeClose(r *result, closes int) (time.Duration, bool) {
+	// Our own limits let go after a while, and the downstream may be well.
+	held := r.local && (r.Stop == policy.ReasonBreaker || r.Stop == policy.ReasonBulkhead || r.Stop == policy.ReasonRateLimit)
+	wait, short := x.closeBackoff(r, closes)
+	next := safety.Situation{Outcome: safety.Outcome(r.Outcome), Attempts: closes, Max: maxCloses, Wait: wait, TimeLeft: x.timeLeft()}
+	return wait, short && (held || !r.local && r.Stop == "") && safety.Next(next) == safety.Again
+}
+
+func (x *exchange) closeBackoff(r *result, closes int) (time.Duration, bool) {
+	asked := r.RetryAfter
+	if r.KeyTaken {
+		asked = min(asked, x.timeLeft()/2) // it is only a guess at when the work will end
+	}
+	return policy.Retries{Backoff: questionBackoff, MaxRetryAfter: x.to.policy.Retry.MaxRetryAfter}.Wait(closes, asked)
 }
 
 // withClose returns a copy of h that asks for the key to be closed.
@@ -106,6 +141,7 @@ func (x *exchange) leaveCloser() {
 	}
 	// The caller may reuse its request, and end its context.
 	req = req.Clone(context.WithoutCancel(req.Context()))
+	req.Cancel = nil //nolint:staticcheck // http.Client.Timeout may have closed it
 	op.OnGiveUp(func(ctx context.Context) {
 		values, cancel := context.WithCancel(context.WithValue(req.Context(), closesKey{}, op))
 		defer cancel()

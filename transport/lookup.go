@@ -3,20 +3,21 @@ package transport
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"time"
 
-	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
 )
 
 // WithLookup gives the chain a way to ask the named downstream what became of a
 // write that is in doubt and cannot be repeated. The name of the default policy is "".
 //
-// The lookup gets a copy of the write, with its key, and with its body if the
-// request has GetBody. It runs within the call's deadline. Its context lends the
-// key to [policy.KeyOf], and cannot write through the chain.
+// The lookup gets a copy of the write, with its key and its body. A stream that was
+// too long to keep gives an error when it is read. The lookup's context ends with
+// the call's time, lends the key to [policy.KeyOf], and cannot write through the chain.
 //
 //   - On [policy.Applied] the write is Succeeded, and the caller gets the lookup's
 //     response. Every other response is closed.
@@ -38,53 +39,42 @@ var (
 	errAnswerLost     = errors.New("the lookup found it applied, and gave no response")
 	errLookupFailed   = errors.New("the lookup found that it failed")
 	errLookupNotFound = errors.New("the lookup found no trace of it")
+	errBodyGone       = errors.New("the write's body was a stream too long to keep; set Request.GetBody")
 )
 
 // lookUp asks the downstream's lookup about a write in doubt. again says that the
 // write was not found, and may be sent once more.
 func (x *exchange) lookUp(last *result) (_ *result, again bool) {
 	write, ok := x.writeToLookUp(last)
-	if !ok || interruption(x.req) != nil || x.timeLeft() <= 0 {
+	if !ok {
 		return last, false
 	}
-	x.keep(last)
-
-	// The context ends with the call's time, but outlives it for a response's body.
-	ctx, cancel := context.WithCancel(x.req.Context())
-	timer := time.AfterFunc(x.timeLeft(), cancel)
-	var found *http.Response
-	finding := x.call.op.LookUp(ctx, operation.Lookup{
-		Settle: x.timeouts().Settle,
-		Ask: func(ctx context.Context) (f safety.Finding) {
-			(&result{resp: found}).discard()
-			f, found = x.askLookup(ctx, write)
-			return f
-		},
-		Pause: x.pauseLookup,
+	began, settle := time.Now(), x.timeouts().Settle
+	if last.Accepted {
+		settle = 0 // its job is still on its way, for all that we know
+	}
+	finding, found := x.inquire(last, inquiry{
+		settle: settle,
+		ask:    func(ctx context.Context) lookupReply { return x.askLookup(ctx, write) },
+		pause:  x.pauseLookup,
 	})
-	timer.Stop()
 	if finding != safety.Applied {
 		(&result{resp: found}).discard()
-		found = nil
 	}
-	afterClose(found, cancel)
 
-	r := &result{from: last.from, sendsBelow: last.sendsBelow}
 	switch finding {
 	case safety.Applied:
-		if r.Outcome, r.resp = policy.Succeeded, found; found == nil {
-			r.err = errAnswerLost
-		}
+		return x.applied(last, found), false
 	case safety.Failed:
-		r.Verdict, r.err = verdictOf(policy.Permanent, policy.ReasonPermanent), errLookupFailed
+		return last.overruled(verdictOf(policy.Permanent, policy.ReasonPermanent), errLookupFailed), false
 	case safety.NotFound:
-		r.Outcome, r.err = policy.Transient, errLookupNotFound
-	default:
-		return last, false
+		v := classify.Verdict{Outcome: policy.Transient, RetryAfter: max(last.RetryAfter-time.Since(began), 0)}
+		if last.Stop == policy.ReasonVetoed {
+			v.Stop = last.Stop
+		}
+		return last.overruled(v, errLookupNotFound), true
 	}
-	last.discard()
-	x.call.latest.Store(found)
-	return r, finding == safety.NotFound
+	return last, false
 }
 
 // writeToLookUp returns the request that a lookup should ask about. The result is
@@ -102,39 +92,42 @@ func (x *exchange) writeToLookUp(last *result) (*http.Request, bool) {
 	if last.from == nil && x.key.add {
 		write.Header = x.key.addTo(write.Header, new([1]string))
 	}
-	write.Body, write.GetBody, write.Pattern = http.NoBody, x.req.GetBody, ""
+	write.Body, write.GetBody, write.Pattern = http.NoBody, nil, ""
 	return write, true
 }
 
-// askLookup puts one question, for a token that it gives back if there is an answer.
-func (x *exchange) askLookup(ctx context.Context, write *http.Request) (safety.Finding, *http.Response) {
-	if !x.spend() {
-		return safety.Undecided, nil
-	}
+// askLookup calls the user's lookup with a copy of the write.
+func (x *exchange) askLookup(ctx context.Context, write *http.Request) lookupReply {
 	write = write.Clone(ctx)
-	if write.GetBody != nil {
-		if body, err := write.GetBody(); err == nil && body != nil {
-			write.Body = body
-			defer body.Close()
+	if !x.body.Empty() {
+		write.GetBody = x.bodyForLookup
+		body, err := write.GetBody()
+		if err != nil {
+			body = io.NopCloser(unreadable{err}) // an empty body would make it look for another write
 		}
+		write.Body = body
+		defer body.Close()
 	}
-	began := time.Now()
 	finding, resp, err := x.bound().lookup(ctx, write)
-	if resp != nil && resp.Body == nil {
-		resp.Body = http.NoBody
-	}
-	if err != nil {
-		finding = policy.Undecided
-	}
-	x.payForQuestion(err == nil)
-	_ = began //EMIT
-	return safety.Finding(finding), resp
+	return lookupReply{finding: finding, resp: resp, err: err}
 }
 
-func (x *exchange) pauseLookup(wait time.Duration, failures int) bool {
+func (x *exchange) bodyForLookup() (io.ReadCloser, error) {
+	if !x.body.CanRepeat() {
+		return nil, errBodyGone
+	}
+	return x.body.Open()
+}
+
+type unreadable struct{ err error }
+
+func (u unreadable) Read([]byte) (int, error) { return 0, u.err }
+
+func (x *exchange) pauseLookup(wait time.Duration, failures int, last lookupReply) bool {
+	short := true
 	if failures > 0 {
-		wait, _ = x.to.policy.Retry.Wait(failures, 0)
+		wait, short = x.to.policy.Retry.Wait(failures, last.retryAfter())
 	}
 	next := safety.Situation{Attempts: failures, Max: x.to.policy.Retry.MaxAttempts, Wait: wait, TimeLeft: x.timeLeft()}
-	return safety.Next(next) == safety.Again && x.canSpend() && x.sleep(wait) == nil
+	return short && safety.Next(next) == safety.Again && x.sleep(wait) == nil
 }

@@ -141,7 +141,7 @@ func (r *receipt) report() policy.Report {
 func (r *receipt) deliver() (*http.Response, error) {
 	resp := r.result.resp
 	if resp == nil {
-		return nil, &policy.Error{Report: r.report()}
+		return nil, &policy.Error{Report: r.report(), Response: answerOfFailedJob(r.result.err)}
 	}
 	resp.Request = &r.request
 	return resp, nil

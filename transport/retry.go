@@ -33,7 +33,7 @@ func (t *retry) roundTrip(x *exchange) *result {
 	if last.Outcome == policy.Succeeded && !x.call.read {
 		return last
 	}
-	return t.repeat(x, t.confirm(x, last))
+	return t.repeat(x, last)
 }
 
 // repeat follows a first attempt with the retries, and settles what doubt they leave.

@@ -2,15 +2,17 @@ package transport
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 )
 
-// canSettle reports whether the chain has a way to end a write's doubt, other
-// than by repeating it.
+// canSettle reports whether a write's doubt could be ended other than by repeating
+// it: by the chain, or by an operation that is given up.
 func (x *exchange) canSettle() bool {
-	return x.call.op != nil && (x.bound().lookup != nil || x.closesItself())
+	op := x.call.op
+	return op != nil && (x.bound().lookup != nil || x.closable() && (op.Declared() || op.MadeKey()))
 }
 
 // settle tries to end the doubt of a write whose retries are over. again says that
@@ -23,8 +25,12 @@ func (t *retry) settle(x *exchange, last *result) (_ *result, again bool) {
 	if last.stream() != nil {
 		return last, false // so is an RPC's status
 	}
-	if x.closesItself() && x.call.closed.CompareAndSwap(false, true) {
+	last = t.confirm(x, last)
+	if x.closesItself() && op.State().InDoubt() {
 		last = t.closeKey(x, last)
+	}
+	if last.Accepted {
+		last = x.followJob(last)
 	}
 	if x.bound().lookup != nil {
 		last, again = x.lookUp(last)
@@ -33,29 +39,42 @@ func (t *retry) settle(x *exchange, last *result) (_ *result, again bool) {
 	return last, again
 }
 
-// confirm follows the first answer to a resumed write. A rejection says nothing of
-// the earlier process's attempts, unless it is the key's record. Where the
-// downstream marks replays, one repeat shows whether it is.
-func (t *retry) confirm(x *exchange, first *result) *result {
-	op, answers := x.call.op, &x.contract().Answers
-	if op == nil || !op.Resumed() || answers.IgnoreReplays || first.Outcome != policy.Permanent || !mayBeRecorded(first.status()) {
-		return first
+// confirm follows the rejection of a resumed write. That says nothing of the earlier
+// process's attempts, unless it is the key's record. Where the downstream marks
+// replays, one repeat that is answered shows whether it is.
+func (t *retry) confirm(x *exchange, rejection *result) *result {
+	op := x.call.op
+	if !op.Resumed() || x.contract().Answers.IgnoreReplays || rejection.Outcome != policy.Permanent || !mayBeRecorded(rejection.status()) {
+		return rejection
 	}
-	state := op.State()
-	under, _ := state.Under()
-	next := safety.Situation{
-		Refusal: x.refusesRepeat(first), Attempts: int(x.call.sends.Load()), Max: x.to.policy.Retry.MaxAttempts, TimeLeft: x.timeLeft(),
+	if sent := rejection.from; sent == nil || !sent.facts.Keyed || x.contract().Key.SuccessOnly || !x.mayRepeat(rejection, 0) {
+		return rejection // no record of it is to be had
 	}
-	if !state.InDoubt() || under.Basis != safety.Key || safety.Next(next) != safety.Again || !x.body.CanRepeat() {
-		return first
+
+	x.keep(rejection)
+	for wait := time.Duration(0); x.mayRepeat(rejection, wait) && x.sleep(wait) == nil; {
+		r := t.ask(x, rejection)
+		if r.Outcome == policy.Succeeded || r.Accepted || r.answered() && !op.State().InDoubt() {
+			rejection.discard()
+			return r.final()
+		}
+		var short bool
+		wait, short = x.backoff(r, int(x.call.sends.Load()))
+		over := r.local || r.Outcome == policy.Permanent || r.Stop != "" || !short
+		if rejection = x.stillOr(rejection, r); over {
+			break
+		}
 	}
-	x.keep(first)
-	second := t.ask(x, first)
-	if second.local {
-		return x.stillOr(first, second)
-	}
-	first.discard()
-	return second
+	return rejection
+}
+
+// mayRepeat reports whether the policy's attempts, the call's time and the state
+// machine allow a repeat of the attempt behind r, after the given wait.
+func (x *exchange) mayRepeat(r *result, wait time.Duration) bool {
+	return x.body.CanRepeat() && safety.Again == safety.Next(safety.Situation{
+		Refusal: x.refusesRepeat(r), Attempts: int(x.call.sends.Load()), Max: x.to.policy.Retry.MaxAttempts,
+		Wait: wait, TimeLeft: x.timeLeft(),
+	})
 }
 
 // mayBeRecorded reports whether a rejection can have come from behind the place
@@ -64,39 +83,10 @@ func mayBeRecorded(status int) bool {
 	return status/100 == 4 && status != http.StatusUnauthorized && status != http.StatusForbidden && status != http.StatusProxyAuthRequired
 }
 
-// ask sends the write again, only to learn what became of it. This costs a token
-// of the retry budget if the downstream gives no answer.
-func (t *retry) ask(x *exchange, last *result) *result {
-	if last != nil {
-		x.sendsBelow = last.sendsBelow
+// final gives the answer to a question the reason that the retry loop would have.
+func (r *result) final() *result {
+	if r.Outcome == policy.Permanent && r.Stop == "" {
+		r.Stop = policy.ReasonPermanent
 	}
-	if !x.spend() {
-		return &result{err: errNoBudget, Verdict: verdictOf(policy.Transient, policy.ReasonBudget), local: true}
-	}
-	r := t.next.roundTrip(x)
-	x.payForQuestion(r.local || r.answered())
 	return r
-}
-
-// answered reports whether the downstream itself has answered, and is well.
-func (r *result) answered() bool {
-	return r.resp != nil && (r.Marked || r.KeyTaken || r.Outcome == policy.Succeeded || r.Outcome == policy.Permanent)
-}
-
-// payForQuestion settles with the budget for a token that a question has taken.
-func (x *exchange) payForQuestion(answered bool) {
-	x.earn(&result{local: answered}, true)
-}
-
-// stillOr returns last if its response can still be read, and otherwise last with
-// the error of the later result.
-func (x *exchange) stillOr(last, later *result) *result {
-	if later.resp != nil && last.resp != nil && !x.kept.Intact() {
-		return later
-	}
-	later.discard()
-	if last.resp == nil || x.kept.Intact() {
-		return last
-	}
-	return last.replacedBy(later.err, last.Stop)
 }

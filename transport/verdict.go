@@ -148,6 +148,7 @@ func (a *attempt) mostDoubtful(read func(*policy.Policy, classify.Attempt) class
 		facts.Key, facts.Keyed = above.facts.Key, above.facts.Keyed
 		if other := read(above.x.contract(), facts); other.Outcome == policy.Unknown {
 			v.Outcome, v.Settles, v.KeyTaken, v.Advised = policy.Unknown, false, v.KeyTaken || other.KeyTaken, other.Advised
+			v.Accepted = v.Accepted || other.Accepted
 		}
 	}
 	return v
@@ -182,7 +183,7 @@ func (a *attempt) judgeError(r *result, err error) {
 	switch {
 	case isMarked && a.witness.TakeOnTrust():
 		r.Outcome, r.health = marked, circuit.Ignored
-	case !a.x.call.read && !a.witness.NotSent(err, interrupted):
+	case !a.x.call.read && (a.x.doubtsRefusal(err) || !a.witness.NotSent(err, interrupted)):
 		r.Outcome = policy.Unknown
 	case interrupted || sendproof.CanHeal(err):
 		r.Outcome = policy.Transient
@@ -193,6 +194,17 @@ func (a *attempt) judgeError(r *result, err error) {
 		r.health = circuit.Ignored // the downstream is not to blame
 	}
 	a.unanswered(r, interrupted)
+}
+
+// doubtsRefusal reports whether err is a refused stream that may come from a named
+// proxy. HAProxy 2.6 refuses the stream when the origin hangs up without an answer.
+func (x *exchange) doubtsRefusal(err error) bool {
+	for chain := range x.stack {
+		if chain.contract().Proxy.Name != "" {
+			return sendproof.StreamRefused(err)
+		}
+	}
+	return false
 }
 
 // markedNotApplied reads a base's own policy.Mark. The report of some other

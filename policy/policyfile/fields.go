@@ -15,6 +15,11 @@ func policyFields(p *policy.Policy, where lines) []setting {
 		{name: "requireOperation", set: into(&p.RequireOperation, boolean)},
 		{name: "key", fields: keyFields(&p.Key)},
 		{name: "answers", fields: answerFields(&p.Answers)},
+		{name: "proxy", fields: []setting{
+			{name: "name", set: into(&p.Proxy.Name, text)},
+			{name: "envoy", set: into(&p.Proxy.Envoy, boolean)},
+			{name: "cloudflare", set: into(&p.Proxy.Cloudflare, boolean)},
+		}},
 		{name: "retry", fields: retryFields(&p.Retry, where)},
 		{name: "timeout", fields: timeoutFields(&p.Timeout)},
 		{name: "rate", fields: []setting{
@@ -71,6 +76,7 @@ func answerFields(a *policy.Answers) []setting {
 		{name: "defaultRetryAfter", set: into(&a.DefaultRetryAfter, duration)},
 		{name: "seeOtherSucceeds", set: into(&a.SeeOtherSucceeds, boolean)},
 		{name: "ambiguousNotFound", set: into(&a.AmbiguousNotFound, boolean)},
+		{name: "followAccepted", set: into(&a.FollowAccepted, boolean)},
 	}
 }
 

@@ -37,6 +37,7 @@ http {
 	uwsgi_temp_path temp;
 	scgi_temp_path temp;
 	limit_req_zone $server_port zone=scarce:32k rate=1r/m;
+	%s
 	upstream origin { server %s; keepalive 16; }
 	server {
 		listen %s;
@@ -48,14 +49,14 @@ http {
 }
 `
 
-// A proxy is an nginx of one test's own.
+// A proxy is an nginx or an HAProxy of one test's own.
 type proxy struct {
 	url   string
 	http2 bool
 	kill  func()
 }
 
-// eachProtocol runs test with the chain speaking HTTP/1.1 to nginx, and then HTTP/2.
+// eachProtocol runs test with the chain speaking HTTP/1.1 to the proxy, and then HTTP/2.
 func eachProtocol(t *testing.T, test func(t *testing.T, http2 bool)) {
 	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
 		t.Run(name, func(t *testing.T) {
@@ -68,31 +69,48 @@ func eachProtocol(t *testing.T, test func(t *testing.T, http2 bool)) {
 // startProxy puts nginx in front of origin, with more directives for its server block.
 func startProxy(t *testing.T, http2 bool, origin, directives string) *proxy {
 	t.Helper()
-	program, dir := testenv.Program(t, "nginx"), t.TempDir()
+	return startNginx(t, http2, origin, "", directives)
+}
 
-	// nginx inherits a socket that already listens, so there is no port to race
-	// for and no start to wait for.
+func startNginx(t *testing.T, http2 bool, origin, inHTTP, inServer string) *proxy {
+	t.Helper()
+	program := testenv.Program(t, "nginx")
+	return launch(t, http2, func(listen string) *exec.Cmd {
+		if http2 {
+			listen += " http2"
+		}
+		file := configFile(t, fmt.Sprintf(config, inHTTP, strings.TrimPrefix(origin, "http://"), listen, inServer))
+		cmd := exec.Command(program, "-p", filepath.Dir(file), "-c", file, "-e", "stderr")
+		cmd.Env = append(os.Environ(), "NGINX=3;")
+		if os.Geteuid() == 0 {
+			cmd.Args = append(cmd.Args, "-g", "user root;") // or its worker could not enter the test's directories
+		}
+		return cmd
+	})
+}
+
+func configFile(t *testing.T, text string) string {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "proxy.conf")
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return file
+}
+
+// launch starts a proxy that inherits, as file 3, a socket that already listens. So
+// there is no port to race for and no start to wait for.
+func launch(t *testing.T, http2 bool, command func(address string) *exec.Cmd) *proxy {
+	t.Helper()
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	socket := must(listener.(*net.TCPListener).File())
 	defer socket.Close()
 
-	listen := listener.Addr().String()
-	if http2 {
-		listen += " http2"
-	}
-	file := filepath.Join(dir, "nginx.conf")
-	if err := os.WriteFile(file, fmt.Appendf(nil, config, strings.TrimPrefix(origin, "http://"), listen, directives), 0o600); err != nil {
-		t.Fatal(err)
-	}
-
 	var log bytes.Buffer
-	cmd := exec.Command(program, "-p", dir, "-c", file, "-e", "stderr")
-	cmd.Env, cmd.ExtraFiles, cmd.Stderr = append(os.Environ(), "NGINX=3;"), []*os.File{socket}, &log
+	cmd := command(listener.Addr().String())
+	cmd.ExtraFiles, cmd.Stderr = []*os.File{socket}, &log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // so that its worker can be killed with it
-	if os.Geteuid() == 0 {
-		cmd.Args = append(cmd.Args, "-g", "user root;") // or its worker could not enter the test's directories
-	}
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -102,7 +120,7 @@ func startProxy(t *testing.T, http2 bool, origin, directives string) *proxy {
 	})
 	t.Cleanup(func() {
 		if kill(); t.Failed() {
-			t.Logf("nginx's log:\n%s", &log)
+			t.Logf("the proxy's log:\n%s", &log)
 		}
 	})
 	return &proxy{url: "http://" + listener.Addr().String(), http2: http2, kill: kill}
@@ -122,11 +140,11 @@ func (px *proxy) post(client *http.Client, path, body string) policy.Report {
 	return finish(client.Post(px.url+path, "text/plain", strings.NewReader(body)))
 }
 
-// warm leaves a connection open on each side of nginx.
+// warm leaves a connection open on each side of the proxy.
 func (px *proxy) warm(t *testing.T, client *http.Client) {
 	t.Helper()
 	if rep := finish(client.Get(px.url)); rep.Err() != nil {
-		t.Fatalf("a GET through nginx: %v", rep.Err())
+		t.Fatalf("a GET through the proxy: %v", rep.Err())
 	}
 }
 

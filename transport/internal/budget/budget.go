@@ -20,6 +20,8 @@ const calm = time.Minute
 // Budget is full as its zero value. Its methods take the rule, which may be
 // replaced at any time.
 type Budget struct {
+	Questions Questions
+
 	owed atomic.Bool // false only while nothing is spent, so that a healthy host's calls take no lock
 
 	mu         sync.Mutex

@@ -61,6 +61,7 @@ type Verdict struct {
 	KeyTaken bool // another request holds the key, or has used it
 	Failed   bool // it is an error, even if its HTTP status is a 2xx
 	Advised  bool // the downstream asks for a repeat
+	Accepted bool // a job will do the write, and may yet fail
 }
 
 // Response returns the verdict on a response. p has its defaults filled in.
@@ -69,11 +70,16 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 	var replayed bool
 	if a.Key != "" && !p.Answers.IgnoreReplays {
 		record, replayed = keyrecord.Read(h, status, a.Key), is(h, p.Answers.ReplayHeader, "true")
+		if record == "" && h[keyrecord.Header] != nil {
+			replayed = false // both markers were relayed from another request's response
+		}
 	}
 	fromRecord := replayed || record == keyrecord.Stored
 
 	var v Verdict
 	switch {
+	case status == http.StatusAccepted && p.Answers.FollowAccepted && !a.Read:
+		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonAccepted, Accepted: true}
 	case status >= 200 && status < 300, status == http.StatusSwitchingProtocols:
 		v.Outcome = policy.Succeeded
 	case status >= 300 && status < 400:
@@ -139,6 +145,9 @@ func failure(p *policy.Policy, a Attempt, status int, h http.Header, record keyr
 		v.Outcome = policy.Transient // RFC 9110 marks a passing 413 this way
 	default:
 		v.Outcome = byStatus(answers, a, status, v.Throttled)
+		if v.Outcome == policy.Unknown && notForwarded(&p.Proxy, status, h, d) {
+			v.Outcome = policy.Transient
+		}
 	}
 
 	if v.Advised = is(h, answers.RetryHeader, "true"); v.Advised && v.Outcome == policy.Permanent {

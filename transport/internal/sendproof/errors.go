@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"strings"
 
 	"github.com/hashicorp/go-retryablehttp"
 )
@@ -33,6 +34,9 @@ var (
 
 func rejectedUnsent(err error) bool { return rejection.MatchString(innermost(err).Error()) }
 func unprocessed(err error) bool    { return refusal.MatchString(innermost(err).Error()) }
+
+// StreamRefused reports whether the peer reset the stream with REFUSED_STREAM.
+func StreamRefused(err error) bool { return strings.Contains(innermost(err).Error(), "REFUSED_STREAM") }
 
 func innermost(err error) error {
 	for inner := err; inner != nil; inner = errors.Unwrap(inner) {

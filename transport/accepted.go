@@ -1,0 +1,163 @@
+package transport
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/saferetry/saferetry/internal/route"
+	"github.com/saferetry/saferetry/internal/safety"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/job"
+	"github.com/saferetry/saferetry/transport/internal/peek"
+)
+
+const maxFailedPolls = 5 // in a row
+
+var (
+	pollBackoff = policy.Exponential(100*time.Millisecond, 5*time.Second)
+
+	errOtherHost = errors.New("the job is at another host, which must not get the write's credentials")
+	errNoJob     = errors.New("the 202 names no job in Operation-Location or Location")
+)
+
+// jobFailed is the error of a write whose job has failed.
+type jobFailed struct{ answer *http.Response }
+
+func (*jobFailed) Error() string { return "its job failed" }
+
+func answerOfFailedJob(err error) *http.Response {
+	if failed, ok := errors.AsType[*jobFailed](err); ok {
+		return failed.answer
+	}
+	return nil
+}
+
+// poller follows the job behind one 202.
+type poller struct {
+	x       *exchange
+	monitor job.Monitor
+	at      *url.URL
+
+	// onlyJob says that no other attempt can have begun a job of its own, so the
+	// failure of this one is the write's.
+	onlyJob  bool
+	ended    bool // the job has failed, and that settles nothing
+	failures int  // polls in a row that got no answer about the job
+}
+
+// followJob polls until the job behind a 202 ends. If it is not seen to, the write
+// stays in doubt and the caller gets the 202.
+func (x *exchange) followJob(accepted *result) *result {
+	accepted.Stop = policy.ReasonAccepted
+	sent := accepted.from
+	if accepted.resp == nil || sent == nil || !x.call.op.CanLookUp() {
+		return accepted
+	}
+	p := &poller{x: x, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: sent.facts.Keyed || !sent.facts.InDoubt}
+	var err error
+	if p.at, err = x.jobURL(sent, x.call.exchange.req.URL, p.monitor.Location); err != nil {
+		x.emitLookup(policy.Undecided, err, 0)
+		return accepted
+	}
+	if kept := x.keep(accepted); !p.wait(1, lookupReply{resp: accepted.resp}.retryAfter()-kept) {
+		return accepted
+	}
+
+	ask := func(ctx context.Context) lookupReply { return p.poll(ctx, sent) }
+	switch finding, answer := x.inquire(accepted, inquiry{ask: ask, pause: p.pause}); finding {
+	case safety.Applied:
+		return x.applied(accepted, answer)
+	case safety.Failed:
+		body, _ := peek.Ahead(answer, time.Second).Start()
+		_ = answer.Body.Close()
+		answer.Body = io.NopCloser(bytes.NewReader(body))
+		return accepted.overruled(verdictOf(policy.Permanent, policy.ReasonPermanent), &jobFailed{answer})
+	}
+	return accepted
+}
+
+// jobURL resolves a location that the downstream has named. Polls pass the whole
+// chain, so they are addressed as the caller addressed the write.
+func (x *exchange) jobURL(sent *attempt, base *url.URL, location string) (*url.URL, error) {
+	to, err := base.Parse(location)
+	if err != nil || location == "" {
+		return nil, errNoJob
+	}
+	called := x.call.exchange.req
+	if route.Host(to) != route.Host(called.URL) && !(*details)(sent).OnSite(location) {
+		return nil, errOtherHost
+	}
+	to.Scheme, to.Host, to.User = called.URL.Scheme, called.URL.Host, called.URL.User
+	return to, nil
+}
+
+// poll asks the monitor once. An error is the poll's, and says nothing of the job.
+func (p *poller) poll(ctx context.Context, sent *attempt) lookupReply {
+	monitor := p.monitor
+	resp, err := p.get(ctx, p.at)
+	if err == nil && resp.StatusCode == http.StatusSeeOther {
+		// The job has ended, and this leads to its result.
+		_ = resp.Body.Close()
+		var result *url.URL
+		if result, err = p.x.jobURL(sent, p.at, resp.Header.Get("Location")); err == nil {
+			resp, err = p.get(ctx, result)
+		}
+	}
+	if err != nil {
+		return lookupReply{err: err}
+	}
+	if resp.StatusCode/100 != 2 {
+		return lookupReply{resp: resp, err: fmt.Errorf("the poll got status %d", resp.StatusCode)}
+	}
+
+	body, whole := peek.Ahead(resp, p.x.timeLeft()).Start()
+	if !whole && len(body) < peek.Limit {
+		return lookupReply{resp: resp, err: errors.New("the poll's answer broke off")}
+	}
+	finding := monitor.Read(resp.StatusCode, body)
+	if finding == policy.Failed && !p.onlyJob {
+		finding, p.ended = policy.Undecided, true
+	}
+	if moved := resp.Header.Get("Location"); resp.StatusCode == http.StatusAccepted && !monitor.HasStatus && moved != "" {
+		if to, err := p.x.jobURL(sent, p.at, moved); err == nil {
+			p.at = to
+		}
+	}
+	return lookupReply{finding: finding, resp: resp}
+}
+
+// get sends a GET with those of the write's headers that are not about the write.
+func (p *poller) get(ctx context.Context, to *url.URL) (*http.Response, error) {
+	called, keyHeader := p.x.call.exchange.req, p.x.contract().Key.Header
+	req := &http.Request{Method: http.MethodGet, URL: to, Host: called.Host, Header: http.Header{}}
+	for name, values := range called.Header.Clone() {
+		switch canonical := http.CanonicalHeaderKey(name); {
+		case strings.HasPrefix(canonical, "Content-"), strings.HasPrefix(canonical, "If-"):
+		case canonical == keyHeader, canonical == "Expect", canonical == "Accept-Encoding", canonical == "X-Http-Method-Override":
+		default:
+			req.Header[name] = values
+		}
+	}
+	return p.x.call.top.RoundTrip(req.WithContext(context.WithValue(ctx, closesKey{}, nil)))
+}
+
+func (p *poller) pause(_ time.Duration, polls int, last lookupReply) bool {
+	if p.failures++; last.err == nil {
+		p.failures = 0
+	}
+	return !p.ended && p.failures < maxFailedPolls && p.wait(polls+1, last.retryAfter())
+}
+
+// wait waits before a poll, and reports whether there is time for one.
+func (p *poller) wait(poll int, asked time.Duration) bool {
+	x := p.x
+	wait, short := policy.Retries{Backoff: pollBackoff, MaxRetryAfter: x.to.policy.Retry.MaxRetryAfter}.Wait(poll, asked)
+	return short && wait < x.timeLeft() && x.sleep(wait) == nil
+}

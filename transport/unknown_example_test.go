@@ -1,0 +1,127 @@
+package transport_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+func ExampleWithLookup() {
+	// This server makes each charge, and its proxy loses the answer.
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			w.WriteHeader(http.StatusBadGateway)
+		}
+		fmt.Fprint(w, "found ", r.URL.Path)
+	}))
+	defer server.Close()
+	api := server.URL
+
+	p := policy.Unkeyed()
+	p.Timeout.Settle = 5 * time.Second
+	client := &http.Client{}
+	lookup := func(ctx context.Context, write *http.Request) (policy.Finding, *http.Response, error) {
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, api+"/charges/"+write.Header.Get("Order-Id"), nil)
+		if err != nil {
+			return policy.Undecided, nil, err
+		}
+		resp, err := client.Do(req)
+		switch {
+		case err != nil:
+			return policy.Undecided, nil, err
+		case resp.StatusCode == http.StatusOK:
+			return policy.Applied, resp, nil
+		case resp.StatusCode == http.StatusNotFound:
+			return policy.NotFound, resp, nil
+		}
+		return policy.Undecided, resp, nil
+	}
+	client.Transport = transport.MustNew(p, transport.WithLookup("", lookup))
+
+	req, _ := http.NewRequestWithContext(context.Background(), http.MethodPost, api+"/charges", nil)
+	req.Header.Set("Order-Id", "9")
+	resp, err := client.Do(req)
+	if err != nil {
+		panic(err)
+	}
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(resp.Body)
+	report := transport.ReportOf(resp, err)
+	fmt.Printf("%v by %s: %s\n", report.Outcome, report.SettledBy, body)
+	// Output: succeeded by lookup: found /charges/9
+}
+
+func TestAnUnknownOperationIsGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, ctx := behindInbox(t, inboxWithAttempts(1), requestHeld), t.Context()
+		charge := func(ctx context.Context) error { return r.charge(ctx).err }
+
+		ctx, op := policy.Begin(ctx, "")
+		err := charge(ctx)
+		report := op.Report(err)
+		if report.Outcome == policy.Unknown {
+			report = op.GiveUp(ctx)
+		}
+
+		found := func() error {
+			if err := op.Settle(policy.Applied); err != nil {
+				return err
+			}
+			return nil
+		}
+		if report.Outcome != policy.Permanent || found() == nil {
+			t.Errorf("got %+v, want Permanent, and Applied refused after that", report)
+		}
+		r.wantAfterAll(0, 1)
+	})
+}
+
+// forgetfulBank makes each transfer, and loses its answer.
+type forgetfulBank map[string]string
+
+func (b forgetfulBank) Transfer(_ context.Context, reference string) (string, error) {
+	b[reference] += "t1"
+	return "", errors.New("no answer")
+}
+
+func (b forgetfulBank) Find(_ context.Context, reference string) (id string, found bool, _ error) {
+	id, found = b[reference]
+	return id, found, nil
+}
+
+func TestDoReturnsWhatItsLookupFound(t *testing.T) {
+	ctx, p, bank := t.Context(), policy.Unkeyed(), forgetfulBank{}
+	id, err := policy.Do(ctx, p, func(ctx context.Context) (string, error) {
+		return bank.Transfer(ctx, policy.KeyOf(ctx))
+	}, policy.Lookup(func(ctx context.Context) (policy.Finding, string, error) {
+		id, found, err := bank.Find(ctx, policy.KeyOf(ctx))
+		if !found {
+			return policy.NotFound, "", err
+		}
+		return policy.Applied, id, err
+	}))
+	if id != "t1" || err != nil {
+		t.Errorf("got %q and %v, want the one transfer", id, err)
+	}
+}
+
+func TestALongJobIsFollowedWithinTheTotalTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := policy.Keyed()
+		p.Answers.FollowAccepted = true
+		p.Timeout.Total = 5 * time.Minute
+
+		later := jobAnswer{202, "", []string{"Retry-After", "60"}}
+		s := &jobServer{answers: []jobAnswer{atLocation, later, later, later, {200, "receipt", nil}}}
+		callThrough(over(s, p), request(t.Context(), http.MethodPost, apiURL, "order 9")).want(t, policy.Succeeded, 1)
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/transporttest"
 )
 
 // Every client that retries gets the same attempts and the same wait.
@@ -20,17 +21,17 @@ const (
 // A contender is one way to send a charge and to read its result.
 type contender struct {
 	name    string
-	wrap    func(base http.RoundTripper) http.RoundTripper
+	wrap    func(*transporttest.Server) http.RoundTripper
 	key     func() string
 	outcome func(*http.Response, error) policy.Outcome
 }
 
 // contenders returns the clients to compare, with ours under the given policy.
 func contenders(name string, p policy.Policy) []contender {
-	p.Retry.MaxAttempts, p.Retry.Backoff = attempts, policy.Fixed(backoff)
-	plain := func(base http.RoundTripper) http.RoundTripper { return base }
-	ours := func(base http.RoundTripper) http.RoundTripper { return transport.MustNew(p, transport.WithBase(base)) }
-	noKey := func() string { return "" }
+	plain := func(api *transporttest.Server) http.RoundTripper { return api.Base() }
+	ours := func(api *transporttest.Server) http.RoundTripper {
+		return transport.MustNew(briefly(p), transport.WithBase(api.Base()))
+	}
 	return []contender{
 		{"net/http", plain, noKey, usualReading},
 		{"go-retryablehttp", retryable, noKey, usualReading},
@@ -39,9 +40,16 @@ func contenders(name string, p policy.Policy) []contender {
 	}
 }
 
-func retryable(base http.RoundTripper) http.RoundTripper {
+func briefly(p policy.Policy) policy.Policy {
+	p.Retry.MaxAttempts, p.Retry.Backoff = attempts, policy.Fixed(backoff)
+	return p
+}
+
+func noKey() string { return "" }
+
+func retryable(api *transporttest.Server) http.RoundTripper {
 	client := retryablehttp.NewClient()
-	client.HTTPClient.Transport, client.Logger = base, nil
+	client.HTTPClient.Transport, client.Logger = api.Base(), nil
 	client.RetryMax, client.RetryWaitMin, client.RetryWaitMax = attempts-1, backoff, backoff
 	return &retryablehttp.RoundTripper{Client: client}
 }

@@ -27,6 +27,7 @@ var (
 type tally struct {
 	once, twice, never int
 	chargedButFailed   int
+	unchargedButPaid   int // the caller was told that it succeeded
 	unknown            int
 }
 
@@ -44,7 +45,7 @@ func compareClients(w io.Writer, server transporttest.Config) error {
 		contenders []contender
 	}{
 		{"The server honours keys", false, contenders("saferetry, Keyed", policy.Keyed())},
-		{"The server ignores keys", true, contenders("saferetry, Unkeyed", policy.Unkeyed())},
+		{"The server ignores keys", true, append(contenders("saferetry, Unkeyed", policy.Unkeyed()), lookingUp())},
 	} {
 		fmt.Fprintf(w, "   %s\n", group.title)
 		server.Plan, server.IgnoreKeys = faults, group.ignoreKeys
@@ -53,12 +54,16 @@ func compareClients(w io.Writer, server transporttest.Config) error {
 			if err != nil {
 				return err
 			}
+			if t.unchargedButPaid > 0 {
+				return fmt.Errorf("%s reported %d charges that the server never made", c.name, t.unchargedButPaid)
+			}
 			fmt.Fprintf(w, row, "  "+c.name, t.once, t.twice, t.never, t.chargedButFailed, t.unknown)
 		}
 		fmt.Fprintln(w)
 	}
 	fmt.Fprint(w, "   For the other clients, \"failed\" is an error or a status that is not 2xx.\n",
-		"   A failed charge gets undone or sent again; an unknown one gets looked up.\n\n")
+		"   A failed charge gets undone or sent again; an unknown one gets looked up.\n",
+		"   In the last row the chain looks it up itself, through the same faults.\n\n")
 	return nil
 }
 
@@ -69,7 +74,7 @@ func chargeAll(c contender, server transporttest.Config) (tally, error) {
 		return tally{}, err
 	}
 	defer api.Close()
-	client := &http.Client{Transport: c.wrap(api.Base())}
+	client := &http.Client{Transport: c.wrap(api)}
 
 	told := make([]policy.Outcome, orders)
 	var wg sync.WaitGroup
@@ -106,6 +111,8 @@ func reconcile(told []policy.Outcome, ledger []transporttest.Arrival) tally {
 			t.unknown++
 		} else if outcome != policy.Succeeded && times > 0 {
 			t.chargedButFailed++
+		} else if outcome == policy.Succeeded && times == 0 {
+			t.unchargedButPaid++
 		}
 	}
 	return t

@@ -36,8 +36,7 @@ func rideOutOutage(w io.Writer, server transporttest.Config) error {
 			say(fmt.Sprintf("breaker: %s -> %s", e.From, e.To))
 		}
 	}
-	p := policy.Keyed()
-	p.Retry.MaxAttempts, p.Retry.Backoff = attempts, policy.Fixed(backoff)
+	p := briefly(policy.Keyed())
 	client := &http.Client{Transport: transport.MustNew(p, transport.WithBase(api.Base()), transport.WithObserver(narrate))}
 
 	say("the server answers 503 to everything")

@@ -61,6 +61,7 @@ func TestOnlyThePeersChargeTwiceOrMislead(t *testing.T) {
 		{"go-retryablehttp", true, true},
 		{"go-retryablehttp + key", true, true},
 		{"saferetry, Unkeyed", false, false},
+		{"saferetry, with lookup", false, false},
 	}
 	if len(rows) != len(want) {
 		t.Fatalf("%d rows, want %d:\n%s", len(rows), len(want), out)
@@ -71,15 +72,18 @@ func TestOnlyThePeersChargeTwiceOrMislead(t *testing.T) {
 			t.Errorf("row %d is %+v, want %+v", i+1, rows[i], w)
 		}
 	}
+	if without, with := rows[7].unknown, rows[8].unknown; with > 5 || without < 400 {
+		t.Errorf("%d charges are unknown with a lookup and %d without, want at most 5 and hundreds", with, without)
+	}
 }
 
 func TestReconcileCountsEachKindOfOrder(t *testing.T) {
-	told := []policy.Outcome{policy.Succeeded, policy.Succeeded, policy.Transient, policy.Permanent, policy.Unknown}
+	told := []policy.Outcome{policy.Succeeded, policy.Succeeded, policy.Transient, policy.Permanent, policy.Unknown, policy.Succeeded}
 	var ledger []transporttest.Arrival
 	for _, order := range []int{0, 1, 1, 2, 4} {
 		ledger = append(ledger, transporttest.Arrival{Body: chargeFor(order), Applied: true}, transporttest.Arrival{Body: chargeFor(3)})
 	}
-	if got, want := reconcile(told, ledger), (tally{once: 3, twice: 1, never: 1, chargedButFailed: 1, unknown: 1}); got != want {
+	if got, want := reconcile(told, ledger), (tally{once: 3, twice: 1, never: 2, chargedButFailed: 1, unchargedButPaid: 1, unknown: 1}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

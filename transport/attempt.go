@@ -91,7 +91,7 @@ func (a *attempt) start(body io.ReadCloser) *http.Request {
 	if !a.tentative {
 		x.kept.Free()
 		if !x.call.read {
-			a.req.GetBody = nil // with it, net/http would resend the write by itself
+			a.req.GetBody = a.guardGetBody()
 		}
 	}
 	if reader, ok := body.(*replay.Reader); ok {

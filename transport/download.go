@@ -2,12 +2,14 @@ package transport
 
 import (
 	"context"
+	"io"
 	"maps"
 	"net/http"
 
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/deadline"
+	"github.com/saferetry/saferetry/transport/internal/replay"
 	"github.com/saferetry/saferetry/transport/internal/resume"
 )
 
@@ -17,10 +19,10 @@ type resuming struct{ next step }
 
 func (s *resuming) roundTrip(x *exchange) *result {
 	r := s.next.roundTrip(x)
-	if x.call.read && r.resp != nil && r.Outcome == policy.Succeeded && x.body.Empty() && x.call.method != http.MethodHead &&
+	if x.call.read && r.resp != nil && r.Outcome == policy.Succeeded && x.body.CanCopy() && x.call.method != http.MethodHead &&
 		int(x.call.sends.Load()) < x.to.policy.Retry.MaxAttempts && resume.Applies(r.resp) {
 		d := &download{x: x, next: s.next, sendsBelow: r.sendsBelow, earned: true}
-		d.body.Replace(r.resp, d)
+		d.body.Replace(r.resp, d, x.call.method == http.MethodGet)
 	}
 	return r
 }
@@ -45,6 +47,10 @@ func (d *download) Again(ctx context.Context, header http.Header, cause error) *
 		maps.Copy(x.req.Header, d.x.req.Header)
 		maps.Copy(x.req.Header, header)
 	}
+	x.req.Body, x.body = d.x.body.Copy(), new(replay.Source)
+	x.req.GetBody = func() (io.ReadCloser, error) { return d.x.body.Copy(), nil }
+	x.body.Init(x.req, &x.call.clock, nil)
+	defer x.body.Release()
 	x.entered, x.resumed = x.call.clock.Now(), true
 	x.deadline = deadline.After(x.entered, x.timeouts().Total)
 

@@ -216,6 +216,23 @@ func TestAWriteIsNeverSentAgainForItsResponse(t *testing.T) {
 	}
 }
 
+func TestAQueryThatIsCutIsAskedAgainWithItsBody(t *testing.T) {
+	sent := 0
+	cut := cutting(func() bool { return sent == 1 }, &sent)
+	base := baseFunc(func(req *http.Request) (*http.Response, error) {
+		if query, _ := io.ReadAll(req.Body); string(query) != "{orders}" || req.Header.Get("Range") != "" {
+			t.Errorf("%q arrived, with %v", query, req.Header)
+		}
+		resp, err := cut(req)
+		resp.Header = http.Header{"Etag": {`"1"`}}
+		return resp, err
+	})
+	got := callThrough(over(base, briefly(policy.Unkeyed())), request(transport.AsRead(t.Context()), "POST", apiURL, "{orders}"))
+	if got.body != payload(24) || sent != 2 {
+		t.Errorf("got %q and %v after %d requests", got.body, got.readErr, sent)
+	}
+}
+
 func TestALongDownloadThatStallsGoesOn(t *testing.T) {
 	passing := func(next http.RoundTripper) http.RoundTripper { return baseFunc(next.RoundTrip) }
 	hedged := policy.Unkeyed()

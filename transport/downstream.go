@@ -51,6 +51,7 @@ type host struct {
 	answers answerTimes
 	pool    pool.Host
 
+	getBody    getBodyUse
 	cutsBodies atomic.Bool // the last body of a read to end was cut short
 	health     hostHealth
 }

@@ -109,6 +109,7 @@ func (a *attempt) answered(resp *http.Response) {
 	}
 	host := &a.x.host.pool
 	host.Answered()
+	a.noteGetBodyUse()
 	if resp.StatusCode == http.StatusMisdirectedRequest { // RFC 9110, 15.5.20
 		use := a.use()
 		afterClose(resp, func() { host.Wrong(use) })

@@ -12,6 +12,9 @@ import (
 // from the caller's headers, so the key and the doubt would otherwise be lost.
 func (c *call) enterRedirect(req *http.Request) {
 	c.before = receiptOf(req.Response)
+	if c.before != nil && c.before.result.from != nil {
+		c.body.Follow(&c.before.result.from.x.call.body)
+	}
 	switch {
 	case c.read && c.before == nil:
 		c.followLostHops(req)

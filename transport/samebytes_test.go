@@ -119,6 +119,25 @@ func TestAStaleGetBodyCostsNoAttemptWhenItsStartDiffers(t *testing.T) {
 	got.wantReason(t, policy.ReasonBody)
 }
 
+func TestARedirectNeverSendsAStaleGetBody(t *testing.T) {
+	for kind, open := range bodyKinds(t) {
+		for getBody, want := range map[string]policy.Outcome{"ABC": policy.Succeeded, "abc": policy.Transient} {
+			base := &receiver{statuses: []int{307, 200}}
+			redirecting := baseFunc(func(req *http.Request) (*http.Response, error) {
+				resp, err := base.RoundTrip(req)
+				resp.Header.Set("Location", "/moved")
+				return resp, err
+			})
+			req := request(t.Context(), "POST", apiURL, getBody)
+			req.Body = requestFrom(t.Context(), "POST", apiURL, open("ABC")).Body
+			got := callThrough(over(redirecting, briefly(policy.Keyed())), req)
+			if base.wantOnly(t, "ABC", got); got.Outcome != want {
+				t.Errorf("%s with GetBody of %q: got %v, want %v: %v", kind, getBody, got.Outcome, want, got.err)
+			}
+		}
+	}
+}
+
 func TestAnOperationKnowsItsWriteByBody(t *testing.T) {
 	for kind, open := range bodyKinds(t) {
 		for _, size := range bodySizes {

@@ -2,6 +2,7 @@ package wire_test
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"strings"
@@ -79,6 +80,25 @@ func TestLayerThatHangsIsCutAtTheAttemptTimeout(t *testing.T) {
 		})
 		client := clientOver(piped(t, false, slowly(0)), keyed(), transport.WithAttemptLayers(hangs))
 		call(client, request(t.Context(), http.MethodGet, pipedURL, nil)).want(t, policy.Transient, 3)
+	})
+}
+
+// frozen is a context whose deadline passes without its timer firing, as in a
+// process that has just been thawed.
+type frozen struct {
+	context.Context
+	deadline time.Time
+}
+
+func (f frozen) Deadline() (time.Time, bool) { return f.deadline, true }
+
+func TestWriteWhoseDeadlinePassesWhileItConnectsDoesNotLeave(t *testing.T) {
+	inBubbles(t, func(t *testing.T, http2 bool) {
+		base := piped(t, http2, func(http.ResponseWriter, *http.Request) { t.Error("the write arrived") })
+		dialTakes(t, base, 2*time.Second)
+		ctx := frozen{t.Context(), time.Now().Add(time.Second)}
+		call(clientOver(base, unkeyed()), post(ctx, pipedURL)).want(t, policy.Transient, 1)
+		synctest.Wait()
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"io"
+	"slices"
 	"sync/atomic"
 )
 
@@ -34,6 +35,22 @@ func (f *fingerprint) check(from io.Reader, differs error) *checked {
 	c := &checked{print: f, from: from, differs: differs}
 	c.hash.SetSeed(seed)
 	return c
+}
+
+// differs reports whether m is known to differ from what has been read. It does
+// not wait for a Read that is blocked.
+func (f *fingerprint) differs(m memory) bool {
+	select {
+	case f.turn <- struct{}{}:
+	default:
+		return false
+	}
+	read := newFingerprint()
+	read.sums, read.size = slices.Clone(f.sums), f.size
+	read.ended.Store(f.ended.Load())
+	<-f.turn
+	_, err := io.Copy(io.Discard, read.check(m.open(), errChanged))
+	return err != nil
 }
 
 type checked struct {

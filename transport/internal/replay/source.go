@@ -48,6 +48,7 @@ type Source struct {
 	handedOn bool  // body is an attempt's to close
 	used     bool  // body must not be read again
 	released bool
+	stale    bool // it came from a GetBody that differs from the hop before
 }
 
 // Init takes over the body of req. If that is a reader from another source,
@@ -105,6 +106,9 @@ func (s *Source) CanShare() bool {
 func (s *Source) Open() (io.ReadCloser, error) {
 	if s.Empty() {
 		return s.body, nil
+	}
+	if s.stale {
+		return nil, errStaleGetBody
 	}
 	s.mu.Lock()
 	first, released := !s.used, s.released

@@ -57,7 +57,7 @@ type Body struct {
 	hash   maphash.Hash   // of the bytes up to offset
 	later  *http.Response // the one being read; nil for the first
 	end    int64          // the offset that a range must reach; 0 without one
-	noPart bool           // the server has not answered a Range as it should
+	noPart bool           // Range does not apply, or the server has not answered one as it should
 	cut    error          // not yet acted on
 	err    error
 
@@ -68,8 +68,9 @@ type Body struct {
 	ctx     context.Context
 }
 
-// Replace makes b the body of resp.
-func (b *Body) Replace(resp *http.Response, source Source) {
+// Replace makes b the body of resp. ranges says whether the request may take Range.
+func (b *Body) Replace(resp *http.Response, source Source, ranges bool) {
+	b.noPart = !ranges
 	b.resp, b.source, b.version, b.current = resp, source, versionOf(resp), resp.Body
 	b.hash.SetSeed(seed)
 	resp.Body = b

@@ -16,6 +16,7 @@ import (
 	"net/http/httptrace"
 	"net/textproto"
 	"sync"
+	"sync/atomic"
 )
 
 // ErrResendStopped is the cause of an attempt that net/http tried to repeat.
@@ -24,6 +25,8 @@ var ErrResendStopped = errors.New("the connection or stream broke before the ans
 // Target is the attempt that a witness stops.
 type Target interface {
 	Abort(cause error)
+	// Traced says that the base has asked for the trace, as net/http does first of all.
+	Traced()
 	// Connected hears of each connection that the attempt is about to use.
 	Connected(httptrace.GotConnInfo)
 }
@@ -53,6 +56,7 @@ type Witness struct {
 	trace  *httptrace.ClientTrace // made when the base asks for it
 	conn   net.Conn               // the latest; mu guards it
 	hooked sync.Once
+	asked  atomic.Bool
 	write  Write
 
 	mu        sync.Mutex
@@ -87,6 +91,9 @@ func (w *Witness) Value(key any) (*httptrace.ClientTrace, bool) {
 		return nil, false
 	}
 	w.hooked.Do(w.hook)
+	if !w.asked.Swap(true) {
+		w.target.Traced()
+	}
 	return w.trace, true
 }
 
@@ -241,6 +248,13 @@ func (w *Witness) Withhold(cause error, http2 bool) {
 	if conn != nil && !http2 {
 		_ = conn.Close()
 	}
+}
+
+// ForbidsResend reports whether the write has been sent and not answered.
+func (w *Witness) ForbidsResend() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.sends > w.answers || w.interim
 }
 
 // Dismiss ends the guard, when a witness nearer the base takes over.

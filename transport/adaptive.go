@@ -53,36 +53,71 @@ type adaptivePass struct {
 const (
 	longUpload     = 1 << 20               // in bytes
 	slowUpload     = 50 * time.Millisecond // for a body whose length is not known
-	longestTimeout = time.Hour             // stands in for one that is longer, or off
+	askAgainAfter  = 100 * time.Millisecond
+	longestTimeout = time.Hour // stands in for one that is longer, or off
 )
 
 func (g *adaptiveGate) acquire(x *exchange) (adaptivePass, *result) {
 	if _, shared := g.holders.around(x); shared {
 		return adaptivePass{}, nil
 	}
-	pass, limit, ok := g.admit(x, adaptive.Request{
-		Timeout:  min(x.timeouts().Attempt, x.timeLeft(), longestTimeout).Seconds(),
-		Priority: int(x.priority()),
-		Tenant:   x.tenantHash(),
-		Retry:    x.call.sends.Load() > 0,
-	})
-	if !ok {
+	pass, err := g.await(x)
+	if err != nil {
 		g.tell(x)
-		err := fmt.Errorf("%w: the downstream is overloaded, and the adaptive limit is %.1f", ErrBulkheadFull, limit)
-		return pass, x.refuse(policy.Transient, policy.ReasonBulkhead, err)
+		return pass, x.refuse(policy.Transient, policy.ReasonBulkhead, fmt.Errorf("%w: %w", ErrBulkheadFull, err))
 	}
 	g.holders.add(x, struct{}{})
 	return pass, nil
 }
 
-func (g *adaptiveGate) admit(x *exchange, r adaptive.Request) (pass adaptivePass, limit float64, ok bool) {
+// await lets a first attempt sit out a limit that may be a false alarm, for up
+// to half of its time. One that has taken a token of a rate limit cannot, as
+// many would then leave together.
+func (g *adaptiveGate) await(x *exchange) (adaptivePass, error) {
+	rule, had, retry := x.to.limitRule, x.timeLeft(), x.call.sends.Load() > 0
+	mayWait := !retry && rule.rate.PerSecond == 0 && rule.rate.PerTenant == 0 && rule.limiter == nil
+	for asked, left := 0, had; ; asked, left = asked+1, x.timeLeft() {
+		pass, full := g.admit(x, adaptive.Request{
+			Timeout:  min(x.timeouts().Attempt, had, longestTimeout).Seconds(),
+			Priority: int(x.priority()),
+			Tenant:   x.tenantHash(),
+			Retry:    retry,
+			Again:    asked > 0,
+		})
+		if full == nil {
+			return pass, nil
+		}
+		if !mayWait || !full.unsure || left-askAgainAfter < max(had/2, x.answerTime(had)) {
+			return pass, full
+		}
+		if asked == 0 {
+			x.emit(Event{Kind: EventWait, Reason: policy.ReasonBulkhead})
+		}
+		if err := x.sleep(askAgainAfter); err != nil {
+			return pass, err
+		}
+	}
+}
+
+type overloadError struct {
+	limit  float64
+	unsure bool
+}
+
+func (e *overloadError) Error() string {
+	return fmt.Sprintf("the host is overloaded, and the adaptive limit is %.1f", e.limit)
+}
+
+func (g *adaptiveGate) admit(x *exchange, r adaptive.Request) (adaptivePass, *overloadError) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := g.now()
 	g.dropUploads(now)
-	pass.flight, ok = g.controller.Admit(now, r)
+	flight, ok := g.controller.Admit(now, r)
+	pass := adaptivePass{flight: flight}
 	switch {
 	case !ok:
+		return pass, &overloadError{g.controller.Limit(), g.controller.Unsure(now)}
 	case x.req.ContentLength >= longUpload:
 		g.controller.Done(now, pass.flight, adaptive.Ignored)
 	case x.req.Body != nil && x.req.Body != http.NoBody && x.req.GetBody == nil:
@@ -93,7 +128,7 @@ func (g *adaptiveGate) admit(x *exchange, r adaptive.Request) (pass adaptivePass
 	default:
 		pass.counted = true
 	}
-	return pass, g.controller.Limit(), ok
+	return pass, nil
 }
 
 func (g *adaptiveGate) dropUploads(now float64) {
@@ -115,6 +150,7 @@ func (g *adaptiveGate) done(x *exchange, pass adaptivePass, r *result) {
 	g.holders.remove(x)
 	verdict := loadResult(r)
 	g.mu.Lock()
+	now := g.now()
 	if s, ok := g.streams[x]; ok && pass.streamed {
 		delete(g.streams, x)
 		if pass.counted = true; x.uploadTime()-s.before > slowUpload {
@@ -122,7 +158,10 @@ func (g *adaptiveGate) done(x *exchange, pass adaptivePass, r *result) {
 		}
 	}
 	if pass.counted {
-		g.controller.Done(g.now(), pass.flight, verdict)
+		g.controller.Done(now, pass.flight, verdict)
+	}
+	if verdict == adaptive.Abandoned && g.controller.Unsure(now) {
+		r.health = circuit.Ignored // the new limit deals with this backlog, and a breaker would stop critical calls too
 	}
 	g.mu.Unlock()
 	g.tell(x)

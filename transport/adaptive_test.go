@@ -15,6 +15,7 @@ import (
 
 var (
 	sceneSeeds    = flag.Uint64("scenes", 0, "play every overload scene at its full length, with this many seeds")
+	sceneFleet    = flag.Int("scenes.fleet", 50, "the processes in the larger layout")
 	scenesWithout = flag.Bool("scenes.without", false, "play them without the adaptive limit, and only print the figures")
 )
 
@@ -90,6 +91,9 @@ var overloadScenes = []struct {
 	{"heavy tail", scene{demand: threeTimes, service: heavyTail}, played.ofBest, [2]float64{90, 85}, false, false},
 	{"healthy heavy tail", scene{workers: 1000, service: heavyTail}, played.fromTheStart, [2]float64{99.9, 99.9}, false, false},
 	{"healthy big step", scene{workers: 1000, slower: 12}, played.fromTheStart, [2]float64{70, 70}, false, false},
+	{"healthy huge step", scene{workers: 2000, slower: 40, timeout: 10 * time.Second}, played.fromTheStart, [2]float64{70, 70}, false, false},
+	{"shedding early", scene{demand: threeTimes, shedsAt: 25 * time.Millisecond}, played.ofBest, [2]float64{80, 75}, false, false},
+	{"shedding late", scene{demand: threeTimes, shedsAt: 250 * time.Millisecond}, played.ofBest, [2]float64{85, 85}, false, false},
 	{"eight times slower", scene{slower: 8}, played.ofBest, [2]float64{45, 45}, false, false},
 	{"cold start", scene{coldStart: true, demand: threeTimes, timeout: 10 * time.Second}, played.ofBest, [2]float64{90, 90}, false, false},
 	{"mostly failing", scene{failing: 0.6}, played.fromTheStart, [2]float64{40, 60}, false, false},
@@ -111,7 +115,7 @@ func TestTheAdaptiveLimitMeetsItsTargets(t *testing.T) {
 				slack = 12 // the onset weighs three times as much
 			}
 		}
-		for i, processes := range []int{1, 50} {
+		for i, processes := range []int{1, *sceneFleet} {
 			t.Run(fmt.Sprint(c.name, "/", processes), func(t *testing.T) {
 				for seed := range max(*sceneSeeds, 1) {
 					got := c.scene.play(t, p, processes, seed)

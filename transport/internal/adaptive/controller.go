@@ -15,10 +15,12 @@ package adaptive
 import "math"
 
 const (
-	lowestLimit = 0.1 // one attempt at a time, for a tenth of the time
-	calmFor     = 5.0 // the limit is dropped after this long without a refusal
-	retryPause  = 0.5 // retries are refused for this long after a first attempt was
-	steepestCut = 1.5 // one answer asks for no less than the window divided by e to this power
+	lowestLimit    = 0.1 // one attempt at a time, for a tenth of the time
+	calmFor        = 5.0 // the limit is dropped after this long without a refusal
+	unsureFor      = 3.0 // a limit that is younger than this may be a false alarm
+	longestSpacing = 2.0 // between two attempts
+	yieldFor       = 0.5 // after a refusal, retries and lower priorities are refused for this long
+	steepestCut    = 1.5 // one answer asks for no less than the window divided by e to this power
 )
 
 // Controller has no limit as its zero value.
@@ -28,10 +30,13 @@ type Controller struct {
 	limit    float64
 	inFlight int
 
-	lastDone, lastRefusal float64
+	limitedSince, lastDone, lastRefusal float64
+	lastCall, callGap                   float64 // the gap is a moving average
 
 	latency    latency
 	backlog    backlog
+	onset      onset
+	trial      trial
 	shedding   shedding
 	precedence precedence
 }
@@ -42,6 +47,7 @@ type Request struct {
 	Priority int     // -1, 0 or 1
 	Tenant   uint64  // a hash of its id
 	Retry    bool
+	Again    bool // it has asked before, and waited
 }
 
 // Flight is an attempt that has been admitted.
@@ -50,6 +56,7 @@ type Flight struct {
 	// window is the limit under which it was sent or, without one, the number
 	// then in flight. Its answer is a verdict on that window, not on a later one.
 	window float64
+	others float64 // that were in flight
 }
 
 // Result says how an attempt ended.
@@ -66,6 +73,12 @@ const (
 // Limit returns the limit, or 0 if there is none.
 func (c *Controller) Limit() float64 { return c.limit }
 
+// Unsure reports whether the limit is so new that it may be a false alarm. An
+// attempt that it refuses should then wait, and ask again.
+func (c *Controller) Unsure(now float64) bool {
+	return c.limit > 0 && now-c.limitedSince < unsureFor+3*min(c.latency.recent, unsureFor)
+}
+
 // Idle reports whether the controller has nothing in flight and has lately refused nothing.
 func (c *Controller) Idle(now float64) bool {
 	return c.inFlight == 0 && (c.limit == 0 || now-c.lastRefusal > calmFor)
@@ -74,12 +87,15 @@ func (c *Controller) Idle(now float64) bool {
 // Admit reports whether an attempt may leave. If so, [Controller.Done] must follow.
 func (c *Controller) Admit(now float64, r Request) (Flight, bool) {
 	c.latency.noteTimeout(now, r.Timeout)
+	if !r.Retry && !r.Again {
+		c.callGap, c.lastCall = c.callGap+(now-c.lastCall-c.callGap)/32, now
+	}
 	c.review(now)
 	if c.limit > 0 && !c.hasRoom(now, r) {
 		return Flight{}, false
 	}
 	c.inFlight++
-	f := Flight{sent: now, window: float64(c.inFlight)}
+	f := Flight{sent: now, window: float64(c.inFlight), others: float64(c.inFlight - 1)}
 	if c.limit > 0 {
 		c.precedence.admitted(r)
 		f.window = min(c.limit, 2*f.window+2) // a limit far above its use is not put to the test
@@ -99,31 +115,37 @@ func (c *Controller) review(now float64) {
 	}
 	if f, ok := c.backlog.witness(); ok && c.latency.overloaded(b, now-f.sent, c.inFlight) {
 		c.engage(now, f.window*b.target/(now-f.sent))
+		c.onset = newOnset(&c.backlog)
 	}
 }
 
+// surging reports whether calls come much faster than they did in good health.
+func (c *Controller) surging() bool { return c.latency.older.gap > 1.8*c.callGap }
+
 func (c *Controller) engage(now, limit float64) {
-	c.limit, c.lastRefusal = max(limit, 0.5), now
+	c.limit, c.limitedSince, c.lastRefusal = max(limit, 0.5), now, now
+	c.trial = trial{}
 	c.latency.rewind()
 }
 
 // Release drops the limit.
 func (c *Controller) Release() {
-	c.limit, c.precedence, c.backlog = 0, precedence{}, backlog{}
+	c.limit, c.precedence, c.backlog, c.onset = 0, precedence{}, backlog{}, onset{}
 	c.shedding.from = 0
 }
 
 func (c *Controller) hasRoom(now float64, r Request) bool {
 	taken := float64(c.inFlight + c.shedding.slotsHeld(now))
-	spacing := min(c.latency.recent*(1/c.limit-1), 2*c.latency.timeout)
+	spacing := min(c.latency.recent*(1/c.limit-1), longestSpacing)
 	room := taken < c.limit && now >= c.lastDone+spacing
-	if rank := c.precedence.rank(now, r); rank > 0 {
-		room = room || taken < c.limit+float64(rank)*(c.limit+min(4, 12*c.limit))
-	} else if room && r.Retry && now-c.lastRefusal < retryPause {
+	if steps := c.precedence.steps(now, r); steps > 0 {
+		room = room || taken < c.limit+float64(steps)*(c.limit+3)
+	} else if room && (r.Retry && now-c.lastRefusal < yieldFor || c.precedence.mustYield(now, r)) {
 		return false
 	}
 	if !room {
 		c.lastRefusal = now
+		c.precedence.refused(now, r)
 	}
 	return room
 }
@@ -132,7 +154,11 @@ func (c *Controller) hasRoom(now float64, r Request) bool {
 func (c *Controller) Done(now float64, f Flight, r Result) {
 	c.inFlight--
 	c.lastDone = now
-	took, b := now-f.sent, c.latency.bounds()
+	took := now - f.sent
+	if mean, noQueue := c.onset.ended(f, r, took); noQueue {
+		c.accept(mean)
+	}
+	b := c.latency.bounds()
 	switch inTime := took < c.latency.alarm(b, c.limit > 0); {
 	case r == Ignored, r == Abandoned && inTime:
 		c.backlog.withdraw(f)
@@ -145,7 +171,7 @@ func (c *Controller) Done(now float64, f Flight, r Result) {
 		}
 		c.answered(now, f, b)
 	default:
-		c.latency.trial = trial{}
+		c.trial = trial{}
 		c.steer(f, c.verdict(took, b), false)
 	}
 }
@@ -155,7 +181,7 @@ func (c *Controller) answered(now float64, f Flight, b bounds) {
 	change := c.verdict(took, b)
 	cut := c.shedding.succeeded(now)
 	switch {
-	case c.limit > 0 && c.shedding.giveUp(now, c.limit):
+	case c.limit > 0 && c.shedding.giveUp(now, c.limit, c.surging()):
 		c.Release()
 	case c.limit == 0 && c.shedding.proven():
 		c.engage(now, max(f.window, 1))
@@ -165,9 +191,36 @@ func (c *Controller) answered(now float64, f Flight, b bounds) {
 		change = min(change, max(-cut, -steepestCut, -math.Log(max(f.window, 1)))) // failures alone never take the limit below 1
 	}
 	c.latency.learn(now, took, f.window, c.limit > 0)
-	c.latency.rebase(b, c.limit, c.inFlight)
+	if c.limit > 0 {
+		c.testLimit(now, f, b)
+	}
 	queueGone := took < b.high && c.latency.recent < b.high && b.high < b.target && !c.shedding.active()
 	c.steer(f, change, queueGone)
+}
+
+// testLimit raises the baseline if cutting the limit has not made answers quicker.
+func (c *Controller) testLimit(now float64, f Flight, b bounds) {
+	recent := c.latency.recent
+	if !c.trial.unmoved(now, f, recent, c.latency.older.window, b) {
+		return
+	}
+	switch {
+	case c.surging() && c.trial.window < 5 && recent < 1.5*b.late:
+		// A small part of a surge cannot expect its own cuts to show.
+	case c.trial.cutFor >= 3 && recent > b.late:
+		c.accept(recent)
+	case c.trial.cutFor >= 8:
+		c.latency.rebase(recent)
+		c.limit, c.trial = max(c.limit, c.trial.window/3), trial{}
+	case c.limit < 1 && recent > b.late:
+		c.limit = lowestLimit // answers are too rare by now to get there step by step
+	}
+}
+
+// accept drops the limit, as the server is slower, but not because of our load.
+func (c *Controller) accept(mean float64) {
+	c.latency.rebase(mean)
+	c.Release()
 }
 
 // verdict returns the logarithm of the factor by which an attempt that took so

@@ -17,7 +17,6 @@ type latency struct {
 	copiedAt   float64
 
 	recent, answeredAt float64
-	trial              trial
 }
 
 // baseline holds moving averages of healthy answers.
@@ -25,6 +24,7 @@ type baseline struct {
 	samples      float64
 	mean, square float64 // of the time taken
 	window       float64 // the attempts in flight
+	gap          float64 // the time between answers
 }
 
 // high returns the top of healthy latency.
@@ -82,6 +82,7 @@ func (l *latency) learn(now, took, window float64, limited bool) {
 		weight := max(1/u.samples, min(0.05, since/memory))
 		u.mean += (took - u.mean) * weight
 		u.square += (took*took - u.square) * weight
+		u.gap += (since - u.gap) * max(1/u.samples, 0.02)
 		u.window += (window - u.window) * weight
 	}
 	switch {
@@ -94,28 +95,17 @@ func (l *latency) learn(now, took, window float64, limited bool) {
 
 // rewind forgets what the baseline has learnt since the trouble may have begun.
 func (l *latency) rewind() {
-	if l.trial = (trial{}); l.older.samples >= enoughSamples {
+	if l.older.samples >= enoughSamples {
 		l.usual, l.old = l.older, l.older
 	}
 }
 
-// trial is the state of things as a run of slow answers began.
-type trial struct{ limit, latency, answers float64 }
-
-// rebase takes the recent latency for healthy if a cut of the limit to a third
-// has not brought it down. The server is then slower, but not for our load.
-func (l *latency) rebase(b bounds, limit float64, inFlight int) {
-	t := &l.trial
-	if limit == 0 || l.recent < b.target {
-		*t = trial{}
-		return
+// rebase takes a slower mean for healthy.
+func (l *latency) rebase(mean float64) {
+	u := &l.usual
+	if u.mean > 0 {
+		u.square *= (mean / u.mean) * (mean / u.mean)
 	}
-	if t.answers++; t.answers == 1 || l.recent < 0.7*t.latency {
-		*t = trial{limit: limit, latency: l.recent, answers: 1}
-	}
-	if t.answers >= enoughSamples && max(limit, float64(inFlight)) < t.limit/3 && l.recent < 1.3*t.latency && l.usual.mean > 0 {
-		growth := l.recent / l.usual.mean
-		l.usual.mean, l.usual.square, *t = l.recent, l.usual.square*growth*growth, trial{}
-		l.older, l.old = l.usual, l.usual
-	}
+	u.mean = mean
+	l.older, l.old = *u, *u
 }

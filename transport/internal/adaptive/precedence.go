@@ -1,44 +1,52 @@
 package adaptive
 
-const lately = 2.0 // counts are halved, and a priority is forgotten, after this long
+const halfLife = 2.0 // of the counts
 
 // precedence says who may go above the limit. A call may only if others would
-// pay for it: calls of a lower priority, or of a busier tenant.
+// pay for it: enough calls of a lower priority, or those of a busier tenant.
 type precedence struct {
-	seenUntil     [3]float64 // for each priority, the lowest first
+	// These are by priority, the lowest first.
+	calls      [3]float64
+	yieldUntil [3]float64
+
 	asked, served *tally
 	halvedAt      float64
 }
 
-// rank notes a request, and returns how many steps above the limit it may go.
-func (p *precedence) rank(now float64, r Request) (steps int) {
-	own := r.Priority + 1
-	p.seenUntil[own] = now + lately
-	for _, until := range p.seenUntil[:own] {
-		if now < until {
-			steps += 2 // a priority counts for more than a tenant's share
-		}
-	}
+// steps notes a request, and returns how far above the limit it may go.
+func (p *precedence) steps(now float64, r Request) (steps int) {
 	if p.asked == nil {
 		p.asked, p.served = new(tally), new(tally)
 	}
-	if now-p.halvedAt > lately {
+	if now-p.halvedAt > halfLife {
 		p.asked.halve()
 		p.served.halve()
-		p.halvedAt = now
+		p.calls, p.halvedAt = [3]float64{p.calls[0] / 2, p.calls[1] / 2, p.calls[2] / 2}, now
 	}
-	if p.asked.add(r.Tenant) < 0.6*p.asked.most && p.fair(r.Tenant) {
+	own := r.Priority + 1
+	p.calls[own]++
+	for _, lower := range p.calls[:own] {
+		if lower > p.calls[own]/4 {
+			steps += 2 // a priority counts for more than a tenant's share
+		}
+	}
+	// A quiet tenant borrows until it is served as often as the busiest.
+	if quiet := p.asked.add(r.Tenant) < 0.6*p.asked.most; quiet && p.served.of(r.Tenant) <= p.served.of(p.asked.busiest)+2 {
 		steps++
 	}
 	return steps
 }
 
-// fair reports whether a tenant has been served less than the one that asks most.
-func (p *precedence) fair(tenant uint64) bool {
-	return p.served.of(tenant) <= p.served.of(p.asked.busiest)+2
+func (p *precedence) admitted(r Request) { p.served.add(r.Tenant) }
+
+func (p *precedence) refused(now float64, r Request) {
+	for lower := range r.Priority + 1 {
+		p.yieldUntil[lower] = now + yieldFor
+	}
 }
 
-func (p *precedence) admitted(r Request) { p.served.add(r.Tenant) }
+// mustYield reports whether a call of a higher priority has just been refused.
+func (p *precedence) mustYield(now float64, r Request) bool { return now < p.yieldUntil[r.Priority+1] }
 
 // tally counts by tenant in fixed memory. Each tenant has a cell in each row,
 // which it may share with others, and its count is the least of them.

@@ -10,17 +10,19 @@ const (
 // only up to a point. So an outage or a blip counts for little, and is left to
 // the breaker.
 type shedding struct {
-	run, streak int     // the failures, and the successes, in a row
-	share       float64 // the recent share of failures
+	run, streak int // the failures, and the successes, in a row
 
 	evidence float64 // sums the failures beyond one for each success; it sets a limit
 	pressure float64 // sums those beyond one for two successes; it keeps cutting the limit
 
 	from      float64 // the limit that failures set, or 0
+	sinceCut  count   // since the limit was cut that far
 	deafUntil float64
 
 	held []float64 // when the slots of quick failures become free
 }
+
+type count struct{ successes, failures int }
 
 func (s *shedding) proven() bool { return s.evidence >= proof }
 func (s *shedding) active() bool { return s.pressure > 3 }
@@ -28,7 +30,8 @@ func (s *shedding) active() bool { return s.pressure > 3 }
 // failed notes a quick failure. Under a limit it keeps its slot for as long as
 // a success would, or else one slot could send any number of doomed attempts.
 func (s *shedding) failed(now float64, limited bool, latency float64) {
-	s.run, s.streak, s.share = s.run+1, 0, 0.97*s.share+0.03
+	s.run, s.streak = s.run+1, 0
+	s.sinceCut.failures++
 	if limited && s.active() {
 		s.held = append(s.held, now+latency)
 	}
@@ -49,7 +52,7 @@ func (s *shedding) succeeded(now float64) (cut float64) {
 	excess := float64(min(s.run, 20)) - 0.5
 	s.evidence = min(max(s.evidence+float64(min(s.run, 6))-1, 0), proof+4)
 	s.pressure = min(max(s.pressure+excess, 0), 12)
-	s.run, s.share = 0, 0.97*s.share
+	s.run = 0
 	if now < s.deafUntil {
 		s.evidence, s.pressure = 0, 0
 	}
@@ -57,9 +60,19 @@ func (s *shedding) succeeded(now float64) (cut float64) {
 }
 
 // giveUp reports whether failures have gone on although the limit has been cut
-// to a third. They do not come from load, then, and are ignored for a while.
-func (s *shedding) giveUp(now, limit float64) bool {
-	if limit >= s.from/3 || s.share < 0.45 {
+// to a third or, outside a surge, to about one. They do not come from load, then,
+// and are ignored for a while.
+func (s *shedding) giveUp(now, limit float64, surging bool) bool {
+	if s.from == 0 || limit > max(s.from/3, 1.2) {
+		s.sinceCut = count{}
+		return false
+	}
+	if s.sinceCut.successes++; s.sinceCut.successes < 12 {
+		return false
+	}
+	c := s.sinceCut
+	s.sinceCut = count{}
+	if c.failures < c.successes || surging && limit >= s.from/3 {
 		return false
 	}
 	s.deafUntil, s.evidence, s.pressure = now+deafFor, 0, 0

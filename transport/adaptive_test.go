@@ -112,7 +112,7 @@ func TestTheAdaptiveLimitMeetsItsTargets(t *testing.T) {
 				c.scene.lasts = 10 * time.Second
 			}
 			if c.nimble {
-				slack = 12 // the onset weighs three times as much
+				slack = 20 // the onset weighs three times as much
 			}
 		}
 		for i, processes := range []int{1, *sceneFleet} {

@@ -21,6 +21,8 @@ type turn struct {
 	ticket pace.Ticket // for all
 	passed time.Time
 
+	waitedUntil time.Time // for its token; zero if it did not wait
+
 	quotas  []*pace.Pacer
 	tickets []pace.Ticket // for each of quotas
 }

@@ -76,6 +76,9 @@ func (g *rateGate) await(x *exchange, t *turn) (err error) {
 			}
 		}
 		waited, err := g.awaitToken(x)
+		if waited {
+			t.waitedUntil = time.Now()
+		}
 		// The server may have asked for a pause in the meantime.
 		if err != nil || !waited || t.server == nil || !t.held(x) {
 			return err
@@ -155,6 +158,9 @@ func (g *rateGate) awaitLimiter(x *exchange, limiter Limiter, had time.Duration)
 }
 
 func (g *rateGate) done(x *exchange, t turn, r *result) {
+	if r != nil && r.local && !t.waitedUntil.IsZero() && time.Since(t.waitedUntil) < time.Millisecond {
+		g.bucket.PassOn() // it was refused or cancelled just as its turn came
+	}
 	if t.server != nil && r.response() != nil {
 		t.observe(x, r)
 	}

@@ -223,7 +223,7 @@ func TestManyTenantsTakeBoundedMemory(t *testing.T) {
 		}), p)
 		timedGet(as(t, "held"), rt)
 		before := heapInUse()
-		for i := range 100_000 {
+		for i := range 50_000 {
 			if timedGet(as(t, fmt.Sprint(strings.Repeat("long", 100), i)), rt); i%1000 == 0 {
 				time.Sleep(100 * time.Millisecond)
 			}

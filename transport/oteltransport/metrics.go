@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
 )
 
@@ -29,6 +30,9 @@ var counters = []struct {
 	{transport.EventHedge, "saferetry.hedges", "{hedge}", "Second attempts of slow reads."},
 	{transport.EventRefusal, "saferetry.refusals", "{attempt}", "Attempts refused locally, by reason."},
 	{transport.EventBreaker, "saferetry.breaker.transitions", "{transition}", "Changes of a circuit breaker, by the state entered."},
+	{transport.EventTenantBreaker, "saferetry.tenant_breaker.transitions", "{transition}", "Changes of a tenant's own breaker, by the state entered."},
+	{transport.EventLimit, "saferetry.overloads", "{overload}", "Times that the adaptive limit was set."},
+	{transport.EventForget, "saferetry.evictions", "{eviction}", "Times that state was forgotten to keep within a bound."},
 }
 
 func newMetrics(meter metric.Meter, maxHosts int) (*metrics, error) {
@@ -56,12 +60,19 @@ func (m *metrics) recordDuration(ctx context.Context, downstream string, to serv
 
 func (m *metrics) observe(ctx context.Context, e transport.Event) {
 	counter := m.counters[e.Kind]
-	if counter == nil {
+	if counter == nil || e.Kind == transport.EventLimit && e.Limit == 0 {
+		return
+	}
+	if e.Kind == transport.EventForget { // it has no host
+		counter.Add(ctx, 1, metric.WithAttributes(withDownstream(e.Downstream)...))
 		return
 	}
 	attrs := m.hosts.attributes(e.Downstream, server{address: (&url.URL{Host: e.Host}).Hostname()})
 	if e.Kind == transport.EventCall || e.Kind == transport.EventRetry {
 		attrs = append(attrs, outcomeKey.String(e.Outcome.String()))
+	}
+	if e.Priority != policy.Normal && (e.Kind == transport.EventCall || e.Kind == transport.EventRefusal) {
+		attrs = append(attrs, attribute.String("saferetry.priority", e.Priority.String()))
 	}
 	if e.Reason != "" {
 		attrs = append(attrs, reasonKey.String(string(e.Reason)))

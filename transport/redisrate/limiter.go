@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,9 @@ type Limiter struct {
 	shared bucket
 	local  *rate.Limiter
 	health health
+	spares spares
+
+	bookingLocal sync.Mutex // keeps the local bucket's time in order, and a refused booking its last
 
 	turns    chan struct{} // held from asking for a token until it is due
 	callers  atomic.Int64  // with a turn or waiting for one
@@ -97,6 +101,13 @@ func (l *Limiter) forecast(place int) time.Duration {
 }
 
 func (l *Limiter) take(ctx context.Context) error {
+	if due, ok := l.spares.take(time.Now()); ok {
+		if wait := time.Until(due); wait > patience(ctx) {
+			l.spares.add(due)
+			return l.tooLong(wait)
+		}
+		return l.await(ctx, due)
+	}
 	if !l.health.worthTrying(time.Now()) {
 		return l.takeLocal(ctx)
 	}
@@ -117,6 +128,11 @@ func (l *Limiter) take(ctx context.Context) error {
 	case <-time.After(patience(ctx) / 2): // the call itself needs the rest
 		return l.takeLocal(ctx)
 	case <-ctx.Done():
+		go func() {
+			if booked := <-answer; booked.granted {
+				l.spares.add(time.Now().Add(booked.wait))
+			}
+		}()
 		return ctx.Err()
 	}
 }
@@ -129,20 +145,38 @@ func (l *Limiter) takeBooked(ctx context.Context, booked booking) error {
 		return l.tooLong(booked.wait)
 	}
 	l.lastWait.Store(int64(booked.wait))
+	return l.await(ctx, time.Now().Add(booked.wait))
+}
+
+// await waits for a token that is booked, and leaves it to another caller if ctx ends.
+func (l *Limiter) await(ctx context.Context, due time.Time) error {
 	select {
-	case <-time.After(booked.wait):
+	case <-time.After(time.Until(due)):
 		return nil
 	case <-ctx.Done():
+		l.spares.add(due)
 		return ctx.Err()
 	}
 }
 
 func (l *Limiter) takeLocal(ctx context.Context) error {
-	err := l.local.Wait(ctx)
-	if err != nil && ctx.Err() == nil {
+	due, ok := l.bookLocal(patience(ctx))
+	if !ok {
 		return fmt.Errorf("redisrate: the local share of %q has no room in time: %w", l.config.Key, context.DeadlineExceeded)
 	}
-	return err
+	return l.await(ctx, due)
+}
+
+func (l *Limiter) bookLocal(patience time.Duration) (due time.Time, ok bool) {
+	l.bookingLocal.Lock()
+	defer l.bookingLocal.Unlock()
+	now := time.Now()
+	token := l.local.ReserveN(now, 1)
+	if token.DelayFrom(now) > patience {
+		token.CancelAt(now)
+		return due, false
+	}
+	return now.Add(token.DelayFrom(now)), true
 }
 
 func (l *Limiter) tooLong(wait time.Duration) error {

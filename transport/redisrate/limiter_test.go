@@ -246,3 +246,39 @@ func TestShareIsKeptUntilTheOthersHaveSeenRedisReturn(t *testing.T) {
 		}
 	})
 }
+
+// sentWhileCallersLeave offers twice the rate for a while, from callers that are each cancelled.
+func sentWhileCallersLeave(l *redisrate.Limiter, perSecond int, lasts, patience time.Duration) int {
+	var sent atomic.Int64
+	var callers sync.WaitGroup
+	for end := time.Now().Add(lasts); time.Now().Before(end); time.Sleep(time.Second / time.Duration(2*perSecond)) {
+		ctx, cancel := context.WithCancel(context.Background())
+		timer := time.AfterFunc(patience, cancel)
+		callers.Go(func() {
+			defer cancel()
+			defer timer.Stop()
+			if l.Wait(ctx) == nil && time.Now().Before(end) {
+				sent.Add(1)
+			}
+		})
+	}
+	callers.Wait()
+	return int(sent.Load())
+}
+
+func TestTheLocalShareIsKeptWhenCallersLeave(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, _ := onHungRedis(t, new(bytes.Buffer))
+		if sent := sentWhileCallersLeave(l, 25, 20*time.Second, 503*time.Millisecond); sent < 475 || sent > 501 {
+			t.Errorf("%d were sent in 20s, at 25 a second", sent)
+		}
+	})
+}
+
+func TestTheSharedRateIsKeptWhenCallersLeave(t *testing.T) {
+	client, config := onRealRedis(t, 50, 1)
+	// The margin is for a busy machine. If each caller that left lost its token, about 15 would be sent.
+	if sent := sentWhileCallersLeave(limiter(t, client, config), 50, 2*time.Second, 200*time.Millisecond); sent < 60 || sent > 102 {
+		t.Errorf("%d were sent in 2s, at 50 a second", sent)
+	}
+}

@@ -113,7 +113,7 @@ func (c *Controller) review(now float64) {
 	if c.limit > 0 {
 		return
 	}
-	if f, ok := c.backlog.witness(); ok && c.latency.overloaded(b, now-f.sent, c.inFlight) {
+	if f, ok := c.backlog.witness(); ok && c.latency.overloaded(now, b, now-f.sent, c.inFlight) {
 		c.engage(now, f.window*b.target/(now-f.sent))
 		c.onset = newOnset(&c.backlog)
 	}

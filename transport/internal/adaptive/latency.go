@@ -24,6 +24,7 @@ type baseline struct {
 	samples      float64
 	mean, square float64 // of the time taken
 	window       float64 // the attempts in flight
+	widest       float64 // the most in flight, since the copy before
 	gap          float64 // the time between answers
 }
 
@@ -59,8 +60,13 @@ func (l *latency) alarm(b bounds, limited bool) float64 {
 
 // overloaded judges a backlog of some age. Callers that wait for each answer
 // bound the queue themselves, so short of a timeout it must also have grown.
-func (l *latency) overloaded(b bounds, age float64, inFlight int) bool {
-	return age > b.suspect && (float64(inFlight) > 1.5*l.older.window || age > 0.8*l.timeout)
+func (l *latency) overloaded(now float64, b bounds, age float64, inFlight int) bool {
+	usual := 1.5 * l.older.window
+	if l.older.window >= 3 { // with fewer, the widest is only chance
+		usual = max(usual, l.older.widest)
+	}
+	nearTimeout := min(age, max(l.recent, now-l.answeredAt)) > 0.8*l.timeout
+	return age > b.suspect && (float64(inFlight) >= usual || nearTimeout)
 }
 
 // noteTimeout keeps the longest of the recent timeouts, so that one impatient
@@ -82,6 +88,7 @@ func (l *latency) learn(now, took, window float64, limited bool) {
 		weight := max(1/u.samples, min(0.05, since/memory))
 		u.mean += (took - u.mean) * weight
 		u.square += (took*took - u.square) * weight
+		u.widest = max(u.widest, window)
 		u.gap += (since - u.gap) * max(1/u.samples, 0.02)
 		u.window += (window - u.window) * weight
 	}
@@ -90,6 +97,7 @@ func (l *latency) learn(now, took, window float64, limited bool) {
 		l.older, l.old, l.copiedAt = *u, *u, now
 	case !limited && u.samples > enoughSamples && now-l.copiedAt > copyEvery:
 		l.older, l.old, l.copiedAt = l.old, *u, now
+		u.widest = window
 	}
 }
 

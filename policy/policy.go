@@ -152,12 +152,13 @@ type Budget struct {
 	PerSecond float64
 }
 
-// Timeouts bound the wait for a downstream. Time spent steadily sending a
-// streamed request body does not count. [Forever] turns one off.
+// Timeouts bound the wait for a downstream. Time in which an upload moves does
+// not count. [Forever] turns one off.
 type Timeouts struct {
 	// Total bounds a call and its retries, until response headers. The default is 30s.
 	Total time.Duration
-	// Attempt bounds one attempt, until response headers. The default is 10s.
+	// Attempt bounds one attempt, until response headers. The default is 10s, but
+	// the default lets a write that cannot be repeated or looked up run until Total.
 	Attempt time.Duration
 	// BodyIdle bounds each read of the response's body. The default is 60s.
 	BodyIdle time.Duration

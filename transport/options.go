@@ -43,7 +43,8 @@ func configure(options []Option) (*config, error) {
 
 // WithBase sends attempts through base, which must not retry. The default
 // honours the proxy environment, speaks HTTP/2 and keeps idle connections for
-// many callers.
+// many callers. Prefer a bare [*http.Transport], with its wrappers given to
+// [WithAttemptLayers]: only then can the chain retire a dead HTTP/2 connection.
 //
 // An error from the base leaves a write Unknown, unless net/http's client trace
 // proves that it was not sent, or the base says so with [policy.Mark].

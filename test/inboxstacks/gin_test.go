@@ -1,0 +1,111 @@
+package inboxstacks_test
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/gininbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
+)
+
+func init() { gin.SetMode(gin.ReleaseMode) }
+
+var errBank = errors.New("the bank is closed")
+
+// answerErrors is the usual middleware that answers for handlers which call c.Error.
+func answerErrors(c *gin.Context) {
+	c.Next()
+	if len(c.Errors) > 0 && !c.Writer.Written() {
+		c.String(http.StatusBadGateway, c.Errors.Last().Error())
+	}
+}
+
+func TestGinCommitsOnlyWorkThatSucceeded(t *testing.T) {
+	for name, c := range map[string]struct {
+		answer        gin.HandlerFunc
+		status        int
+		body          string
+		runs, charges int
+	}{
+		"JSON":                       {func(c *gin.Context) { c.JSON(201, gin.H{"id": 1}) }, 201, `{"id":1}`, 1, 1},
+		"a status alone":             {func(c *gin.Context) { c.Status(204) }, 204, "", 1, 1},
+		"nothing":                    {func(*gin.Context) {}, 200, "", 1, 1},
+		"a stream":                   {func(c *gin.Context) { c.Stream(func(w io.Writer) bool { _, _ = io.WriteString(w, "a"); return false }) }, 200, "a", 1, 1},
+		"a status that is corrected": {func(c *gin.Context) { c.Status(201); c.String(500, "no") }, 500, "no", 2, 0},
+		"a failure with no body":     {func(c *gin.Context) { c.Status(503) }, 503, "", 2, 0},
+		"a rejection":                {func(c *gin.Context) { c.AbortWithStatusJSON(402, "no") }, 402, `"no"`, 1, 0},
+		"a decline that is kept":     {func(c *gin.Context) { inbox.Commit(c); c.JSON(402, "no") }, 402, `"no"`, 1, 1},
+		"an error":                   {func(c *gin.Context) { _ = c.Error(errBank) }, 502, errBank.Error(), 2, 0},
+		"an error after a status":    {func(c *gin.Context) { c.Status(201); _ = c.Error(errBank) }, 502, errBank.Error(), 2, 0},
+		"an error that is only told": {func(c *gin.Context) { _ = c.Error(errBank); c.AbortWithStatus(201) }, 201, "", 1, 1},
+		"a panic":                    {func(c *gin.Context) { c.String(201, "half"); panic("boom") }, 500, "", 2, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			box, handler := s.box, func(g *gin.Context) { s.charge(g); c.answer(g) }
+			router := gin.New()
+			router.Use(gin.RecoveryWithWriter(io.Discard), answerErrors)
+
+			router.POST("/charges", gininbox.Middleware(box), handler)
+
+			wantTwice(t, staysConnected{router}, "k", c.status, c.body)
+			s.wantLedger(c.runs, c.charges)
+		})
+	}
+}
+
+// staysConnected gives a recorder the method that gin's Stream asserts.
+type staysConnected struct{ http.Handler }
+
+func (h staysConnected) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h.Handler.ServeHTTP(connected{w}, r)
+}
+
+type connected struct{ http.ResponseWriter }
+
+func (connected) CloseNotify() <-chan bool { return nil }
+
+func TestGinErrorThatNobodyAnswersIsNoSuccess(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c); _ = c.Error(errBank) })
+	wantTwice(t, router, "k", 500, "")
+	s.wantLedger(2, 0)
+}
+
+func TestGinMiddlewareMayCoverARouterAndARouteAtOnce(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.Use(answerErrors, gininbox.Middleware(s.box))
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c.Request.Context()); c.Status(201) })
+	router.Match([]string{"GET", "PUT"}, "/charges", func(c *gin.Context) {
+		if sqlstore.Tx(c) != nil {
+			t.Error("a request that is passed through has a transaction")
+		}
+		_ = c.Error(errBank)
+	})
+	wantTwice(t, router, "k", 201, "")
+	s.wantLedger(1, 1)
+	for _, method := range []string{"GET", "PUT"} {
+		if got := send(router, method, "k"); got.Code != 502 {
+			t.Errorf("a %s got %d, want the outer middleware's 502", method, got.Code)
+		}
+	}
+}
+
+func TestUsualGinAdapterDoesNotCommitAFailure(t *testing.T) {
+	for status, answer := range map[int]gin.HandlerFunc{500: func(c *gin.Context) { c.String(500, "") }, 503: func(c *gin.Context) { c.Status(503) }} {
+		s, router := newShop(t), gin.New()
+		router.POST("/charges", func(c *gin.Context) {
+			s.box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				c.Request = r
+				c.Next()
+			})).ServeHTTP(c.Writer, c.Request)
+		}, func(c *gin.Context) { s.charge(c.Request.Context()); answer(c) })
+		wantTwice(t, router, "k", status, "")
+		s.wantLedger(2, 0)
+	}
+}

@@ -1,0 +1,2 @@
+// Package ledger is what "sqlc generate" makes of the SQL files beside it.
+package ledger

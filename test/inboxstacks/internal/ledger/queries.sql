@@ -1,0 +1,2 @@
+-- name: AddCharge :exec
+INSERT INTO charges (amount) VALUES ($1);

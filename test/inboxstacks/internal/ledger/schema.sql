@@ -1,0 +1,1 @@
+CREATE TABLE charges (amount INTEGER NOT NULL);

@@ -1,0 +1,83 @@
+package inboxstacks_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"testing"
+
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/pgxstore"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
+	"github.com/saferetry/saferetry/test/inboxstacks/internal/ledger"
+	"github.com/saferetry/saferetry/test/testdb"
+)
+
+// wantWritesToFollowTheStatus has write make one charge in each request.
+func wantWritesToFollowTheStatus(s *shop, write func(*http.Request) error) {
+	for key, status := range map[string]int{"applied": 201, "rejected": 402, "failed": 500} {
+		wantTwice(s.t, s.box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			s.runs.Add(1)
+			must(s.t, write(r))
+			w.WriteHeader(status)
+		})), key, status, "")
+	}
+	s.wantLedger(4, 1)
+}
+
+func inTx(ctx context.Context, db *gorm.DB) *gorm.DB {
+	db = db.WithContext(ctx)
+	if tx := sqlstore.Tx(ctx); tx != nil {
+		db.Statement.ConnPool = tx
+	}
+	return db
+}
+
+func TestGORMWritesInTheInboxsTransaction(t *testing.T) {
+	type Charge struct{ Amount int }
+	s := newShopIn(t, testdb.PostgreSQL(t))
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: s.db}))
+	must(t, err)
+	wantWritesToFollowTheStatus(s, func(r *http.Request) error {
+		err := inTx(r.Context(), db).Transaction(func(nested *gorm.DB) error {
+			return errors.Join(nested.Create(&Charge{Amount: 99}).Error, errBank)
+		})
+		if !errors.Is(err, errBank) {
+			t.Errorf("the nested transaction returned %v", err)
+		}
+		return inTx(r.Context(), db).Create(&Charge{Amount: 10}).Error
+	})
+	must(t, db.Create(&Charge{Amount: 10}).Error) // db itself is still outside any transaction
+}
+
+func newPgxShop(t *testing.T) (*shop, *ledger.Queries) {
+	d := testdb.PostgreSQL(t)
+	s, pool := newShopIn(t, d), d.Pool(t)
+	store, err := pgxstore.New(t.Context(), pool)
+	must(t, err)
+	s.box = newInbox(t, store)
+	return s, ledger.New(pool)
+}
+
+func TestSqlcWritesInTheInboxsTransaction(t *testing.T) {
+	s, queries := newPgxShop(t)
+	wantWritesToFollowTheStatus(s, func(r *http.Request) error {
+		err := queries.WithTx(pgxstore.Tx(r.Context())).AddCharge(r.Context(), 10)
+		return err
+	})
+}
+
+func TestDeclineIsKeptWithItsAnswer(t *testing.T) {
+	s, queries := newPgxShop(t)
+	wantTwice(t, s.box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.runs.Add(1)
+		must(t, queries.WithTx(pgxstore.Tx(r.Context())).AddCharge(r.Context(), 0))
+
+		inbox.Commit(r.Context())
+		http.Error(w, "the card was declined", http.StatusPaymentRequired)
+	})), "k", 402, "the card was declined")
+	s.wantLedger(1, 1)
+}

@@ -1,0 +1,99 @@
+package inboxstacks_test
+
+import (
+	"compress/gzip"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/go-chi/chi/v5"
+	"github.com/go-chi/chi/v5/middleware"
+	"github.com/labstack/echo/v4"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+)
+
+func TestChiTakesTheInboxAsItIs(t *testing.T) {
+	s := newShop(t)
+	box, capture := s.box, func(w http.ResponseWriter, r *http.Request) {
+		s.charge(r.Context())
+		_, _ = io.WriteString(w, chi.URLParam(r, "id"))
+	}
+	router := chi.NewRouter()
+
+	router.With(box.Wrap).Post("/{id}", capture)
+
+	wantTwice(t, router, "k", 200, "charges")
+	s.wantLedger(1, 1)
+}
+
+func TestAnswerCompressedBehindTheInboxIsReadableByEveryRepeat(t *testing.T) {
+	s, router := newShop(t), chi.NewRouter()
+	router.With(s.box.Wrap, middleware.Compress(5)).Post("/charges", func(w http.ResponseWriter, r *http.Request) {
+		s.charge(r.Context())
+		w.Header().Set("Content-Type", "text/plain")
+		_, _ = io.WriteString(w, "charged")
+	})
+	for _, first := range []string{"gzip", "deflate", "deflate, gzip, br"} {
+		for _, c := range []struct {
+			accepts string
+			mayZip  bool
+		}{{first, first != "deflate"}, {"identity", false}, {"", false}, {"br", false}, {"*, gzip;q=0", false}, {"GZIP; q=0.5", true}} {
+			r, w := httptest.NewRequest(http.MethodPost, "/charges", nil), httptest.NewRecorder()
+			r.Header.Set("Idempotency-Key", first)
+			if c.accepts != "" {
+				r.Header.Set("Accept-Encoding", c.accepts)
+			}
+			router.ServeHTTP(w, r)
+			body, coding := io.Reader(w.Body), w.Header().Get("Content-Encoding")
+			if coding == "gzip" {
+				var err error
+				body, err = gzip.NewReader(body)
+				must(t, err)
+			}
+			if text, err := io.ReadAll(body); string(text) != "charged" || err != nil || (coding != "") != (c.mayZip && first != "deflate") {
+				t.Errorf("after %q, a client that accepts %q got %q in the coding %q, %v", first, c.accepts, text, coding, err)
+			}
+		}
+	}
+	s.wantLedger(3, 3)
+}
+
+func once(box *inbox.Inbox) echo.MiddlewareFunc {
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			defer c.SetResponse(c.Response())
+			defer c.SetRequest(c.Request())
+			return box.Serve(c.Response(), c.Request(), func(w http.ResponseWriter, r *http.Request) error {
+				c.SetResponse(echo.NewResponse(w, c.Echo()))
+				c.SetRequest(r)
+				return next(c)
+			})
+		}
+	}
+}
+
+func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
+	for name, c := range map[string]struct {
+		answer        echo.HandlerFunc
+		status        int
+		body          string
+		runs, charges int
+	}{
+		"a success":   {func(c echo.Context) error { return c.String(201, "charged") }, 201, "charged", 1, 1},
+		"a rejection": {func(c echo.Context) error { return c.String(402, "no") }, 402, "no", 1, 0},
+		"an error":    {func(echo.Context) error { return errBank }, 500, `{"message":"Internal Server Error"}`, 2, 0},
+		"a 4xx error": {func(echo.Context) error { return echo.ErrNotFound }, 404, `{"message":"Not Found"}`, 2, 0},
+		"an error after an answer": {
+			func(c echo.Context) error { _ = c.String(201, "half"); return errBank }, 500, `{"message":"Internal Server Error"}`, 2, 0,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, router := newShop(t), echo.New()
+			router.POST("/charges", func(e echo.Context) error { s.charge(e.Request().Context()); return c.answer(e) }, once(s.box))
+			wantTwice(t, router, "k", c.status, c.body)
+			s.wantLedger(c.runs, c.charges)
+		})
+	}
+}

@@ -1,0 +1,212 @@
+package inboxstacks_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"connectrpc.com/connect"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
+)
+
+type text = wrapperspb.StringValue
+
+const (
+	unary  = "/shop.Shop/Charge"
+	stream = "/shop.Shop/Watch"
+	ok     = connect.Code(0)
+)
+
+// serveRPC serves HTTP/1 and HTTP/2 without TLS.
+func serveRPC(t *testing.T, h http.Handler) *httptest.Server {
+	server := httptest.NewUnstartedServer(h)
+	server.Config.Protocols = new(http.Protocols)
+	server.Config.Protocols.SetHTTP1(true)
+	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Start()
+	t.Cleanup(server.Close)
+	return server
+}
+
+// connectService makes a charge, and then ends with the code.
+func connectService(s *shop, code connect.Code, options ...connect.HandlerOption) http.Handler {
+	var result error
+	if code != ok {
+		result = connect.NewError(code, errBank)
+	}
+	mux := http.NewServeMux()
+	mux.Handle(unary, connect.NewUnaryHandler(unary, func(ctx context.Context, _ *connect.Request[text]) (*connect.Response[text], error) {
+		if s.charge(ctx); result != nil {
+			return nil, result
+		}
+		resp := connect.NewResponse(wrapperspb.String(strings.Repeat("charged", 20)))
+		resp.Trailer().Set("Balance", "120")
+		return resp, nil
+	}, options...))
+	mux.Handle(stream, connect.NewServerStreamHandler(stream, func(ctx context.Context, _ *connect.Request[text], out *connect.ServerStream[text]) error {
+		s.charge(ctx)
+		out.ResponseTrailer().Set("Balance", "120")
+		if err := out.Send(wrapperspb.String(strings.Repeat("charged", 20))); err != nil {
+			return err
+		}
+		return result
+	}, options...))
+	box, path, handler := s.box, "/", mux
+	mux = http.NewServeMux()
+
+	mux.Handle(path, box.Wrap(handler))
+
+	return mux
+}
+
+// rpcKind is one way to make a call. It returns the message and a trailer.
+type rpcKind func(t *testing.T, url string) (string, error)
+
+func eachRPCKind(t *testing.T, test func(t *testing.T, call rpcKind)) {
+	for name, options := range map[string][]connect.ClientOption{
+		"Connect":            nil,
+		"Connect, zipped":    {connect.WithSendGzip()},
+		"gRPC":               {connect.WithGRPC()},
+		"gRPC over HTTP 1":   {connect.WithGRPC()},
+		"gRPC-Web":           {connect.WithGRPCWeb()},
+		"gRPC-Web in HTTP 1": {connect.WithGRPCWeb(), connect.WithSendGzip()},
+	} {
+		for _, procedure := range []string{unary, stream} {
+			t.Run(name+procedure, func(t *testing.T) {
+				test(t, func(t *testing.T, url string) (string, error) {
+					base := &http.Transport{Protocols: new(http.Protocols)}
+					base.Protocols.SetHTTP1(strings.HasSuffix(name, "1"))
+					base.Protocols.SetUnencryptedHTTP2(!strings.HasSuffix(name, "1"))
+					defer base.CloseIdleConnections()
+					return call(t.Context(), connect.NewClient[text, text](&http.Client{Transport: base}, url+procedure, options...), procedure)
+				})
+			})
+		}
+	}
+}
+
+func call(ctx context.Context, client *connect.Client[text, text], procedure string) (string, error) {
+	req := connect.NewRequest(wrapperspb.String("ten"))
+	req.Header().Set("Idempotency-Key", "k")
+	if procedure == unary {
+		resp, err := client.CallUnary(ctx, req)
+		if err != nil {
+			return "", err
+		}
+		return resp.Msg.GetValue() + resp.Trailer().Get("Balance"), nil
+	}
+	in, err := client.CallServerStream(ctx, req)
+	if err != nil {
+		return "", err
+	}
+	defer in.Close()
+	got := ""
+	for in.Receive() {
+		got += in.Msg().GetValue()
+	}
+	return got + in.ResponseTrailer().Get("Balance"), in.Err()
+}
+
+func wantCode(t *testing.T, got string, err error, want connect.Code) {
+	t.Helper()
+	if want == ok && (err != nil || !strings.HasSuffix(got, "charged120")) || want != ok && (err == nil || connect.CodeOf(err) != want) {
+		t.Errorf("got %q, %v; want the code %d", got, err, want)
+	}
+}
+
+func TestRPCCommitsByItsStatus(t *testing.T) {
+	eachRPCKind(t, func(t *testing.T, call rpcKind) {
+		for _, c := range []struct {
+			code          connect.Code
+			runs, charges int
+		}{{ok, 1, 1}, {connect.CodeInternal, 2, 0}, {connect.CodeFailedPrecondition, 1, 0}, {connect.CodeUnauthenticated, 2, 0}} {
+			s := newShop(t)
+			server := serveRPC(t, connectService(s, c.code))
+			for range 2 {
+				got, err := call(t, server.URL)
+				wantCode(t, got, err, c.code)
+			}
+			s.wantLedger(c.runs, c.charges)
+		}
+	})
+}
+
+func TestRPCWithoutATransactionNeverRunsTwice(t *testing.T) {
+	eachRPCKind(t, func(t *testing.T, call rpcKind) {
+		for _, c := range []struct {
+			code    connect.Code
+			options []connect.HandlerOption
+		}{{code: ok}, {code: connect.CodeNotFound}, {code: connect.CodeInternal}, {ok, []connect.HandlerOption{connect.WithSendMaxBytes(10)}}} {
+			s := newShop(t, sqlstore.WithoutTransaction())
+			server := serveRPC(t, connectService(s, c.code, c.options...))
+			for range 2 {
+				got, err := call(t, server.URL)
+				if known := c.code != connect.CodeInternal && c.options == nil; known {
+					wantCode(t, got, err, c.code)
+				} else if err == nil {
+					t.Errorf("failed work was answered %q", got)
+				}
+			}
+			s.wantLedger(1, 1)
+		}
+	})
+}
+
+func TestRejectedRPCThatIsTooLargeToStoreIsStillReplayedAsAnError(t *testing.T) {
+	eachRPCKind(t, func(t *testing.T, call rpcKind) {
+		s := newShop(t)
+		s.box = newInbox(t, s.store, inbox.WithMaxResponseBytes(1))
+		server := serveRPC(t, connectService(s, connect.CodeNotFound))
+		for range 2 {
+			// Connect reads a 404 that has lost its body as "unimplemented".
+			if got, err := call(t, server.URL); connect.CodeOf(err) != connect.CodeUnimplemented {
+				wantCode(t, got, err, connect.CodeNotFound)
+			}
+		}
+		s.wantLedger(1, 0)
+	})
+}
+
+func TestGRPCGoServesBehindTheInbox(t *testing.T) {
+	for _, c := range []struct {
+		code          codes.Code
+		runs, charges int
+	}{{codes.OK, 1, 1}, {codes.Internal, 2, 0}, {codes.AlreadyExists, 1, 0}} {
+		s := newShop(t)
+		service := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, call grpc.ServerStream) error {
+			s.charge(call.Context())
+			call.SetTrailer(metadata.Pairs("balance", "120"))
+			if err := errors.Join(call.RecvMsg(new(text)), call.SendMsg(wrapperspb.String("charged"))); err != nil {
+				return err
+			}
+			return status.Error(c.code, "as asked")
+		}))
+		server := serveRPC(t, s.box.Wrap(service))
+		conn, err := grpc.NewClient("passthrough:///"+server.Listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+		must(t, err)
+		for range 2 {
+			var (
+				got     text
+				trailer metadata.MD
+			)
+			ctx := metadata.AppendToOutgoingContext(t.Context(), "idempotency-key", "k")
+			err := conn.Invoke(ctx, unary, wrapperspb.String("ten"), &got, grpc.Trailer(&trailer))
+			if status.Code(err) != c.code || len(trailer["balance"]) != 1 || err == nil && got.GetValue() != "charged" {
+				t.Errorf("got %q, %v, with the trailers %v; want %v", got.GetValue(), err, trailer, c.code)
+			}
+		}
+		conn.Close()
+		s.wantLedger(c.runs, c.charges)
+	}
+}

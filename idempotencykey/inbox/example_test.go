@@ -148,6 +148,41 @@ func ExampleReleaseClaim() {
 	// true <nil>
 }
 
+func ExampleListUnknown() {
+	ctx, store := context.Background(), inbox.NewMemoryStore()
+	box, err := inbox.New(store, accountOf, inbox.WithKeepUnknown())
+	if err != nil {
+		log.Fatal(err)
+	}
+	timesOut := box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGatewayTimeout) }))
+	deliver(timesOut, "key-1", "")
+	deliver(timesOut, "key-2", "")
+	wasSent := func(key string) bool { return key == "key-1" } // says the mail server's log
+
+	keys, err := inbox.ListUnknown(ctx, store)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, k := range keys {
+		if wasSent(k.Key) {
+			_, err = inbox.SettleClaim(ctx, store, k.Claim, inbox.Answer{Status: http.StatusAccepted})
+		} else {
+			_, err = inbox.ReleaseClaim(ctx, store, k.Claim)
+		}
+		if err != nil {
+			log.Fatal(err)
+		}
+	}
+
+	deliver(box.Wrap(http.HandlerFunc(created)), "key-1", "")
+	deliver(box.Wrap(http.HandlerFunc(created)), "key-2", "")
+	// Output:
+	// 504, replayed: false
+	// 504, replayed: false
+	// 202, replayed: true
+	// 201, replayed: false
+}
+
 func ExampleNewConsumer() {
 	// The records must outlast the queue's longest backlog.
 	consumer, err := inbox.NewConsumer(inbox.NewMemoryStore(), inbox.WithRetention(7*24*time.Hour))

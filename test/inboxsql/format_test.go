@@ -19,15 +19,15 @@ import (
 // The samples are databases as version 1 wrote them. They never change: if this
 // test fails, an upgrade would forget its users' keys.
 func TestRecordsOfVersion1AreHonoured(t *testing.T) {
-	testdb.Each(t, func(t *testing.T, d testdb.Database) {
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
 		synctest.Test(t, func(t *testing.T) {
 			time.Sleep(time.Until(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))) // after their leases, within their retention
-			sample, err := os.ReadFile("testdata/v1-" + string(d.Dialect) + ".sql")
-			if err != nil {
-				t.Fatal(err)
-			}
 			db := d.Open(t)
-			exec(t, db, string(sample))
+			for _, name := range []string{"v1-" + string(d.Dialect), "additions-v1"} {
+				sample, err := os.ReadFile("testdata/" + name + ".sql")
+				must(t, err)
+				exec(t, db, string(sample))
+			}
 			store := newStore(t, d, db)
 			mustNotRun := func(http.ResponseWriter, *http.Request) { t.Error("the handler ran") }
 			h, canonical := wrap(t, store, mustNotRun), wrap(t, store, mustNotRun, inbox.WithCanonicalJSON())
@@ -42,6 +42,8 @@ func TestRecordsOfVersion1AreHonoured(t *testing.T) {
 			want(t, post(h, "rejected", ""), 402, true)
 			want(t, post(h, "failed", ""), 502, true)
 			want(t, post(h, "abandoned", ""), 500, true)
+			want(t, closeKey(h, "since the store began", 59*time.Minute), 410, false)
+			want(t, closeKey(h, "before it", 61*time.Minute), 500, false)
 
 			consumer, err := inbox.NewConsumer(store)
 			if err != nil {

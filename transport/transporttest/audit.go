@@ -101,6 +101,7 @@ func (a Audit) Run(ctx context.Context) (Findings, error) {
 	}
 	findings.complete = true
 	findings.Policy = run.fittingPolicy(keyed)
+	findings.Policy.Key.Closable = a.Closes && findings.failed() == nil
 	return findings, nil
 }
 

@@ -74,7 +74,7 @@ func TestAuditOfClosesFindsEachWayToGetThemWrong(t *testing.T) {
 				Rounds:  10,
 				Closes:  true,
 			}.Run(t.Context())
-			if err != nil || !strings.Contains(fmt.Sprint(found.Err()), finding) || !found.Policy.Keyed {
+			if err != nil || !strings.Contains(fmt.Sprint(found.Err()), finding) || !found.Policy.Keyed || found.Policy.Key.Closable != (found.Err() == nil) {
 				t.Errorf("err %v, verdict %v, findings:\n%v", err, found.Err(), found)
 			}
 		})

@@ -86,6 +86,7 @@ func (f Findings) String() string {
 	set(p.Key.MaxLength != 0, "Key.MaxLength", fmt.Sprint(p.Key.MaxLength))
 	set(p.Key.Quoted, "Key.Quoted", "true")
 	set(p.Key.SuccessOnly, "Key.SuccessOnly", "true")
+	set(p.Key.Closable, "Key.Closable", "true")
 	set(p.Key.Methods != policy.MethodSet{}, "Key.Methods", `policy.Methods("`+members(p.Key.Methods, `", "`)+`")`)
 	set(p.Answers.InProgress != policy.StatusSet{}, "Answers.InProgress", "policy.Statuses("+members(p.Answers.InProgress, ", ")+")")
 	set(p.Answers.ReplayHeader != "", "Answers.ReplayHeader", fmt.Sprintf("%q", p.Answers.ReplayHeader))

@@ -61,7 +61,7 @@ var unknownTests = map[string]func(*world){
 			w.Errorf("the replay has headers %v, want only Location and the two markers", got.Header())
 		}
 		k := w.listed("failed", "abandoned", "panicked")[0]
-		if k.Method != "PATCH" || k.Path != "/points/9" || !k.Started.Equal(started) || !k.Expires.IsZero() {
+		if k.Method != http.MethodPatch || k.Path != "/points/9" || !k.Started.Equal(started) || !k.Expires.IsZero() {
 			w.Errorf("the key is listed as %+v", k)
 		}
 		w.wantLedger(3, 3)

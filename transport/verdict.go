@@ -190,7 +190,14 @@ func (a *attempt) judgeError(r *result, err error) {
 	default:
 		r.Outcome, r.health = policy.Permanent, circuit.Ignored
 	}
-	if a.reader.Failed() || interrupted && errors.Is(cause, context.Canceled) {
+	if sendproof.WrongLength(err) {
+		if r.Stop, r.health = policy.ReasonPermanent, circuit.Ignored; r.Outcome == policy.Transient {
+			r.Outcome = policy.Permanent
+		}
+		return
+	}
+	// A tentative attempt is judged here only if a layer failed before passing it on.
+	if a.tentative || a.reader.Failed() || interrupted && errors.Is(cause, context.Canceled) {
 		r.health = circuit.Ignored // the downstream is not to blame
 	}
 	a.unanswered(r, interrupted)

@@ -8,6 +8,10 @@
 // has been refused for a while. Urgent calls and quiet tenants may go above the
 // limit (precedence.go), and the others then find it full.
 //
+// A server can also be slow for reasons other than our load. Two checks find
+// that out, and take the new latency for healthy: one as the limit is set
+// (onset.go), and one while it lasts (trial.go).
+//
 // The controller is a pure function of what it is told: it has no clock, lock
 // or randomness. All times are in seconds.
 package adaptive
@@ -86,7 +90,7 @@ func (c *Controller) Idle(now float64) bool {
 
 // Admit reports whether an attempt may leave. If so, [Controller.Done] must follow.
 func (c *Controller) Admit(now float64, r Request) (Flight, bool) {
-	c.latency.noteTimeout(now, r.Timeout)
+	c.latency.noteTimeout(now, max(r.Timeout, 0.001))
 	if !r.Retry && !r.Again {
 		c.callGap, c.lastCall = c.callGap+(now-c.lastCall-c.callGap)/32, now
 	}
@@ -107,7 +111,8 @@ func (c *Controller) Admit(now float64, r Request) (Flight, bool) {
 // review sets a limit if there is a backlog, and drops one that is no longer needed.
 func (c *Controller) review(now float64) {
 	b := c.latency.bounds()
-	if c.limit > 0 && now-c.lastRefusal > calmFor && (c.latency.recent < (c.latency.usual.mean+b.target)/2 || c.inFlight == 0 && now-c.lastDone > calmFor) {
+	idle := c.inFlight == 0 && now-c.lastDone > calmFor
+	if idle || c.limit > 0 && now-c.lastRefusal > calmFor && c.latency.recent < (c.latency.usual.mean+b.target)/2 {
 		c.Release()
 	}
 	if c.limit > 0 {

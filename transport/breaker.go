@@ -47,6 +47,9 @@ func (b *breaker) roundTrip(x *exchange) (r *result) {
 	if x.to.policy.Breaker.Disabled {
 		return b.next.roundTrip(x)
 	}
+	if x.closing {
+		return b.passClose(x)
+	}
 	if failed, ok := x.host.health.probes.around(x); ok {
 		if r = b.next.roundTrip(x); r.health == circuit.Failure {
 			failed.Store(true)

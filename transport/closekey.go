@@ -2,10 +2,12 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"time"
 
+	"github.com/saferetry/saferetry/circuit"
 	"github.com/saferetry/saferetry/internal/keyrecord"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
@@ -17,12 +19,12 @@ import (
 // it as a repeat, and a server that does not know the header sees only a repeat.
 
 const (
-	maxFailedCloses = 10 // that get no answer from the downstream itself
-	maxCloses       = 60 // in all, for work that goes on and on, or a breaker that stays open
+	maxFailedCloses = 16  // that get no answer from the downstream itself
+	maxCloses       = 100 // in all, for work that goes on and on, or a breaker that stays open
 
 	// A close runs no handler, so it need not wait as long as an attempt. The first
-	// gets one share of the time for closing, and each that fails adds a share.
-	closeShares   = 20
+	// gets one share of the time for closing, and each that times out adds a share.
+	closeShares   = 40
 	shortestClose = 250 * time.Millisecond
 )
 
@@ -60,8 +62,8 @@ func (t *retry) closeKey(x *exchange, last *result) *result {
 	x.closing = true
 	defer func() { x.closing, x.deadline = false, whole }()
 
-	for closes, failures := 1, 0; ; closes++ {
-		x.deadline = deadline.Sooner(whole, deadline.After(x.call.clock.Now(), share*time.Duration(failures+1)))
+	for closes, failures, limit := 1, 0, share; ; closes++ {
+		x.deadline = deadline.Sooner(whole, deadline.After(x.call.clock.Now(), limit))
 		r := t.ask(x, last)
 		x.deadline = whole
 		if r.Accepted || !r.local && !x.call.op.State().InDoubt() {
@@ -74,6 +76,9 @@ func (t *retry) closeKey(x *exchange, last *result) *result {
 		}
 		if !r.local && !r.answered() {
 			failures++
+		}
+		if errors.Is(r.err, context.DeadlineExceeded) && limit < safety.NoLimit/2 {
+			limit += share
 		}
 		wait, again := x.beforeClose(r, closes)
 		if last == nil {
@@ -117,6 +122,18 @@ func (x *exchange) closeBackoff(r *result, closes int) (time.Duration, bool) {
 		asked = min(asked, x.timeLeft()/2) // it is only a guess at when the work will end
 	}
 	return policy.Retries{Backoff: questionBackoff, MaxRetryAfter: x.to.policy.Retry.MaxRetryAfter}.Wait(closes, asked)
+}
+
+// passClose takes a close past a breaker. It waits while the breaker rests, but not
+// for a probe, which may hang for longer than the call has left. The budget bounds
+// closes, and their short timeouts say nothing of the host, so they are not counted.
+func (b *breaker) passClose(x *exchange) *result {
+	opened := x.host.health.openedAt.Load()
+	rests := opened != nil && time.Since(*opened) < x.to.tripRule.OpenFor
+	if rests || x.to.state.breakers.State(x.hostName) == circuit.ForcedOpen {
+		return x.refuse(policy.Transient, policy.ReasonBreaker, circuit.ErrOpen)
+	}
+	return b.next.roundTrip(x)
 }
 
 // withClose returns a copy of h that asks for the key to be closed.

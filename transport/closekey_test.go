@@ -59,6 +59,40 @@ func TestACloseWaitsForWorkThatIsRunning(t *testing.T) {
 	})
 }
 
+func TestACloseWaitsForAnOpenBreakerButNotForItsProbe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := inboxWithAttempts(1)
+		p.Breaker = policy.Breaker{Failures: 1, FailingFor: time.Nanosecond, OpenFor: 5 * time.Second}
+		r, began := behindInbox(t, p, requestHeld, requestHung), time.Now()
+		var probe sync.WaitGroup
+		defer probe.Wait()
+		probe.Go(func() {
+			time.Sleep(15*time.Second + time.Nanosecond)
+			exchangeWith(r.client, request(t.Context(), http.MethodGet, apiURL, ""))
+		})
+		r.charge(t.Context()).want(t, policy.Permanent, 2)
+		if took := time.Since(began); took < 15*time.Second || took > 16*time.Second {
+			t.Errorf("it took %v, want the attempt's 10s and the breaker's 5s", took)
+		}
+	})
+}
+
+func TestWorkThatWasRolledBackIsClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := behindInbox(t, policy.Inbox())
+		inboxed := r.server
+		r.server = http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			if req.Header.Get("Idempotent-Close") == "" {
+				w.WriteHeader(http.StatusInternalServerError) // a rollback leaves no record and no marker
+				return
+			}
+			inboxed.ServeHTTP(w, req)
+		})
+		r.charge(t.Context()).want(t, policy.Permanent, 5)
+		r.wantAfterAll(0, 1)
+	})
+}
+
 func TestAFirstAnswerThatIsTheRecordSettlesDoubt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := behindInbox(t, policy.Inbox(), requestHeld)

@@ -21,7 +21,7 @@ var (
 	errNoBudget = errors.New("no retry budget left")
 
 	// questionBackoff paces questions that wait for a token, or for an answer.
-	questionBackoff = policy.Exponential(20*time.Millisecond, time.Second)
+	questionBackoff = policy.Exponential(20*time.Millisecond, 500*time.Millisecond)
 )
 
 // beginQuestion reports whether the budget allows a question. If other questions

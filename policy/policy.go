@@ -25,6 +25,7 @@ type Policy struct {
 	Breaker  Breaker
 	Bulkhead Bulkhead
 	Hedge    Hedge
+	Fallback Fallback
 	Remember Remember
 
 	// RequireOperation refuses a write whose context has no [Operation]. It

@@ -36,6 +36,10 @@ type Report struct {
 	// SettledBy says what settled the doubt. It is "" if there was never any, or
 	// if the outcome is still Unknown.
 	SettledBy Settlement
+
+	// Fallback says that a read failed, and its response is the fallback's. Status
+	// is then that response's, and the other fields describe the failure.
+	Fallback bool
 }
 
 // Reason says why a failure was not retried. There are few of them, so a reason

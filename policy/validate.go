@@ -81,6 +81,7 @@ func (p Policy) Validate() error {
 		field.AtLeast("bulkhead.maxInFlight", p.Bulkhead.MaxInFlight, 0),
 		field.AtLeast("bulkhead.maxQueue", p.Bulkhead.MaxQueue, 0),
 		field.AtLeast("hedge.after", p.Hedge.After, 0),
+		p.Fallback.check(),
 		field.Range("remember.hosts", p.Remember.Hosts, 1, hostmap.HighestLimit),
 		field.Range("remember.tenants", p.Remember.Tenants, 1, hostmap.HighestLimit),
 	)

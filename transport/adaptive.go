@@ -64,7 +64,9 @@ func (g *adaptiveGate) acquire(x *exchange) (adaptivePass, *result) {
 	pass, err := g.await(x)
 	if err != nil {
 		g.tell(x)
-		return pass, x.refuse(policy.Transient, policy.ReasonBulkhead, fmt.Errorf("%w: %w", ErrBulkheadFull, err))
+		refusal := x.refuse(policy.Transient, policy.ReasonBulkhead, fmt.Errorf("%w: %w", ErrBulkheadFull, err))
+		refusal.hostIsFull = true
+		return pass, refusal
 	}
 	g.holders.add(x, struct{}{})
 	return pass, nil
@@ -87,7 +89,7 @@ func (g *adaptiveGate) await(x *exchange) (adaptivePass, error) {
 		if full == nil {
 			return pass, nil
 		}
-		if !mayWait || !full.unsure || left-askAgainAfter < max(had/2, x.answerTime(had)) {
+		if !mayWait || !full.unsure || left-askAgainAfter < max(had/2, x.answerTime(had)) || x.hasFreshEndpoint() {
 			return pass, full
 		}
 		if asked == 0 {

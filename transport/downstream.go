@@ -46,6 +46,7 @@ type state struct {
 }
 
 type host struct {
+	hostRole
 	budget  budget.Budget
 	gates   gateSet
 	answers answerTimes
@@ -111,10 +112,10 @@ func (d *downstream) onForget(what, field string, limit int) func(int) {
 
 // gates returns the gates that x shares with the other calls to its downstream.
 func (x *exchange) gates() *gateSet {
-	if x.to.limitRule.perHost {
-		return x.hostGates()
-	}
 	owner := x.to.limitOwner.state
+	if x.to.limitRule.perHost {
+		return owner.hosts.Get(x.calledHost()).gates.follow(&owner.limitRule)
+	}
 	return owner.gates.follow(&owner.limitRule)
 }
 

@@ -45,6 +45,15 @@ const (
 	// EventLimit says that the adaptive limit of Host has been set, to Limit, or
 	// dropped, when Limit is 0. A snapshot shows how it moves in between.
 	EventLimit EventKind = "limit"
+	// EventEndpointDown says that the endpoint Host keeps failing. It is passed over,
+	// and gets its first probe after Duration.
+	EventEndpointDown EventKind = "endpoint-down"
+	// EventEndpointUp says that an endpoint which was down has answered.
+	EventEndpointUp EventKind = "endpoint-up"
+	// EventFallback says that a read has failed for Reason, and its fallback was
+	// asked. Status is that of the answer, or 0 if there was none. Err is the
+	// fallback function's.
+	EventFallback EventKind = "fallback"
 	// EventForget says that state was forgotten to keep within the policy's
 	// Remember. Err says how much. It has no Host.
 	EventForget EventKind = "forget"
@@ -58,12 +67,13 @@ type Event struct {
 	Host       string
 
 	// These are set in every event of a call.
-	Route    string // the PathPrefix of its route, such as "/orders/{id}"; "" if there is none
-	Method   string
-	Key      string
-	Attempt  int // the number of this attempt, or else of those made so far
-	Tenant   string
-	Priority policy.Priority
+	EndpointOf string // the host in the caller's URL, if that has endpoints
+	Route      string // the PathPrefix of its route, such as "/orders/{id}"; "" if there is none
+	Method     string
+	Key        string
+	Attempt    int // the number of this attempt, or else of those made so far
+	Tenant     string
+	Priority   policy.Priority
 
 	Outcome  policy.Outcome
 	Status   int
@@ -81,12 +91,12 @@ func (h *hooks) emit(ctx context.Context, e Event) {
 	if h == nil {
 		return
 	}
-	for _, observe := range h.observers {
-		observe(ctx, e)
+	for _, o := range h.observers.all() {
+		o.observe(ctx, e)
 	}
 }
 
-func (x *exchange) observed() bool { return x.hooks != nil && len(x.hooks.observers) > 0 }
+func (x *exchange) observed() bool { return x.hooks != nil && len(x.hooks.observers.all()) > 0 }
 
 func (x *exchange) emit(e Event) {
 	if !x.observed() {
@@ -95,6 +105,9 @@ func (x *exchange) emit(e Event) {
 	c := x.call
 	e.Downstream, e.Host, e.Method = x.to.name, x.hostName, c.method
 	e.Tenant, e.Priority, e.Route = x.tenant(), x.priority(), x.pattern()
+	if x.tour != nil {
+		e.EndpointOf = x.tour.origin
+	}
 	if e.Attempt == 0 {
 		e.Attempt = c.earlierAttempts() + int(c.sends.Load())
 	}

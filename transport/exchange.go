@@ -62,6 +62,8 @@ type result struct {
 	sendsBelow int32         // the number of sends further down that it came back through
 	health     circuit.Result
 	local      bool // it was refused here, and nothing was sent
+	fellBack   bool // its response is a fallback, and its verdict that of the failure
+	hostIsFull bool // the refusal was the adaptive limit's, which another endpoint need not share
 }
 
 func verdictOf(outcome policy.Outcome, stop policy.Reason) classify.Verdict {

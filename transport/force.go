@@ -11,7 +11,8 @@ import (
 
 // ForceBreaker holds a breaker open, or closed, until [Transport.ReleaseBreaker].
 // The downstream and the host are as [HostState] gives them. A host without a
-// port also covers each port at which it has been called.
+// port also covers each port at which it has been called, and a host with
+// endpoints covers them all.
 func (t *Transport) ForceBreaker(downstream, host string, open bool) error {
 	d, hosts, err := t.findHosts(downstream, host)
 	if err != nil {
@@ -45,7 +46,10 @@ func (t *Transport) findHosts(name, host string) (*downstream, []string, error) 
 		return nil, nil, fmt.Errorf("policy %q: want a host such as api.example.com, with no scheme, user, path or wildcard", name)
 	}
 	sameName := func(other string) bool { return strings.EqualFold((&url.URL{Host: other}).Hostname(), u.Hostname()) }
-	if name != "" && !slices.ContainsFunc(d.routeHosts, func(routeHost string) bool { return route.Covers(routeHost, u) }) {
+	routed := func(u *url.URL) bool {
+		return slices.ContainsFunc(d.routeHosts, func(routeHost string) bool { return route.Covers(routeHost, u) })
+	}
+	if name != "" && !routed(u) && !t.router.endpoints.hasEndpoint(route.AddressOf(u).Name, routed) {
 		return nil, nil, fmt.Errorf("policy %q: none of its routes leads to %q", name, host)
 	}
 
@@ -58,5 +62,5 @@ func (t *Transport) findHosts(name, host string) (*downstream, []string, error) 
 			hosts = append(hosts, called)
 		}
 	}
-	return d, hosts, nil
+	return d, append(hosts, d.endpointsOf(hosts)...), nil
 }

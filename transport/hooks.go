@@ -12,7 +12,7 @@ import (
 
 // hooks are the user's functions. Those that are not in byName serve every downstream.
 type hooks struct {
-	observers   []func(context.Context, Event)
+	observers   observers
 	classifiers []classifier
 	checkRetry  func(context.Context, *http.Response, error) (bool, error)
 	backoff     func(base, limit time.Duration, retries int, resp *http.Response) time.Duration
@@ -25,6 +25,7 @@ type boundHooks struct {
 	option string // one of those that named the downstream, for an error
 	lookup func(context.Context, *http.Request) (policy.Finding, *http.Response, error)
 
+	fallback    func(context.Context, *http.Request, policy.Report) (*http.Response, error)
 	classifiers []classifier
 	tokens      *tokens.Cache
 }

@@ -31,9 +31,11 @@ func levelOf(e Event) slog.Level {
 	switch {
 	case e.Kind == EventCall && e.Outcome == policy.Unknown:
 		return slog.LevelError
-	case e.Kind == EventCall && e.Outcome == policy.Transient, e.To == circuit.Open, e.To == circuit.ForcedOpen, e.Kind == EventForget, e.Limit > 0:
+	case e.Kind == EventCall && e.Outcome == policy.Transient, e.To == circuit.Open, e.To == circuit.ForcedOpen, e.Kind == EventForget, e.Limit > 0,
+		e.Kind == EventEndpointDown:
 		return slog.LevelWarn
-	case e.Kind == EventRetry, e.Kind == EventCut, e.Kind == EventLookup, e.Kind == EventBreaker, e.Kind == EventTenantBreaker, e.Kind == EventLimit:
+	case e.Kind == EventRetry, e.Kind == EventCut, e.Kind == EventLookup, e.Kind == EventBreaker, e.Kind == EventTenantBreaker, e.Kind == EventLimit,
+		e.Kind == EventEndpointUp, e.Kind == EventFallback:
 		return slog.LevelInfo
 	}
 	return slog.LevelDebug
@@ -49,6 +51,7 @@ func attrsOf(e Event) []slog.Attr {
 	hasOutcome := e.Kind == EventAttempt || e.Kind == EventRetry || e.Kind == EventCall
 	add(e.Downstream != "", slog.String("downstream", e.Downstream))
 	add(e.Host != "", slog.String("host", e.Host))
+	add(e.EndpointOf != "" && e.EndpointOf != e.Host, slog.String("endpoint_of", e.EndpointOf))
 	add(e.Method != "", slog.String("method", e.Method))
 	add(e.Tenant != "", slog.String("tenant", e.Tenant))
 	add(e.Priority != policy.Normal, slog.String("priority", e.Priority.String()))

@@ -84,11 +84,20 @@ func (x *exchange) writeToLookUp(last *result) (*http.Request, bool) {
 	if last.from != nil {
 		sender, sent = last.from.x, &last.from.req
 	}
+	aimed, ok := x.lookupTarget()
+	if !ok {
+		return nil, false
+	} else if aimed != nil && last.from == nil {
+		sender, sent = aimed, aimed.req
+	}
 	p, err := sender.protection()
 	if op := x.call.op; err != nil || !op.CanLookUp() || !op.State().Concerns(p) || last.Stop == policy.ReasonKeyReused {
 		return nil, false
 	}
 	write := sent.Clone(context.Background())
+	if aimed != nil && aimed.keyStore == p.Store {
+		write.URL.Host, write.Host = aimed.req.URL.Host, aimed.req.Host // the endpoint that lost the answer may be down
+	}
 	if last.from == nil && x.key.add {
 		write.Header = x.key.addTo(write.Header, new([1]string))
 	}

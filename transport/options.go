@@ -19,6 +19,7 @@ type config struct {
 	routes                    []policy.Route
 	callLayers, attemptLayers []Layer
 	limiters                  map[string]Limiter
+	endpoints                 map[string][]policy.Endpoint
 	hooks                     *hooks
 	hasTokens                 bool
 	invalid                   error // what an option was given that is wrong
@@ -101,7 +102,7 @@ func WithBackoff(backoff func(base, limit time.Duration, retries int, resp *http
 func WithObserver(observe func(context.Context, Event)) Option {
 	return func(c *config) {
 		if observe != nil {
-			c.hooks.observers = append(c.hooks.observers, observe)
+			c.hooks.observers.add(observe)
 		}
 	}
 }

@@ -80,7 +80,7 @@ func (x *exchange) descend(s *segment, from *attempt) {
 		s.router.resolve(x)
 	}
 	if moved {
-		x.keyStore = "" // a layer has overruled the choice of endpoint
+		x.readdress()
 		if before.router == s.router && x.to.name != "" {
 			x.chosenContract = &x.to.policy // the new host has a route of its own
 		}

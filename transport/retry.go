@@ -146,6 +146,8 @@ func (x *exchange) obstacle(r *result, next *safety.Situation, userDecides bool)
 		return r.Stop
 	case r.Settles:
 		return policy.ReasonPermanent
+	case !userDecides && x.failsOver(r):
+		next.Outcome = safety.Transient
 	case !userDecides:
 	case x.userWantsRetry(r):
 		next.Outcome = safety.Transient
@@ -178,6 +180,9 @@ func (x *exchange) userWantsRetry(r *result) bool {
 }
 
 func (x *exchange) backoff(r *result, attempts int) (time.Duration, bool) {
+	if x.canGoElsewhere(r) {
+		return 0, true
+	}
 	rule := x.to.policy.Retry
 	if x.hooks != nil && x.hooks.backoff != nil {
 		base, limit := rule.Backoff.Bounds()

@@ -15,9 +15,10 @@ import (
 // router finds the downstream of each request. Its table is replaced whole, so
 // a call never sees half an update.
 type router struct {
-	hooks    *hooks
-	limiters map[string]Limiter
-	borrows  bool // it has no policy of its own, and takes that of the layers around it
+	hooks     *hooks
+	limiters  map[string]Limiter
+	endpoints endpointSets
+	borrows   bool // it has no policy of its own, and takes that of the layers around it
 
 	updating sync.Mutex
 	table    atomic.Pointer[table]

@@ -30,6 +30,14 @@ type HostState struct {
 	InFlight       int           // slots of the bulkhead that are taken
 	Queued         int           // attempts that wait for one
 	TenantsLimited int           // tenants that wait for their own rate, or for a pause that was asked of them
+
+	// A host with endpoints has a state of its own, and so has each endpoint.
+	Endpoints  int           // how many endpoints this host has
+	EndpointOf string        // the host that this one is an endpoint of, whose Budget and limits it shows
+	KeyStore   string        // as its policy.Endpoint gives it
+	Standby    bool          // likewise
+	RestsFor   time.Duration // the time until its next probe, if it is down; otherwise 0
+	Latency    time.Duration // how long its successes have lately taken; 0 before the first
 }
 
 // Snapshot returns the state of each host that has been called or forced, in
@@ -44,7 +52,9 @@ func (t *Transport) Snapshot() []HostState {
 		if d.limitOwner != d {
 			limited = d.limitOwner.state.countTenants()
 		}
+		first, hasEndpoints := len(all), false
 		for hostName, h := range d.state.hosts.All() {
+			hasEndpoints = hasEndpoints || h.concernsEndpoints()
 			s := HostState{
 				Downstream: name,
 				Host:       hostName,
@@ -61,6 +71,9 @@ func (t *Transport) Snapshot() []HostState {
 				g.snapshot(&s)
 			}
 			all = append(all, s)
+		}
+		if hasEndpoints {
+			all = append(all[:first], d.withEndpoints(all[first:])...)
 		}
 	}
 	return all

@@ -16,6 +16,7 @@ import (
 type target struct {
 	host     *host // the endpoint's state
 	hostName string
+	tour     *tour // nil unless the caller's host has endpoints
 
 	// keyStore names the hosts that know the endpoint's keys. If it is "", the
 	// policy or the request's Host header says.

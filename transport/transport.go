@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/saferetry/saferetry/policy"
@@ -22,7 +23,7 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 		return nil, err
 	}
 	r := &router{hooks: cfg.hooks, limiters: cfg.limiters}
-	if err := r.update(p, cfg.routes); err != nil {
+	if err := cmp.Or(r.update(p, cfg.routes), r.endpoints.change(cfg.endpoints, false)); err != nil {
 		return nil, err
 	}
 
@@ -33,15 +34,18 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 	chain = rateLimit(chain)
 	chain = bulkhead(chain)
 	chain = &breaker{&delivery{chain}}
+	chain = &chooseEndpoint{chain}
 	chain = tenantRateLimit(chain)
 	chain = &hedge{chain}
 	if cfg.hasTokens {
 		chain = &authorize{chain}
 	}
 	chain = &resuming{&retry{chain}}
+	chain = &findEndpoints{chain}
 	chain = r.through(cfg.callLayers, chain)
 	chain = &key{chain}
 	chain = &totalTimeout{chain}
+	chain = &fallback{chain}
 	return &Transport{top: &segment{router: r, first: chain, role: wholeChain}, base: cfg.base, router: r}, nil
 }
 

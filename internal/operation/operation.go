@@ -51,6 +51,7 @@ type declaration struct {
 	admitting sync.Mutex // held while Do admits a run
 
 	lookupCutShort atomic.Bool
+	misdirected    atomic.Bool // see asker.go
 
 	// These are guarded by the operation's lock.
 	write     *Write // nil until the first write

@@ -89,10 +89,13 @@ type Lookup struct {
 
 // LookUp asks until a finding is believed, and returns that, or else Undecided.
 func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
-	ctx, _ = op.ForLookup(ctx)
+	ctx, asker := op.ForLookup(ctx)
 	for failures := 0; ; {
 		asked := time.Now() // the answer may be as old as the question
 		f := l.Ask(ctx)
+		if asker.Misdirected() {
+			return safety.Undecided
+		}
 
 		op.mu.Lock()
 		state := op.whole()

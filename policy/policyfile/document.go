@@ -6,42 +6,48 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/saferetry/saferetry/policy"
 	"go.yaml.in/yaml/v3"
 )
 
 const version = 1
 
-// parse returns the downstreams of a file, checked alone and against each other.
-func parse(data []byte) ([]*downstream, error) {
+type contents struct {
+	downstreams []*downstream
+	endpoints   map[string][]policy.Endpoint
+}
+
+// parse returns the contents of a file, checked alone and against each other.
+func parse(data []byte) (doc contents, err error) {
 	root, err := onlyDocument(data)
 	if err != nil {
-		return nil, err
+		return doc, err
 	}
 	if err := expandAliases(root); err != nil {
-		return nil, err
+		return doc, err
 	}
 	entries, err := entriesOf("", root)
 	if err != nil {
-		return nil, err
+		return doc, err
 	}
 	// A newer file may have fields that we do not know, so its version goes first.
 	if err := checkVersion(root, entries); err != nil {
-		return nil, err
+		return doc, err
 	}
 
-	var downstreams []*downstream
 	where := lines{"": root.Line}
 	err = where.fill("", entries, []setting{
 		{name: "version", set: alreadyRead},
-		{name: "downstreams", set: into(&downstreams, readDownstreams)},
+		{name: "downstreams", set: into(&doc.downstreams, readDownstreams)},
+		{name: "endpoints", set: into(&doc.endpoints, readEndpoints)},
 	})
 	if err != nil {
-		return nil, err
+		return doc, err
 	}
-	if len(downstreams) == 0 {
-		return nil, at(max(where["downstreams"], root.Line), errors.New("downstreams is missing or empty, want at least one"))
+	if len(doc.downstreams) == 0 {
+		return doc, at(max(where["downstreams"], root.Line), errors.New("downstreams is missing or empty, want at least one"))
 	}
-	return downstreams, checkRoutes(downstreams)
+	return doc, checkRoutes(doc.downstreams)
 }
 
 // onlyDocument refuses a second document, which would otherwise go unread.

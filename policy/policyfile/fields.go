@@ -38,6 +38,12 @@ func policyFields(p *policy.Policy, where lines) []setting {
 		{name: "hedge", fields: []setting{
 			{name: "after", set: into(&p.Hedge.After, duration)},
 		}},
+		{name: "fallback", fields: []setting{
+			{name: "status", set: into(&p.Fallback.Status, whole)},
+			{name: "body", set: into(&p.Fallback.Body, verbatim)},
+			{name: "contentType", set: into(&p.Fallback.ContentType, text)},
+			{name: "disabled", set: into(&p.Fallback.Disabled, boolean)},
+		}},
 		{name: "remember", fields: []setting{
 			{name: "hosts", set: into(&p.Remember.Hosts, nonZero(whole, "1 or more"))},
 			{name: "tenants", set: into(&p.Remember.Tenants, nonZero(whole, "1 or more"))},

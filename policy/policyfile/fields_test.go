@@ -54,6 +54,9 @@ func TestEveryPolicyFieldCanBeSet(t *testing.T) {
 	eachField(t, func(name string, field reflect.StructField, file func(string) string) {
 		var want policy.Policy
 		spelling := spellings[field.Type]
+		if name == "fallback.status" {
+			spelling.value, spelling.text = 203, "203"
+		}
 		reflect.ValueOf(&want).Elem().FieldByIndex(field.Index).Set(reflect.ValueOf(spelling.value))
 		if got := load(t, file(spelling.text))["pay"]; got != want {
 			t.Errorf("%s: got %+v, want %+v", name, got, want)

@@ -242,6 +242,9 @@ func (m *move[T]) ask(ctx context.Context, t task[T], data *T) {
 		return err
 	})
 	m.what = "the inquiry says " + finding.String()
+	if operation.From(ctx).Misdirected() {
+		finding, m.what = Undecided, "the inquiry could not reach the key store that the write was sent to"
+	}
 	if m.err != nil {
 		finding, m.what = Undecided, "the inquiry failed ("+describe(m.err)+")"
 	}

@@ -50,9 +50,14 @@ func CanHeal(err error) bool {
 	// go-retryablehttp looks only inside a *url.Error, and misses the cases below.
 	retry, _ := retryablehttp.DefaultRetryPolicy(context.Background(), nil, &url.Error{Err: err})
 	return retry && !rejectedUnsent(err) && !unwritable.MatchString(err.Error()) &&
-		!refusedByPeer(err) && !errors.Is(err, http.ErrSchemeMismatch) && !invalidPort(err) &&
-		!is[*tls.CertificateVerificationError](err) && !is[tls.RecordHeaderError](err) &&
-		!is[x509.UnknownAuthorityError](err) && !is[x509.HostnameError](err) && !is[x509.CertificateInvalidError](err)
+		!refusedByPeer(err) && !invalidPort(err) && !FailedHandshake(err)
+}
+
+// FailedHandshake reports whether the host does not speak TLS, or has a certificate
+// that cannot be trusted.
+func FailedHandshake(err error) bool {
+	return errors.Is(err, http.ErrSchemeMismatch) || is[*tls.CertificateVerificationError](err) || is[tls.RecordHeaderError](err) ||
+		is[x509.UnknownAuthorityError](err) || is[x509.HostnameError](err) || is[x509.CertificateInvalidError](err)
 }
 
 // asClientTells returns err so that it matches what http.Client would have made

@@ -1,0 +1,187 @@
+package transport
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/internal/route"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/balance"
+)
+
+// Two steps take a call to a host's endpoints. findEndpoints stands above the
+// retries and hedges, so that these share one tour, and keep the caller's host for
+// their budget. chooseEndpoint stands below them, and sets each attempt's target.
+
+// tour is one call's way among the endpoints of a set.
+type tour struct {
+	set    *endpointSet
+	called *http.Request // as the caller addressed it
+	origin string        // its host
+
+	// The set's lock guards these, as a hedge runs beside its twin.
+	tried     []*member
+	triedRoom [2]*member
+	first     leg
+}
+
+// leg is an attempt's own exchange, addressed to its endpoint. The attempt's result
+// refers to it, so the next attempt does not reuse it.
+type leg struct {
+	x    exchange
+	req  http.Request
+	url  url.URL
+	pass balance.Pass[endpoint]
+}
+
+type findEndpoints struct{ next step }
+
+func (f *findEndpoints) roundTrip(x *exchange) *result {
+	steered := x.tour != nil // by a chain that is stacked on this one
+	x.tour = nil
+	if p := x.to.router.endpoints.find(x.req.URL); p != nil {
+		x.tour = &tour{set: p, called: x.req, origin: x.hostName}
+		x.tour.tried = x.tour.triedRoom[:0]
+		x.host.noteEndpoints(p, x.req.URL)
+	} else if !steered && x.call.context.IsLookup() {
+		if s := x.steering(); s.namesEndpoints(x.req) {
+			return x.refuseLookup(s) // the host has lost its endpoints since the write
+		}
+	}
+	return f.next.roundTrip(x)
+}
+
+// calledHost returns the host that the caller named. The downstream's limits go by it.
+func (x *exchange) calledHost() string {
+	if x.tour != nil {
+		return x.tour.origin
+	}
+	return x.hostName
+}
+
+type chooseEndpoint struct{ next step }
+
+func (c *chooseEndpoint) roundTrip(x *exchange) *result {
+	if x.tour == nil {
+		return c.next.roundTrip(x)
+	}
+	return c.tryEach(x)
+}
+
+// tryEach goes on to the next endpoint for as long as one refuses the attempt.
+func (c *chooseEndpoint) tryEach(x *exchange) (r *result) {
+	if x.allForcedOpen() {
+		return x.refuse(policy.Transient, policy.ReasonBreaker, circuit.ErrOpen)
+	}
+	var refused []*member
+	for {
+		s := x.steering()
+		l := x.tour.choose(x, s, refused, true)
+		switch {
+		case l != nil:
+		case r != nil:
+			return r
+		case s.asks:
+			return x.refuseLookup(s)
+		default:
+			return x.refuseWrite(s)
+		}
+		if r = c.visit(l); !r.local || r.Stop != policy.ReasonBreaker && !r.hostIsFull {
+			return r
+		}
+		refused = append(refused, l.pass.Member)
+	}
+}
+
+func (c *chooseEndpoint) visit(l *leg) (r *result) {
+	x, uploaded := &l.x, l.x.uploadTime()
+	x.host = x.to.state.hosts.Get(x.hostName)
+	x.host.noteEndpoint()
+	defer func() { l.end(r, x.uploadTime() > uploaded+slowUpload) }() // after a panic too
+	return c.next.roundTrip(x)
+}
+
+// choose begins an attempt at the best endpoint. It returns nil if there is none.
+func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool) *leg {
+	p := t.set
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s, ok := t.resolve(x, s)
+	if !ok {
+		return nil
+	}
+	pass, ok := p.group.Pick(p.now(), mayProbe && len(t.tried) == 0, t.standing(s, refused))
+	if !ok {
+		return nil
+	}
+	l := &t.first
+	if len(t.tried) > 0 {
+		l = new(leg)
+	}
+	t.tried = append(t.tried, pass.Member)
+
+	e := &pass.Member.Value
+	l.pass, l.x, l.req = pass, *x, *x.req
+	e.addressTo(&l.req, &l.url)
+	l.x.req, l.x.hostName, l.x.manyStores = &l.req, route.Host(&l.url), x.manyStores || p.manyStores
+	if !x.call.read {
+		l.x.keyStore = e.storeFor(x.req)
+	}
+	return l
+}
+
+// resolve frees a read from a key store that is none of the set's. The result is
+// false if the read is a lookup's, and might then be answered by the wrong one.
+func (t *tour) resolve(x *exchange, s steering) (_ steering, ok bool) {
+	inStore := func(m *member) bool { return m.Value.storeFor(t.called) == s.store }
+	if !x.call.read || s.store != "" && slices.ContainsFunc(t.set.group.Members, inStore) {
+		return s, true
+	}
+	gone := s.namesEndpoints(t.called) || s.store == hostHeader(t.called)
+	return steering{}, !s.asks || !t.set.manyStores && !gone
+}
+
+func (t *tour) standing(s steering, refused []*member) func(*member) balance.Standing {
+	return func(m *member) balance.Standing {
+		switch {
+		case s.store != "" && m.Value.storeFor(t.called) != s.store, slices.Contains(refused, m):
+			return balance.Excluded
+		case slices.Contains(t.tried, m):
+			return balance.Tried
+		}
+		return balance.Untried
+	}
+}
+
+// addressTo sends req, a copy of the caller's request, to e. room holds its new URL.
+func (e *endpoint) addressTo(req *http.Request, room *url.URL) {
+	called := req.URL
+	*room = *called
+	room.Host = e.hostIn(called)
+	if e.KeepHost || req.Host != "" && req.Host != called.Host {
+		req.Host = cmp.Or(req.Host, called.Host)
+	} else {
+		req.Host = room.Host
+	}
+	req.URL = room
+}
+
+// lookupTarget returns a copy of x that is addressed to the best endpoint of the
+// write's key store, or nil if the host has no endpoints. The result is false if
+// that key store is not known, or has no endpoint left.
+func (x *exchange) lookupTarget() (_ *exchange, ok bool) {
+	t := x.tour
+	if t == nil {
+		return nil, true
+	}
+	s := x.steering()
+	l := t.choose(x, s, nil, false)
+	if l == nil {
+		return nil, false
+	}
+	l.end(nil, false)
+	return &l.x, s.store != "" || !l.x.manyStores
+}

@@ -38,7 +38,7 @@ func (s *Saga[T]) advance(ctx context.Context, state State, start time.Time, sav
 		return state
 	}
 	m := move[T]{saga: s, progress: state.p.clone(), start: start.UTC(), now: time.Now().UTC()}
-	if save != nil {
+	if save != nil && m.task().policy.Keyed {
 		m.checkpoints = &checkpoints{claim: state.Interrupted(start).p, save: save}
 	}
 	m.Due = time.Time{}
@@ -110,8 +110,8 @@ func (m *move[T]) begin(ctx context.Context) (context.Context, *policy.Operation
 	if !m.open() {
 		return policy.Begin(ctx, key)
 	}
-	ctx, op, _ := policy.Restore(ctx, operation.EncodeTicket(m.memory(), true)) // it cannot be damaged
-	operation.From(ctx).Offer(key)                                              // a write that carried no key left none in the ticket
+	ctx, op, _ := policy.Restore(ctx, ticket(m.memory()).String()) // it cannot be damaged
+	operation.From(ctx).Offer(key)                                 // a write that carried no key left none in the ticket
 	return ctx, op
 }
 
@@ -123,15 +123,15 @@ func (m *move[T]) run(outer context.Context, t task[T], data *T) {
 		return
 	}
 	ctx, op := m.begin(outer)
-	if !m.open() {
-		m.beginAnew(m.start)
-	}
 	record, before := operation.From(ctx), *m.current()
+	if !m.open() {
+		m.beginAnew(record.Key(), m.start)
+	}
 	record.GivenUnasked()
 	if operation.From(outer) != nil {
 		m.nested = append(m.nested, record)
 	}
-	if m.checkpoints != nil && t.policy.Keyed {
+	if m.checkpoints != nil {
 		op.OnTicket(m.checkpoints.onTicket)
 		defer m.checkpoints.end()
 	}
@@ -154,7 +154,7 @@ func (m *move[T]) run(outer context.Context, t task[T], data *T) {
 func (m *move[T]) learn(record *operation.Op, rep policy.Report) {
 	confirmed := m.current().is(policy.Succeeded) // so this run only fetched the result
 	m.ran(rep.Outcome, attemptsOf(rep), m.now)
-	r, memory := m.current(), record.State().Memory(m.key(m.At, m.Undoing))
+	r, memory := m.current(), record.State().Memory(record.Key())
 	r.Replayed = rep.Replayed
 	if !confirmed {
 		r.SettledBy = rep.SettledBy

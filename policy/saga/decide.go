@@ -17,7 +17,7 @@ type move[T any] struct {
 	now  time.Time
 
 	start       time.Time    // of the driver's claim
-	checkpoints *checkpoints // nil if the driver stores nothing during a move
+	checkpoints *checkpoints // nil unless the step is keyed, and the driver can store a state during a move
 
 	// For the event:
 	what string        // happened
@@ -39,7 +39,7 @@ func (m *move[T]) taskAt(step int) task[T] {
 // enter makes a step current. Going back, it passes over those with no undo.
 func (m *move[T]) enter(step int) {
 	m.At, m.Next, m.Due, m.Limit, m.Tries = step, "", time.Time{}, 0, tries{}
-	m.Handover, m.Ticket, m.nested = time.Time{}, "", nil
+	m.Handover, m.Ticket, m.nested = time.Time{}, ticket{}, nil
 	if step < 0 || step == len(m.Steps) {
 		return
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/field"
-	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/policy"
 )
 
@@ -112,17 +111,8 @@ func (p *progress) checkNext() error {
 		return fmt.Errorf("next is %.40q, which does not fit the record of step %q", p.Next, p.Steps[p.At].Name)
 	case p.Halt.Reason != "" && p.Halts < 1:
 		return errors.New("its halt has no number")
-	}
-	return cmp.Or(field.Range("limit", p.Limit, time.Nanosecond, maxLimit), p.checkTicket())
-}
-
-func (p *progress) checkTicket() error {
-	if p.Ticket == "" {
-		return nil
-	}
-	m, _, err := operation.DecodeTicket(p.Ticket)
-	if err == nil && m.Key != "" && m.Key != p.key(p.At, p.Undoing) {
+	case p.Ticket.Key != "" && p.Ticket.Key != p.key(p.At, p.Undoing):
 		return errors.New("its ticket is that of another operation")
 	}
-	return err
+	return field.Range("limit", p.Limit, time.Nanosecond, maxLimit)
 }

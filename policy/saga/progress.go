@@ -28,9 +28,8 @@ type progress struct {
 	Limit time.Duration `json:"limit,omitzero"` // of the next run
 	Tries tries         `json:"tries,omitzero"`
 
-	// Ticket holds the age and the key store of the current operation's key, in the
-	// format of policy.Operation.Ticket. It is "" until the first run.
-	Ticket string `json:"ticket,omitzero"`
+	// Ticket is the current operation's. There is none until its first run.
+	Ticket ticket `json:"ticket,omitzero"`
 
 	// Handover is when a process that lacks the current step scheduled it. The first
 	// process that has the step schedules it again.

@@ -85,7 +85,7 @@ func (s State) Interrupted(start time.Time) State {
 	// The deadline is left out, as the run may have begun before it.
 	if p.Next == nextRun && p.Handover.IsZero() && p.stopped(time.Time{}) == "" {
 		if !p.open() {
-			p.beginAnew(start)
+			p.beginAnew(p.key(p.At, p.Undoing), start)
 		}
 		p.ran(policy.Unknown, 1, end)
 		p.current().Status, p.current().Error = 0, "the run was cut off, or has not ended yet"

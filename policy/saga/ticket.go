@@ -11,28 +11,42 @@ import (
 	"github.com/saferetry/saferetry/policy"
 )
 
-// memory returns what is remembered of the current operation's key. Without a
-// ticket, as in a state from the first release, its age and key store are unknown.
-func (p *progress) memory() safety.Memory {
-	m := safety.Memory{Protection: safety.Protection{Key: p.key(p.At, p.Undoing)}}
-	if p.Ticket != "" {
-		m, _, _ = operation.DecodeTicket(p.Ticket) // it was checked when the state was read
-	}
-	return m
+// ticket is what is remembered of an operation's key: its age, its key store, and
+// whether it still protects a repeat. It is stored as policy.Operation.Ticket is.
+type ticket safety.Memory
+
+func (t ticket) String() string { return operation.EncodeTicket(safety.Memory(t), true) }
+
+func (t ticket) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
+
+func (t *ticket) UnmarshalText(text []byte) error {
+	m, _, err := operation.DecodeTicket(string(text))
+	*t = ticket(m)
+	return err
 }
 
-// remember stores m as the current operation's ticket. The key never gets younger.
+// memory returns the current operation's ticket. Without one, as in a state from
+// the first release, the key's age and key store are unknown.
+func (p *progress) memory() safety.Memory {
+	if p.Ticket == (ticket{}) {
+		return safety.Memory{Protection: safety.Protection{Key: p.key(p.At, p.Undoing)}}
+	}
+	return safety.Memory(p.Ticket)
+}
+
+// remember makes m the current operation's ticket. The key never gets younger.
 func (p *progress) remember(m safety.Memory) {
-	if was := p.memory(); !was.FirstSent.IsZero() {
+	if was := p.Ticket; !was.FirstSent.IsZero() {
 		m.FirstSent, m.MayBeOlder = was.FirstSent, was.MayBeOlder
 	}
-	p.Ticket = operation.EncodeTicket(m, true)
+	m.FirstSent = m.FirstSent.UTC()
+	p.Ticket = ticket(m)
 }
 
-// beginAnew notes that a run may send the key from start on, to any key store,
+// beginAnew notes that a run may send key from start on, to any key store,
 // because no earlier run was applied.
-func (p *progress) beginAnew(start time.Time) {
-	p.remember(safety.Memory{Protection: safety.Protection{Key: p.key(p.At, p.Undoing)}, FirstSent: start})
+func (p *progress) beginAnew(key string, start time.Time) {
+	p.remember(safety.Memory{Protection: safety.Protection{Key: key}, FirstSent: start})
 }
 
 // write returns the current operation as the state machine knows it.
@@ -73,13 +87,13 @@ type checkpoints struct {
 	save  func(context.Context, State) error // nil once the run has ended
 }
 
-func (c *checkpoints) onTicket(ctx context.Context, ticket string) error {
+func (c *checkpoints) onTicket(ctx context.Context, text string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.save == nil {
 		return errors.New("the step's run has ended")
 	}
-	m, _, err := operation.DecodeTicket(ticket)
+	m, _, err := operation.DecodeTicket(text)
 	if err != nil {
 		return err
 	}

@@ -117,8 +117,8 @@ func TestResolvingWithoutTheStepsLeavesTheRestToAWorker(t *testing.T) {
 	})
 }
 
+// It is not parallel, because its build would starve the tests that have timeouts.
 func TestTheFirstReleaseRunsBesideThisOne(t *testing.T) {
-	t.Parallel()
 	released := testenv.ReleasedTests(t, "internal/integration/sagasql")
 	together(t, map[string]databaseTest{"each finishes the other's sagas": func(t *testing.T, d testdb.Database) {
 		s, db := newShop(t, terms{Keyed: true}), open(t, d)

@@ -22,12 +22,11 @@ import (
 
 func TestDeployments(t *testing.T) {
 	together(t, map[string]func(*testing.T){
-		"an old worker leaves a new step alone":       anOldWorkerLeavesANewStepAlone,
-		"a step that is really gone halts":            aStepThatIsReallyGoneHalts,
-		"a program without the steps answers a halt":  aProgramWithoutTheStepsAnswers,
-		"the longest name and id work":                theLongestNameAndIDWork,
-		"a workflow with a long id keeps it":          aWorkflowWithALongIDKeepsIt,
-		"the first release works beside this release": theFirstReleaseWorksBeside,
+		"an old worker leaves a new step alone":      anOldWorkerLeavesANewStepAlone,
+		"a step that is really gone halts":           aStepThatIsReallyGoneHalts,
+		"a program without the steps answers a halt": aProgramWithoutTheStepsAnswers,
+		"the longest name and id work":               theLongestNameAndIDWork,
+		"a workflow with a long id keeps it":         aWorkflowWithALongIDKeepsIt,
 	})
 }
 
@@ -125,7 +124,8 @@ func aWorkflowWithALongIDKeepsIt(t *testing.T) {
 	s.want(t, rep, saga.Completed, "pay ship")
 }
 
-func theFirstReleaseWorksBeside(t *testing.T) {
+// It is not parallel, because its build would starve the tests that have timeouts.
+func TestTheFirstReleaseWorksBesideThisOne(t *testing.T) {
 	const sagas = 10
 	s := newShop(t, terms{}, ok, lost)
 	kill := s.spawn(t, testenv.ReleasedTests(t, "policy/saga/temporalsaga"))

@@ -19,75 +19,52 @@ import (
 	"github.com/saferetry/saferetry/transport"
 )
 
-func manualRefusedIn200() transport.Option {
-	refusals := transport.WithClassifier(func(resp *http.Response, verdict policy.Outcome) policy.Outcome {
-		if verdict != policy.Succeeded || resp.Request.URL.Path != "/v71/payments" {
-			return verdict
-		}
-		var payment struct{ ResultCode string }
-		if json.NewDecoder(resp.Body).Decode(&payment) != nil {
-			return policy.Unknown // a body that is cut short proves nothing
-		}
-		if payment.ResultCode == "Refused" {
-			return policy.Permanent
-		}
-		return verdict
-	})
-	return refusals
-}
-
 func TestManualClassifierReadsAnErrorInA200(t *testing.T) {
+	busy := transport.WithClassifierFor("ledger", func(resp *http.Response, v transport.Verdict) transport.Verdict {
+		if v.Outcome != policy.Succeeded {
+			return v
+		}
+		var answer struct {
+			Error       string
+			WaitSeconds int
+		}
+		if json.NewDecoder(resp.Body).Decode(&answer) != nil {
+			return transport.Verdict{Outcome: policy.Unknown} // a body that is cut short proves nothing
+		}
+		if answer.Error == "busy" {
+			return transport.Verdict{Outcome: policy.Transient, Throttled: true, RetryAfter: time.Duration(answer.WaitSeconds) * time.Second}
+		}
+		return v
+	})
+
 	padding := strings.Repeat(" ", 200<<10)
 	for name, c := range map[string]struct {
-		path, body string
-		want       policy.Outcome
-		sent       int
+		bodies []string
+		want   policy.Outcome
+		waits  time.Duration
 	}{
-		"authorised":       {"/v71/payments", `{"resultCode":"Authorised"}`, policy.Succeeded, 1},
-		"refused":          {"/v71/payments", `{"resultCode":"Refused"}`, policy.Permanent, 1},
-		"refused and long": {"/v71/payments", `{"resultCode":"Refused"}` + padding, policy.Permanent, 1},
-		"past the peek":    {"/v71/payments", padding + `{"resultCode":"Refused"}`, policy.Unknown, 4},
-		"another path":     {"/v71/sessions", `not JSON`, policy.Succeeded, 1},
+		"done, and long": {[]string{`{}` + padding}, policy.Succeeded, 0},
+		"busy at first":  {[]string{`{"error": "busy", "waitSeconds": 7}`, `{}`}, policy.Succeeded, 7 * time.Second},
+		"past the limit": {[]string{padding + `{}`}, policy.Unknown, 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			api := newVendorMock(t, vendorAdyen, vendorMove{status: http.StatusOK, body: c.body})
-			rep, body := vendorCall(t.Context(), t, api.client(policy.Adyen(), manualRefusedIn200()), "POST "+c.path, "{}")
-			if keys, ran := api.ledger(); rep.Outcome != c.want || len(keys) != c.sent || ran != 1 {
-				t.Errorf("%s: %v, sent %d, ran %d; want %v, %d, 1", name, rep.Outcome, len(keys), ran, c.want, c.sent)
-			}
-			if body != c.body {
-				t.Errorf("%s: the caller read %d bytes of %d", name, len(body), len(c.body))
+			rt, began := over(saying(c.bodies...), policy.Unkeyed(), busy, transport.WithRoutes(policy.Route{Name: "ledger"})), time.Now()
+			got := callThrough(rt, request(t.Context(), "POST", apiURL, "{}"))
+			if got.want(t, c.want, len(c.bodies)); time.Since(began) < c.waits || got.body != c.bodies[len(c.bodies)-1] {
+				t.Errorf("%s: the caller read %d bytes after %v", name, len(got.body), time.Since(began))
 			}
 		})
 	}
 }
 
-func TestManualClassifierReadsA409AsTheFirstSuccess(t *testing.T) {
-	created := transport.WithClassifier(func(resp *http.Response, verdict policy.Outcome) policy.Outcome {
-		var answer struct {
-			Error struct{ Errors []struct{ Reason string } }
-		}
-		if resp.StatusCode == http.StatusConflict && json.NewDecoder(resp.Body).Decode(&answer) == nil {
-			for _, e := range answer.Error.Errors {
-				if e.Reason == "idempotent_creation_conflict" {
-					return policy.Succeeded
-				}
-			}
-		}
-		return verdict
-	})
-
+func TestGoCardlessConflictMeansThatTheFirstAttemptSucceeded(t *testing.T) {
 	conflict := func(reason string) vendorMove {
 		return vendorMove{status: http.StatusConflict, atEdge: true, body: `{"error":{"errors":[{"reason":"` + reason + `"}]}}`}
 	}
-	row := vendorRow{header: "Idempotency-Key", methods: "POST"}
-	first := conflict("idempotent_creation_conflict")
-	vendorPlay(t, policy.Keyed(), row, []vendorCase{
-		{name: "the first succeeded", moves: []vendorMove{vendorLost, first}, outcome: policy.Succeeded, sent: 2, applied: 1},
+	p := policy.Policy{Keyed: true, Answers: policy.Answers{Errors: policy.GoCardlessErrors}}
+	vendorPlay(t, p, vendorRow{header: "Idempotency-Key", methods: "POST"}, []vendorCase{
+		{name: "the first succeeded", moves: []vendorMove{vendorLost, conflict("idempotent_creation_conflict")}, outcome: policy.Succeeded, sent: 2, applied: 1},
 		{name: "another conflict", moves: []vendorMove{conflict("mandate_is_inactive")}, outcome: policy.Permanent, sent: 1},
-	}, created)
-	vendorPlay(t, policy.Keyed(), row, []vendorCase{
-		{name: "without the classifier", moves: []vendorMove{vendorLost, first, first, first}, outcome: policy.Unknown, sent: 4, applied: 1},
 	})
 }
 

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/saferetry/saferetry/circuit"
@@ -98,7 +97,7 @@ func (a *attempt) judgeStatus(r *result, s rpcstatus.Status) {
 		return classify.RPC(p, facts, s, r.resp.Header, d)
 	})
 	if c.rpc.Framed() && s.Code != rpcstatus.OK {
-		r.err = fmt.Errorf("the RPC ended with the code %v", s.Code) // for events, as the HTTP status is 200
+		r.err = rpcError(s.Code)
 	}
 
 	// The server is told the caller's deadline, and may notice it a moment sooner.
@@ -111,6 +110,11 @@ func (a *attempt) judgeStatus(r *result, s rpcstatus.Status) {
 		r.health = circuit.Failure
 	}
 }
+
+// rpcError names the code of a failed RPC, whose HTTP status is 200.
+type rpcError rpcstatus.Code
+
+func (e rpcError) Error() string { return "the RPC ended with the code " + rpcstatus.Code(e).String() }
 
 // statusDetails shows the status's message in place of a body made of frames.
 type statusDetails struct {

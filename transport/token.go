@@ -3,6 +3,7 @@ package transport
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
 	"github.com/saferetry/saferetry/transport/internal/tokens"
 )
 
@@ -23,7 +25,9 @@ import (
 // attempt is not sent, and is Transient unless the error has a [policy.Mark] that
 // says Permanent.
 //
-// After a 401, the request is sent once more with a new token and the same key.
+// After a 401, or an RPC's code for it, the request is sent once more with a new
+// token and the same key.
+//
 // A request that has its own Authorization header gets no token, and neither does
 // one that has been redirected to another origin.
 func WithToken[T interface {
@@ -60,11 +64,11 @@ func (t *authorize) roundTrip(x *exchange) *result {
 		return t.next.roundTrip(x)
 	}
 	first, token := t.send(x, cache)
-	if first.status() != http.StatusUnauthorized {
+	if !first.unauthenticated() {
 		return first
 	}
 	cache.Reject(token)
-	if first.Outcome != policy.Permanent || first.Settles || !x.body.CanRepeat() {
+	if first.Outcome != policy.Permanent || first.Settles || !x.body.CanRepeat() || x.call.sendsStream {
 		return first
 	}
 
@@ -72,9 +76,19 @@ func (t *authorize) roundTrip(x *exchange) *result {
 	first.discard()
 	second, _ := t.send(x, cache)
 	if second.local {
-		second.err = fmt.Errorf("%w, after status 401", second.err)
+		second.err = fmt.Errorf("%w, after the downstream refused its token", second.err)
 	}
 	return second
+}
+
+func (r *result) unauthenticated() bool {
+	if r.resp == nil {
+		return false
+	}
+	if r.from != nil && errors.Is(r.from.result.err, rpcError(rpcstatus.Unauthenticated)) {
+		return true
+	}
+	return r.resp.StatusCode == http.StatusUnauthorized
 }
 
 func (t *authorize) send(x *exchange, cache *tokens.Cache) (*result, *tokens.Token) {

@@ -13,13 +13,15 @@ const saveAsUTF8 = "save the file as UTF-8"
 
 // syntaxHints name the usual causes of the YAML library's least helpful messages.
 var syntaxHints = map[string]string{
-	"found character that cannot start any token":    "indent with spaces, not tabs, and begin no line or value with ` or @",
-	"mapping values are not allowed in this context": "check this line and those above for indentation, a plain space after each colon, and comments that do not begin with #",
-	"found unknown escape character":                 `write / with no backslash before it, and a backslash as \\`,
-	"UTF-8 octet":                                    saveAsUTF8,
-	"UTF-8 octet sequence":                           saveAsUTF8,
-	"UTF-8 sequence":                                 saveAsUTF8,
-	"control characters are not allowed":             saveAsUTF8,
+	"found character that cannot start any token":           "indent with spaces, not tabs, and begin no line or value with ` or @",
+	"mapping values are not allowed in this context":        "check this line and those above for indentation, a plain space after each colon, and comments that do not begin with #",
+	"did not find expected alphabetic or numeric character": `put a value that begins with * or & in quotes, as in "*.example.com"`,
+	"did not find expected ',' or '}'":                      `check the commas and braces, and put a path with a variable in quotes, as in "/orders/{id}"`,
+	"found unknown escape character":                        `write / with no backslash before it, and a backslash as \\`,
+	"UTF-8 octet":                                           saveAsUTF8,
+	"UTF-8 octet sequence":                                  saveAsUTF8,
+	"UTF-8 sequence":                                        saveAsUTF8,
+	"control characters are not allowed":                    saveAsUTF8,
 }
 
 // explain shortens an error of the YAML library, which may quote a name of any

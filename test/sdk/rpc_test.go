@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"golang.org/x/oauth2"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/saferetry/saferetry/circuit"
@@ -160,5 +161,43 @@ func TestAConversationIsNeverRetried(t *testing.T) {
 			t.Error(err)
 		}
 		wantOutcome(t, op.Report(err), policy.Unknown)
+	})
+}
+
+func TestAnUnauthenticatedRPCGetsANewToken(t *testing.T) {
+	inEachProtocol(t, []rpcRun{{code: connect.CodeUnauthenticated}, {}}, func(t *testing.T, s *rpcService) {
+		fetches := 0
+		rt := rpcChain(t, policy.Unkeyed(), transport.WithToken("", func(context.Context) (*oauth2.Token, error) {
+			fetches++
+			return &oauth2.Token{AccessToken: "t"}, nil
+		}))
+		rep, _ := callTill(t.Context(), s.client(rt, "Pay"))
+		if wantOutcome(t, rep, policy.Succeeded); fetches != 2 {
+			t.Errorf("%d tokens were fetched", fetches)
+		}
+	})
+}
+
+func TestAStreamThatIsLeftStaysUnknown(t *testing.T) {
+	inEachProtocol(t, []rpcRun{{messages: 2, pause: 100 * time.Millisecond}}, func(t *testing.T, s *rpcService) {
+		ended := make(chan policy.Outcome, 1)
+		rt := rpcChain(t, policy.Unkeyed(), transport.WithObserver(func(_ context.Context, e transport.Event) {
+			if e.Kind == transport.EventCall {
+				ended <- e.Outcome
+			}
+		}))
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		ctx, op := policy.Begin(ctx, "")
+		if stream, err := s.client(rt, "Watch").CallServerStream(ctx, connect.NewRequest(&text{})); err != nil || !stream.Receive() {
+			t.Fatal(err)
+		}
+		cancel()
+		if got := <-ended; got != policy.Unknown {
+			t.Errorf("the call ended %v", got)
+		}
+		if err := op.Settle(policy.Failed); err != nil {
+			t.Errorf("the attempt is still in flight: %v", err)
+		}
 	})
 }

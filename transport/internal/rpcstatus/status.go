@@ -19,6 +19,7 @@ const (
 	ResourceExhausted Code = 8
 	Aborted           Code = 10
 	Unimplemented     Code = 12
+	Unauthenticated   Code = 16
 )
 
 // codes gives each code, in order, its name and its HTTP status in Connect.

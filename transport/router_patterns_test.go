@@ -76,3 +76,24 @@ func TestARouteCanSayThatItsPostsAreReads(t *testing.T) {
 		}
 	}
 }
+
+func TestManualRoutesWithPatterns(t *testing.T) {
+	routes := transport.WithRoutes(
+		policy.Route{Name: "shops", Host: "*.shops.example.com"},
+		policy.Route{Name: "captures", Host: "*.shops.example.com", PathPrefix: "/orders/{id}/capture", Policy: policy.Keyed()},
+	)
+	search := policy.Route{Name: "search", Host: "search.example.com", PathPrefix: "/{index}/_search", Reads: true}
+
+	for url, want := range map[string]policy.Outcome{
+		"http://a.shops.example.com/orders/9/capture": policy.Succeeded,
+		"http://a.shops.example.com/orders/9/refund":  policy.Unknown,
+		"http://search.example.com/books/_search":     policy.Succeeded,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			rt := over(answering(reply(502), reply(200)), policy.Unkeyed(), routes, transport.WithRoutes(search))
+			if got := callThrough(rt, request(t.Context(), "POST", url, "x")); got.Outcome != want {
+				t.Errorf("%s: %v, want %v", url, got.Outcome, want)
+			}
+		})
+	}
+}

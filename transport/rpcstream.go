@@ -27,7 +27,7 @@ type rpcStream struct {
 
 func (s *rpcStream) Read(p []byte) (int, error) {
 	n, err := s.ReadCloser.Read(p)
-	if err == io.EOF { //nolint:errorlint // a reader returns io.EOF itself
+	if err == io.EOF {
 		s.shown.Trailer = s.base.Trailer
 	}
 	if _, _, ended := s.frames.Status(); ended {

@@ -3,6 +3,7 @@ package dialect
 import (
 	"cmp"
 	"encoding/json"
+	"net/http"
 	"time"
 )
 
@@ -29,7 +30,7 @@ var beforeExecution = map[string]Meaning{
 }
 
 func graphQL(a Answer) Reading {
-	if !a.successful() && a.StatusCode != 400 {
+	if !a.successful() && a.StatusCode != http.StatusBadRequest {
 		return Reading{}
 	}
 	reading := inEachResult(a, graphQLResult)

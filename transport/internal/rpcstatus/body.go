@@ -42,7 +42,7 @@ func (b *Body) Read(p []byte) (int, error) {
 		}
 	}
 	b.status, b.found = b.scanner.Status()
-	if err == io.EOF && !b.found && b.scanner.Protocol != ConnectStream { //nolint:errorlint // a reader returns io.EOF itself
+	if err == io.EOF && !b.found && b.scanner.Protocol != ConnectStream {
 		b.status, b.found = In(b.resp.Trailer)
 	}
 	b.ended = b.found || err != nil

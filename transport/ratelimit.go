@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/hostmap"
@@ -21,7 +22,7 @@ func RateLimit(p policy.Policy) Layer {
 }
 
 func rateLimit(next step) step {
-	return &gated[*rateGate, turn]{next: next, create: func() *rateGate { return new(rateGate) }, find: func(x *exchange) *gateSet {
+	return &gated[*rateGate, turn]{next: next, create: func() *rateGate { return &rateGate{background: new(slots.Slots)} }, find: func(x *exchange) *gateSet {
 		if rule := x.to.limitRule; rule.rate.PerSecond == 0 && !rule.rate.FollowServer && rule.limiter == nil {
 			return nil
 		}
@@ -45,8 +46,8 @@ func tenantRateLimit(next step) step {
 type rateGate struct {
 	ofTenant   bool
 	bucket     bucket.Bucket
-	server     serverPace
-	background slots.Slots // for the background attempts that may wait in a Limiter
+	server     atomic.Pointer[serverPace] // nil until the server is followed, which keeps a tenant small
+	background *slots.Slots               // for the background attempts that may wait in a Limiter
 }
 
 // backgroundInLimiter bounds the background attempts that others can find ahead
@@ -55,7 +56,10 @@ const backgroundInLimiter = 4
 
 func (g *rateGate) acquire(x *exchange) (t turn, refusal *result) {
 	if x.to.limitRule.rate.FollowServer && g.ofTenant == (x.tenant() != "") {
-		t.server = &g.server
+		if g.server.Load() == nil {
+			g.server.CompareAndSwap(nil, new(serverPace))
+		}
+		t.server = g.server.Load()
 	}
 	err := g.await(x, &t)
 	if err == nil {
@@ -176,11 +180,14 @@ func (g *rateGate) update(rule *limitRule) {
 }
 
 func (g *rateGate) snapshot(s *HostState) {
-	s.RateTokens, s.HeldFor = g.bucket.Tokens(), max(g.server.all.HeldFor(), g.server.named.HeldFor())
+	s.RateTokens = g.bucket.Tokens()
+	if server := g.server.Load(); server != nil {
+		s.HeldFor = max(server.all.HeldFor(), server.named.HeldFor())
+	}
 }
 
 func (g *rateGate) worth() hostmap.Worth {
-	if g.bucket.Full() && g.server.all.Idle() && g.server.named.Idle() {
+	if server := g.server.Load(); g.bucket.Full() && (server == nil || server.all.Idle() && server.named.Idle()) {
 		return hostmap.Nothing
 	}
 	return hostmap.Holds

@@ -75,7 +75,7 @@ func (a *attempt) Connected(info httptrace.GotConnInfo) {
 	timeout := a.deadline.Left(a.began)
 	a.link.upload.Swap(drain.Start(drain.Upload{
 		Conn: info.Conn, HTTP2: use.IsHTTP2(), Clock: &a.x.call.clock, Every: min(max(timeout/8, time.Millisecond), time.Second),
-		Given: a.reader.Given, Alone: func() bool { return host.SilentSince(use.Began) },
+		Given: a.reader.Given, Moved: host.Moved, Alone: func() bool { return host.SilentSince(use.Began) },
 	})).Stop()
 	if a.link.settled.Load() {
 		a.link.settle()

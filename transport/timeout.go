@@ -94,8 +94,8 @@ func (a *attempt) Extend() deadline.Deadline {
 // leavesRetry reports whether a write that is cut now could be tried again.
 func (a *attempt) leavesRetry() bool {
 	x := a.x
-	harmless := a.witness.Link().Waiting || a.facts.Keyed || classify.IsIdempotent(x.call.method)
-	return harmless && x.body.CanRepeat() && int(x.call.sends.Load()) < x.contract().Retry.MaxAttempts
+	return x.body.CanRepeat() && int(x.call.sends.Load()) < x.contract().Retry.MaxAttempts &&
+		(a.facts.Keyed || classify.IsIdempotent(x.call.method) || a.witness.GiveUpWaiting())
 }
 
 func (x *exchange) keepsKeysForATime() bool {

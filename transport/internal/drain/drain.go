@@ -22,6 +22,7 @@ type Upload struct {
 
 	Given func() int64 // the number of bytes read from the body so far
 	Alone func() bool  // whether no other answer can have come over the connection
+	Moved func()       // hears of each move
 }
 
 // counters are those of a TCP socket, in bytes.
@@ -113,6 +114,7 @@ func (w *Watch) look() {
 	}
 	if w.hasMoved(now, clock.Elapsed()-w.looked) {
 		w.moved = clock.Uploaded(w.moved)
+		w.upload.Moved()
 	}
 	w.last, w.looked = now, clock.Elapsed()
 	w.timer.Reset(w.upload.Every)

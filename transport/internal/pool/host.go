@@ -23,6 +23,7 @@ type Host struct {
 	renewals atomic.Uint32
 	trouble  atomic.Pointer[trouble] // nil until the first renewal
 	doubt    atomic.Pointer[doubt]
+	moved    atomic.Pointer[time.Time] // when an upload was last seen to move
 }
 
 // Mark is a host's counts at one moment.
@@ -42,6 +43,17 @@ func (h *Host) Begin() Mark {
 
 // Answered notes that the host has answered an attempt.
 func (h *Host) Answered() { h.answers.Add(1) }
+
+// Moved notes that an upload to the host is moving.
+func (h *Host) Moved() { h.moved.Store(new(time.Now())) }
+
+// uploading reports whether an upload has moved lately. A slow one blocks an
+// HTTP/2 connection for seconds at a time, though the connection is alive.
+func (h *Host) uploading() bool {
+	const lately = 10 * time.Second
+	at := h.moved.Load()
+	return at != nil && time.Since(*at) < lately
+}
 
 // SilentSince reports whether the host has answered no attempt since m.
 func (h *Host) SilentSince(m Mark) bool { return h.answers.Load() == m.answers }
@@ -161,7 +173,7 @@ func (u Use) leavesSuspects() bool { return u.Conn != nil && (u.Reused || u.IsHT
 func (h *Host) renew(t *trouble, u Use) {
 	first := h.renewals.Load() == u.Began.renewals
 	if first || u.IsHTTP2() {
-		t.drop(u, u.Stuck && h.SilentSince(u.Began))
+		t.drop(u, u.Stuck && h.SilentSince(u.Began) && !h.uploading())
 	}
 	if !first {
 		return

@@ -121,7 +121,7 @@ func (c *checked) extend(p []byte) (int, error) {
 		f.sums = append(earlier, c.add(p[:n])) //nolint:gocritic // replaces the sum of a partial chunk
 		f.size = c.offset
 	}
-	if err == io.EOF { //nolint:errorlint // a reader returns io.EOF itself
+	if err == io.EOF {
 		f.ended.Store(true)
 	}
 	return n, err

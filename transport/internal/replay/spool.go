@@ -36,7 +36,7 @@ func (r *rereadable) spool(from io.Reader, hash io.Writer) (bool, error) {
 	}
 	all := io.MultiReader(&start, io.NewSectionReader(overflow.file, 0, overflow.size), bytes.NewReader(unsaved), r.first.cursor())
 	r.first = newStream(readCloser{all, release}, r.length, chunk-1)
-	if err == io.EOF { //nolint:errorlint // a reader returns io.EOF itself
+	if err == io.EOF {
 		return true, nil
 	}
 	return false, err

@@ -72,7 +72,7 @@ func asClientTells(err error) error {
 type schemeMismatch struct{ cause error }
 
 func (schemeMismatch) Error() string        { return http.ErrSchemeMismatch.Error() }
-func (schemeMismatch) Is(target error) bool { return target == http.ErrSchemeMismatch } //nolint:errorlint // errors.Is calls it
+func (schemeMismatch) Is(target error) bool { return target == http.ErrSchemeMismatch }
 func (e schemeMismatch) Unwrap() error      { return e.cause }
 
 func invalidPort(err error) bool {

@@ -56,7 +56,7 @@ func refusedByPeer(err error) bool {
 	text := innermost(err).Error()
 	for status := 400; status <= http.StatusHTTPVersionNotSupported; status++ {
 		// Of a proxy's answer to CONNECT, net/http keeps only the reason phrase.
-		if isLasting(status) && text != "" && strings.EqualFold(text, http.StatusText(status)) {
+		if isLasting(status) && text != "" && text == http.StatusText(status) {
 			return true
 		}
 	}
@@ -98,9 +98,13 @@ func (e *tunnelError) Error() string { return e.phrase }
 // certificate, so a request may follow it. A server that refuses the certificate
 // reads nothing after it. Older versions can ask for a certificate after they
 // have read a request, so their alerts prove nothing here.
-func lateRefusal(conn net.Conn, err error) error {
+func lateRefusal(conn net.Conn, reused bool, err error) error {
 	secure, ok := conn.(*tls.Conn)
-	if !ok || secure.ConnectionState().Version != tls.VersionTLS13 {
+	if !ok {
+		return nil
+	}
+	// HTTP/1 reuses only a connection that has answered. HTTP/2 shares a new one.
+	if state := secure.ConnectionState(); state.Version != tls.VersionTLS13 || reused && state.NegotiatedProtocol != "h2" {
 		return nil
 	}
 	if isHandshakeAlert(err) {

@@ -70,6 +70,7 @@ type Witness struct {
 	http2     bool
 	doubt     bool
 	dismissed bool
+	gaveUp    bool // it timed out while it waited for a connection
 	withheld  bool // it was stopped between getting its connection and using it
 	sealed    bool // the attempt has been reported as not sent
 }
@@ -226,12 +227,22 @@ type Link struct {
 func (w *Witness) Link() Link {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return Link{Conn: w.conn, Waiting: w.traced && !w.connected, Reused: w.reused, Wrote: w.wrote}
+	return Link{Conn: w.conn, Waiting: w.gaveUp || w.traced && !w.connected, Reused: w.reused, Wrote: w.wrote}
+}
+
+// GiveUpWaiting reports whether the attempt still has no connection. Once it has
+// said so it always will, so that one which arrives just then is not used.
+func (w *Witness) GiveUpWaiting() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.gaveUp = w.gaveUp || w.traced && !w.connected
+	return w.gaveUp
 }
 
 // Explain returns the base's error, with its cause if net/http has lost that.
 func (w *Witness) Explain(err error) error {
-	if alert := lateRefusal(w.Link().Conn, err); alert != nil && !errors.Is(err, alert) {
+	link := w.Link()
+	if alert := lateRefusal(link.Conn, link.Reused, err); alert != nil && !errors.Is(err, alert) {
 		return fmt.Errorf("%w (%w)", alert, err)
 	}
 	return asClientTells(err)
@@ -311,7 +322,7 @@ func (w *Witness) notSent(err error, interrupted bool) bool {
 		return false
 	case !w.traced:
 		return rejectedUnsent(err)
-	case !w.connected, w.withheld, lateRefusal(w.conn, err) != nil:
+	case !w.connected, w.withheld, lateRefusal(w.conn, w.reused, err) != nil:
 		return true
 	case w.write.direct && w.sends == 0 && !interrupted:
 		// Only a cancelled request is returned while its headers may still be written.

@@ -40,7 +40,7 @@ func watched(provider *sdkmetric.MeterProvider, config saga.Config[Order], runne
 	if err != nil {
 		return err
 	}
-	defer watch.Unregister()
+	defer func() { _ = watch.Unregister() }()
 
 	checkout, err := saga.New(config)
 	if err == nil {

@@ -1,0 +1,120 @@
+// Package table holds the outbox's SQL. River's jobs only say when to look at a
+// message; all that is known of one is in its row here.
+package table
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/saferetry/saferetry/internal/sqlschema"
+)
+
+// Table spells the statements for one dialect.
+type Table struct {
+	postgres bool
+
+	insert, byIdentity, byID, list, counts, next, write, requeue, orphans, assign, rescue, purge string
+}
+
+// Row is one message. Its times are by this process's clock, and zero if they are not set.
+type Row struct {
+	ID       int64
+	State    string
+	Version  int64 // changes with each write
+	Job      int64 // the job of River's that must move the message
+	Ordering string
+	Ref      string
+	Key      string // "" until one is chosen
+
+	// Ticket is the operation's newest. It counts only while SendBy is set, which is
+	// while the write may have been applied. Every attempt has ended by SendBy.
+	Ticket string
+	SendBy time.Time
+
+	Tries  int
+	Status int
+	Reason string
+
+	Enqueued, FirstTried, Due, Ended time.Time
+
+	Unheard string // a result that the user's code has yet to accept
+	Request []byte
+}
+
+const (
+	columns = `m.id, m.state, m.version, m.job, m.ordering, m.ref, m.write_key, m.ticket, m.tries, m.status, m.reason,
+		m.unheard, m.request, m.send_by, m.enqueued_at, m.tried_at, m.due_at, m.ended_at, {now}`
+
+	// holdsOrder is true of the messages that later ones with their ordering key wait for.
+	holdsOrder = `ordering <> '' AND state IN ('waiting', 'in doubt')`
+)
+
+// firstOf selects the id of the message that is first in line for an ordering key.
+func firstOf(ordering string) string {
+	return `(SELECT id FROM saferetry_outbox WHERE ordering = ` + ordering + ` AND ` + holdsOrder + ` ORDER BY place LIMIT 1)`
+}
+
+// New returns the table for SQLite or PostgreSQL.
+func New(d sqlschema.Dialect) *Table {
+	t := &Table{postgres: d == sqlschema.PostgreSQL}
+	words := strings.NewReplacer(
+		"{now}", `CAST(unixepoch('subsec') * 1000 AS INTEGER)`,
+		"{each $1}", `json_each($1)`,
+		"{place for $1}", `(SELECT coalesce(max(place), 0) + 1 FROM saferetry_outbox WHERE ordering = $1 AND `+holdsOrder+`)`,
+		"{$2 ms ago}", `datetime('now', 'subsec', -$2 / 1000.0 || ' seconds')`,
+	)
+	if t.postgres {
+		words = strings.NewReplacer(
+			"{now}", `CAST(date_part('epoch', statement_timestamp()) * 1000 AS BIGINT)`,
+			"{each $1}", `jsonb_array_elements(CAST(CAST($1 AS TEXT) AS JSONB))`,
+			"{place for $1}", `nextval('saferetry_outbox_place')`,
+			"{$2 ms ago}", `now() - CAST($2 AS BIGINT) * interval '1 millisecond'`,
+		)
+	}
+	for into, query := range map[*string]string{
+		&t.insert: insertQuery, &t.byIdentity: byIdentityQuery, &t.requeue: requeueQuery,
+		&t.next: nextQuery, &t.write: writeQuery,
+		&t.byID: byIDQuery, &t.list: listQuery, &t.counts: countsQuery,
+		&t.orphans: orphansQuery, &t.assign: assignQuery, &t.rescue: rescueQuery, &t.purge: purgeQuery,
+	} {
+		*into = d.Bind(words.Replace(query))
+	}
+	return t
+}
+
+// scanRow reads the columns, after those that first takes. It errs towards later times.
+func scanRow(scan Scan, first ...any) (*Row, error) {
+	var (
+		r     Row
+		times [5]int64
+		now   int64
+	)
+	err := scan(append(first, &r.ID, &r.State, &r.Version, &r.Job, &r.Ordering, &r.Ref, &r.Key, &r.Ticket, &r.Tries, &r.Status, &r.Reason,
+		&r.Unheard, &r.Request, &times[0], &times[1], &times[2], &times[3], &times[4], &now)...)
+	here := time.Now()
+	for i, into := range [...]*time.Time{&r.SendBy, &r.Enqueued, &r.FirstTried, &r.Due, &r.Ended} {
+		if times[i] != 0 {
+			*into = here.Add(time.Duration(times[i]-now) * time.Millisecond)
+		}
+	}
+	return &r, err
+}
+
+func (q Querier) rows(ctx context.Context, query string, args ...any) (all []*Row, err error) {
+	err = q(ctx, query, args, func(scan Scan) error {
+		r, err := scanRow(scan)
+		all = append(all, r)
+		return err
+	})
+	return all, err
+}
+
+// row returns nil if the query finds none.
+func (q Querier) row(ctx context.Context, query string, args ...any) (*Row, error) {
+	all, err := q.rows(ctx, query, args...)
+	if err != nil || len(all) == 0 {
+		return nil, err
+	}
+	return all[0], nil
+}

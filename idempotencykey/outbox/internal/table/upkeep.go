@@ -1,0 +1,46 @@
+package table
+
+import (
+	"context"
+	"time"
+)
+
+// River counts attempts in a small integer, so a rescue does not count as one.
+const rescueQuery = `UPDATE river_job SET state = 'available', attempt = attempt - 1
+	WHERE state = 'running' AND queue = $1 AND attempted_at < {$2 ms ago} RETURNING id`
+
+// Rescue gives the jobs of a queue that have run for too long back to River, and
+// returns their number. River's own rescue needs a leader, and runs twice a minute
+// by one setting for all the jobs in the database.
+func (t *Table) Rescue(ctx context.Context, q Querier, queue string, after time.Duration) (int, error) {
+	return q.count(ctx, t.rescue, queue, after.Milliseconds())
+}
+
+var orphansQuery = `SELECT ` + columns + ` FROM saferetry_outbox m
+	WHERE state = 'waiting' AND id > $1 AND send_by < {now} AND (ordering = '' OR id = ` + firstOf("m.ordering") + `)
+	AND NOT EXISTS (SELECT 1 FROM river_job j WHERE j.id = m.job AND j.finalized_at IS NULL)
+	ORDER BY id LIMIT $2`
+
+// Orphans returns the first messages after the given id that are first in line and
+// have no job, as when a person has cancelled or deleted it.
+func (t *Table) Orphans(ctx context.Context, q Querier, after int64, limit int) ([]*Row, error) {
+	return q.rows(ctx, t.orphans, after, limit)
+}
+
+const assignQuery = `UPDATE saferetry_outbox SET job = $1, version = $2 WHERE id = $3 AND version = $4 RETURNING id`
+
+// Assign gives a message to r.Job, unless it has changed since r was read.
+func (t *Table) Assign(ctx context.Context, q Querier, r *Row) error {
+	_, err := q.count(ctx, t.assign, r.Job, newVersion(), r.ID, r.Version)
+	return err
+}
+
+const purgeQuery = `DELETE FROM saferetry_outbox WHERE state || '' IN ('delivered', 'rejected') AND id IN (
+		SELECT id FROM saferetry_outbox WHERE state IN ('delivered', 'rejected') AND ended_at < {now} - $1 ORDER BY ended_at LIMIT $2)
+	RETURNING id`
+
+// Purge deletes some messages that were delivered or rejected longer ago than keep,
+// and returns their number.
+func (t *Table) Purge(ctx context.Context, q Querier, keep time.Duration, limit int) (int, error) {
+	return q.count(ctx, t.purge, keep.Milliseconds(), limit)
+}

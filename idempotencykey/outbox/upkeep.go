@@ -1,0 +1,80 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey/outbox/internal/table"
+)
+
+const (
+	// Of so many looks for a dead relay's jobs, one also does the work that reads more rows.
+	looksPerSweep = 6
+
+	orphansAtOnce = 50
+	purgedAtOnce  = 1000
+)
+
+// keepUp does the upkeep until ctx ends, or until it is no longer right to say that
+// River's tables are shared. Every relay does it, so that none depends on a leader.
+func (r *relay[Tx]) keepUp(ctx context.Context, shared bool) {
+	every := min(max(r.config.Timeout/4, 50*time.Millisecond), 5*time.Second)
+	for look := 1; sleep(ctx, every); look++ {
+		now, err := r.keepUpOnce(ctx, look%looksPerSweep == 0)
+		if err != nil && ctx.Err() == nil {
+			r.warn("outbox: the upkeep failed", err)
+		} else if err == nil && now != shared {
+			return
+		}
+	}
+}
+
+func (r *relay[Tx]) keepUpOnce(ctx context.Context, sweep bool) (shared bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, r.patience())
+	defer cancel()
+	// To rescue a job whose worker lives is harmless, since a message is claimed in its row.
+	_, err = r.table.Rescue(ctx, r.pool, queue, longestRun+r.config.Timeout)
+	if sweep {
+		err = errors.Join(err, r.replaceLostJobs(ctx), r.purge(ctx))
+	}
+	shared, listErr := r.sharesRiver(ctx)
+	return shared, errors.Join(err, listErr)
+}
+
+// replaceLostJobs gives a new job to each message whose job was cancelled or deleted.
+func (r *relay[Tx]) replaceLostJobs(ctx context.Context) error {
+	for after := int64(0); ; {
+		orphans, err := r.table.Orphans(ctx, r.pool, after, orphansAtOnce)
+		if err != nil {
+			return err
+		}
+		for _, row := range orphans {
+			if err := r.inTransaction(ctx, func(ctx context.Context, tx Tx) error { return r.replaceJob(ctx, tx, row) }); err != nil {
+				return err
+			}
+			after = row.ID
+		}
+		if len(orphans) < orphansAtOnce {
+			return nil
+		}
+	}
+}
+
+func (r *relay[Tx]) replaceJob(ctx context.Context, tx Tx, row *table.Row) error {
+	request, _ := decodeRequest(row.Request) // the job's try reports an error
+	if err := r.newJob(ctx, tx, row, request); err != nil {
+		return err
+	}
+	return r.table.Assign(ctx, r.in(tx), row)
+}
+
+// purge stops well before its context ends. The next sweep goes on with what is left.
+func (r *relay[Tx]) purge(ctx context.Context) error {
+	for began := time.Now(); time.Since(began) < r.patience()/10; {
+		if n, err := r.table.Purge(ctx, r.pool, r.config.Keep, purgedAtOnce); err != nil || n < purgedAtOnce {
+			return err
+		}
+	}
+	return nil
+}

@@ -33,6 +33,7 @@ require (
 	github.com/riverqueue/river/riverdriver v0.51.2 // indirect
 	github.com/riverqueue/river/rivershared v0.51.2 // indirect
 	github.com/riverqueue/river/rivertype v0.51.2 // indirect
+	github.com/saferetry/saferetry/idempotencykey/outbox v0.0.0
 	github.com/sony/gobreaker/v2 v2.4.0 // indirect
 	github.com/tidwall/gjson v1.20.0 // indirect
 	github.com/tidwall/match v1.2.0 // indirect
@@ -48,3 +49,5 @@ require (
 )
 
 replace github.com/saferetry/saferetry => ..
+
+replace github.com/saferetry/saferetry/idempotencykey/outbox => ../idempotencykey/outbox

@@ -1,14 +1,13 @@
-// Outbox shows a message that is delivered at least once and takes effect once.
+// Outbox shows a message that takes effect once, although both sides crash.
 //
-// A shop commits each order with a row in its outbox (shop.go). A relay sends the
-// rows through the chain, each under its id (relay.go). A points service adds 10
-// points an order through the inbox (package points). The relay and the service
-// are processes of their own, and are killed with SIGKILL at the worst moments.
+// A shop commits each order with a message in its outbox (shop.go). The outbox's
+// relay sends the messages through the chain. A points service adds 10 points an
+// order through the inbox (package points). The relay and the service are
+// processes of their own, and are killed with SIGKILL at the worst moments.
 //
 //	go run .
 //
-// It needs a Unix-like system. The directory river has the same relay on River
-// and PostgreSQL.
+// It needs a Unix-like system, and no server.
 package main
 
 import (
@@ -18,9 +17,11 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"sync/atomic"
 
 	"github.com/saferetry/saferetry/examples/outbox/internal/demo"
-	"github.com/saferetry/saferetry/examples/outbox/points"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
 )
 
 func main() {
@@ -34,26 +35,35 @@ func main() {
 func playRole() {
 	demo.PlayPoints()
 	demo.Play("relay", func(args []string) error {
+		ctx := context.Background()
 		db, err := demo.OpenSQLite(args[0])
 		if err != nil {
 			return err
 		}
-		client := points.NewClient(args[1])
-		client.HTTP.Transport = &doomed{next: client.HTTP.Transport, calls: 9}
-		return relay(context.Background(), db, client)
+		chain := transport.MustNew(policy.Inbox(), transport.WithCallLayers(dieAfter(12)))
+		s, err := openShop(ctx, db, args[1], &http.Client{Transport: chain})
+		if err != nil {
+			return err
+		}
+		return s.outbox.Relay(ctx)
 	})
 }
 
-// doomed kills the relay once it has made so many calls.
+// dieAfter kills the relay once it has made so many deliveries.
+func dieAfter(deliveries int64) transport.Layer {
+	return func(next http.RoundTripper) http.RoundTripper { return &doomed{next: next, limit: deliveries} }
+}
+
 type doomed struct {
-	next  http.RoundTripper
-	calls int
+	next       http.RoundTripper
+	limit      int64
+	deliveries atomic.Int64
 }
 
 func (d *doomed) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := d.next.RoundTrip(req)
-	if d.calls--; d.calls == 0 {
-		demo.Die("after a delivery, before it deleted the row")
+	if err == nil && d.deliveries.Add(1) == d.limit {
+		demo.Die("after a delivery, before it recorded the result")
 	}
 	return resp, err
 }
@@ -66,22 +76,26 @@ func run(ctx context.Context, out io.Writer) error {
 	defer stage.Close()
 
 	file := stage.Path("shop.db")
-	shop, err := demo.OpenSQLite(file)
+	db, err := demo.OpenSQLite(file)
 	if err != nil {
 		return err
 	}
-	defer shop.Close()
-	if _, err := shop.ExecContext(ctx, shopSchema); err != nil {
+	defer db.Close()
+	if _, err := db.ExecContext(ctx, shopSchema); err != nil {
+		return err
+	}
+	s, err := openShop(ctx, db, stage.URL, nil)
+	if err != nil {
 		return err
 	}
 	for n := range demo.Orders {
-		if err := placeOrder(ctx, shop, fmt.Sprint("customer-", n%3)); err != nil {
+		if err := s.placeOrder(ctx, fmt.Sprint("customer-", n%3)); err != nil {
 			return err
 		}
 	}
 	stage.KeepRunning("relay", file, stage.URL)
 	return stage.Finish(func() (waiting int, err error) {
-		err = shop.QueryRowContext(ctx, "SELECT count(*) FROM outbox").Scan(&waiting)
+		err = db.QueryRowContext(ctx, "SELECT count(*) FROM orders WHERE points <> 'delivered'").Scan(&waiting)
 		return waiting, err
 	})
 }

@@ -113,7 +113,7 @@ func TestGivingUpInDoubtClosesTheKey(t *testing.T) {
 	}
 }
 
-// gate is a layer that holds each request until it is opened.
+// gate is a layer that holds each POST until it is opened.
 type gate struct {
 	reached chan struct{}
 	open    func()
@@ -128,8 +128,10 @@ func newGate(t *testing.T) *gate {
 
 func (g *gate) layer(next http.RoundTripper) http.RoundTripper {
 	return roundTripperFunc(func(req *http.Request) (*http.Response, error) {
-		g.reached <- struct{}{}
-		<-g.opened.Done()
+		if req.Method == http.MethodPost {
+			g.reached <- struct{}{}
+			<-g.opened.Done()
+		}
 		return next.RoundTrip(req)
 	})
 }
@@ -140,7 +142,7 @@ func (s *shop) rescue() { s.exec("UPDATE river_job SET state = 'available' WHERE
 func TestRelayThatWasPausedBeforeItsClaimSendsNothing(t *testing.T) {
 	each(t, func(t *testing.T, d testdb.Database) {
 		server, g := unkeyedServer(t), newGate(t)
-		paused := openShop(t, d, config{Client: client(t, policy.Unkeyed(), transport.WithCallLayers(g.layer)), Workers: 1})
+		paused := openShop(t, d, config{Client: &http.Client{Transport: g.layer(client(t, policy.Unkeyed()).Transport)}, Workers: 1})
 		id := paused.add(message(server.URL, "charge"))
 		stop := paused.start()
 		<-g.reached

@@ -24,7 +24,7 @@ func TestHowAMessageEnds(t *testing.T) {
 	refuse, lost := transporttest.Refuse, transporttest.ApplyThenDrop
 	keyed, unkeyed := policy.Keyed(), policy.Unkeyed()
 	successOnly := policy.Policy{Keyed: true, Key: policy.Key{SuccessOnly: true}}
-	shortKeys := policy.Policy{Key: policy.Key{MaxLength: 5}}
+	shortKeys := policy.Policy{Key: policy.Key{MaxLength: 36}}
 
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -43,7 +43,7 @@ func TestHowAMessageEnds(t *testing.T) {
 		"request lost, without a key":     {unkeyed, script{transporttest.Drop}, "", outbox.InDoubt, 1, 0},
 		"a refusal does not lift doubt":   {keyed, script{lost, refuse(429), refuse(403), refuse(403)}, "", outbox.InDoubt, 3, 1},
 		"a 500 spends the key":            {successOnly, script{transporttest.ApplyThenStatus(500)}, "", outbox.InDoubt, 1, 1},
-		"the chain will never send it":    {shortKeys, nil, "too long", outbox.GivenUp, 0, 0},
+		"the chain will never send it":    {shortKeys, nil, strings.Repeat("k", 37), outbox.GivenUp, 0, 0},
 		"the answer's body is broken off": {unkeyed, script{transporttest.ApplyThenTruncate}, "", outbox.Delivered, 1, 1},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,5 +1,4 @@
-// Package points is the receiving service, which adds 10 points for each order,
-// and the client that a relay calls it with.
+// Package points is the receiving service, which adds 10 points for each order.
 package points
 
 import (

@@ -45,7 +45,7 @@ func (t *Table) Insert(ctx context.Context, tx Querier, r *Row, identity string)
 const requeueQuery = `UPDATE saferetry_outbox SET place = CASE WHEN state = 'in doubt' THEN place ELSE {place for $1} END,
 		state = 'waiting', version = $2, job = $3, write_key = $4, request = $5,
 		ticket = '', send_by = 0, tries = 0, status = 0, reason = '', tried_at = 0, due_at = 0, ended_at = 0
-	WHERE id = $6 AND version = $7 RETURNING id`
+	WHERE id = $6 AND ordering = $1 AND version = $7 RETURNING id`
 
 // Requeue makes a message that has ended wait again, with the job, key and request
 // of r. One in doubt keeps its place in line, and any other goes to the back. The

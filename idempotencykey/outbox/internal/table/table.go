@@ -62,7 +62,7 @@ func New(d sqlschema.Dialect) *Table {
 		"{now}", `CAST(unixepoch('subsec') * 1000 AS INTEGER)`,
 		"{each $1}", `json_each($1)`,
 		"{place for $1}", `(SELECT coalesce(max(place), 0) + 1 FROM saferetry_outbox WHERE ordering = $1 AND `+holdsOrder+`)`,
-		"{$2 ms ago}", `datetime('now', 'subsec', -$2 / 1000.0 || ' seconds')`,
+		"{$2 ms ago}", `datetime('now', 'subsec', (-$2 / 1000.0) || ' seconds')`,
 	)
 	if t.postgres {
 		words = strings.NewReplacer(

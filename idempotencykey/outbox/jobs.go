@@ -9,6 +9,7 @@ import (
 
 	"github.com/saferetry/saferetry/idempotencykey/outbox/internal/table"
 	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/sqlschema"
 )
 
 // queue names our queue in River, and the kind of its jobs.
@@ -37,12 +38,12 @@ func (o *Outbox[Tx]) newJob(ctx context.Context, tx Tx, r *table.Row, request *s
 }
 
 func (o *Outbox[Tx]) riverConfig() *river.Config {
-	return &river.Config{
-		Logger: warningsOf(o.config.Logger),
-		// River fetches at most one job for each worker in each cooldown.
-		FetchCooldown:     10 * time.Millisecond,
-		FetchPollInterval: 200 * time.Millisecond,
+	// River fetches at most one job for each worker in each cooldown.
+	config := &river.Config{Logger: warningsOf(o.config.Logger), FetchCooldown: 10 * time.Millisecond, FetchPollInterval: 200 * time.Millisecond}
+	if o.dialect == sqlschema.SQLite {
+		config.FetchPollInterval = 500 * time.Millisecond // each poll takes the one write lock
 	}
+	return config
 }
 
 // sharesRiver reports whether the program works other queues of River's in the same

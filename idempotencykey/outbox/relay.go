@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/riverqueue/river"
@@ -15,9 +16,9 @@ import (
 )
 
 const (
-	// longestRun is how long a job goes on to further messages of its ordering key
-	// before it lets other jobs have its worker.
-	longestRun = time.Second
+	// fairRun is how long a job goes on to further messages of its ordering key
+	// while every worker is busy.
+	fairRun = time.Second
 	// shortWait is spent in the worker, as River would take longer to come back.
 	shortWait = 50 * time.Millisecond
 	// restTime follows an error from the database.
@@ -63,6 +64,7 @@ type relay[Tx any] struct {
 	reads  batch.Group[int64, *table.Row]
 	writes batch.Group[table.Change, bool]
 	probed probedHosts
+	busy   atomic.Int32 // workers
 }
 
 // run runs a client of River until ctx ends, or until it needs other settings.
@@ -98,7 +100,9 @@ func (*relay[Tx]) Timeout(*river.Job[jobArgs]) time.Duration { return -1 }
 // Work moves the job's message, and then those in line behind it. It never fails the
 // job: River would discard it after some failures, and its message would stand still.
 func (r *relay[Tx]) Work(ctx context.Context, job *river.Job[jobArgs]) error {
-	for began := time.Now(); r.stopping.Err() == nil && ctx.Err() == nil && time.Since(began) < longestRun; {
+	r.busy.Add(1)
+	defer r.busy.Add(-1)
+	for began := time.Now(); ctx.Err() == nil && r.goesOn(time.Since(began)); {
 		row, err := r.reads.Do(job.ID)
 		if err != nil {
 			r.warn("outbox: a message could not be read", err)
@@ -131,6 +135,14 @@ func (r *relay[Tx]) Work(ctx context.Context, job *river.Job[jobArgs]) error {
 	}
 	return river.JobSnooze(0)
 }
+
+// goesOn reports whether a job that has run for so long may begin another try.
+func (r *relay[Tx]) goesOn(ran time.Duration) bool {
+	return r.stopping.Err() == nil && (ran < fairRun || ran < r.longestRun() && int(r.busy.Load()) < r.config.Workers)
+}
+
+// longestRun bounds a job, so that one which runs much longer can be taken for dead.
+func (r *relay[Tx]) longestRun() time.Duration { return max(fairRun, r.config.Timeout/6) }
 
 // jobOutput tells a person who looks at River's page about the last setback.
 type jobOutput struct {

@@ -34,7 +34,7 @@ func (r *relay[Tx]) keepUpOnce(ctx context.Context, sweep bool) (shared bool, er
 	ctx, cancel := context.WithTimeout(ctx, r.patience())
 	defer cancel()
 	// To rescue a job whose worker lives is harmless, since a message is claimed in its row.
-	_, err = r.table.Rescue(ctx, r.pool, queue, longestRun+r.config.Timeout)
+	err = r.table.Rescue(ctx, r.pool, queue, r.longestRun()+r.config.Timeout)
 	if sweep {
 		err = errors.Join(err, r.replaceLostJobs(ctx), r.purge(ctx))
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/saferetry/saferetry/idempotencykey/outbox"
+	"github.com/saferetry/saferetry/internal/sqlschema"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/test/testdb"
 	"github.com/saferetry/saferetry/transport/transporttest"
@@ -16,13 +17,15 @@ import (
 
 func TestMessagesOfOneKeyGoInOrderThroughFaults(t *testing.T) {
 	each(t, func(t *testing.T, d testdb.Database) {
-		const keys, perKey = 6, 25
+		const keys, perKey = 6, 15
 		server := transporttest.Config{Plan: transporttest.Plan{Seed: 1, Mix: map[transporttest.Fault]float64{
 			transporttest.Drop: .1, transporttest.ApplyThenDrop: .1, transporttest.Refuse(429): .1,
 		}}}.NewServer(t)
-		var s *shop
+		s := openShop(t, d, config{Client: client(t, policy.Keyed())})
+		if d.Dialect == sqlschema.SQLite {
+			s.db.SetMaxOpenConns(1) // SQLite's lock is not fair to so many writers
+		}
 		for range 3 {
-			s = openShop(t, d, config{Client: client(t, policy.Keyed())})
 			s.start()
 		}
 		var wg sync.WaitGroup

@@ -69,6 +69,9 @@ func TestMain(m *testing.M) {
 	}
 	db.SetMaxOpenConns(6)
 	db.SetMaxIdleConns(6)
+	if r.Database.Dialect == sqlschema.SQLite {
+		db.SetMaxOpenConns(1)
+	}
 	if r.Relay {
 		log.Fatal(r.relay(context.Background(), db))
 	}

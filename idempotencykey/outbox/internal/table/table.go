@@ -14,7 +14,7 @@ import (
 type Table struct {
 	postgres bool
 
-	insert, byIdentity, byID, list, counts, next, write, requeue, orphans, assign, rescue, purge string
+	insert, byIdentity, byID, list, counts, next, write, requeue, orphans, assign, stuck, rescue, purge string
 }
 
 // Row is one message. Its times are by this process's clock, and zero if they are not set.
@@ -76,7 +76,7 @@ func New(d sqlschema.Dialect) *Table {
 		&t.insert: insertQuery, &t.byIdentity: byIdentityQuery, &t.requeue: requeueQuery,
 		&t.next: nextQuery, &t.write: writeQuery,
 		&t.byID: byIDQuery, &t.list: listQuery, &t.counts: countsQuery,
-		&t.orphans: orphansQuery, &t.assign: assignQuery, &t.rescue: rescueQuery, &t.purge: purgeQuery,
+		&t.orphans: orphansQuery, &t.assign: assignQuery, &t.stuck: stuckQuery, &t.rescue: rescueQuery, &t.purge: purgeQuery,
 	} {
 		*into = d.Bind(words.Replace(query))
 	}

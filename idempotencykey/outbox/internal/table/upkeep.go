@@ -5,15 +5,22 @@ import (
 	"time"
 )
 
-// River counts attempts in a small integer, so a rescue does not count as one.
-const rescueQuery = `UPDATE river_job SET state = 'available', attempt = attempt - 1
-	WHERE state = 'running' AND queue = $1 AND attempted_at < {$2 ms ago} RETURNING id`
+const (
+	isStuck    = `state = 'running' AND queue = $1 AND attempted_at < {$2 ms ago}`
+	stuckQuery = `SELECT 1 FROM river_job WHERE ` + isStuck + ` LIMIT 1`
+	// River counts attempts in a small integer, so a rescue does not count as one.
+	rescueQuery = `UPDATE river_job SET state = 'available', attempt = attempt - 1 WHERE ` + isStuck
+)
 
-// Rescue gives the jobs of a queue that have run for too long back to River, and
-// returns their number. River's own rescue needs a leader, and runs twice a minute
-// by one setting for all the jobs in the database.
-func (t *Table) Rescue(ctx context.Context, q Querier, queue string, after time.Duration) (int, error) {
-	return q.count(ctx, t.rescue, queue, after.Milliseconds())
+// Rescue gives the jobs of a queue that have run for too long back to River. River's
+// own rescue needs a leader, and has one setting for all the jobs in the database.
+func (t *Table) Rescue(ctx context.Context, q Querier, queue string, after time.Duration) error {
+	// On SQLite, even an update that changes nothing takes the write lock.
+	stuck, err := q.count(ctx, t.stuck, queue, after.Milliseconds())
+	if stuck > 0 {
+		_, err = q.count(ctx, t.rescue, queue, after.Milliseconds())
+	}
+	return err
 }
 
 var orphansQuery = `SELECT ` + columns + ` FROM saferetry_outbox m

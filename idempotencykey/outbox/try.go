@@ -104,7 +104,7 @@ func (t *try[Tx]) send(ctx context.Context, request *storedRequest) ending {
 	}
 	state := seen.next()
 	if state == InDoubt {
-		t.within(ctx, op.GiveUp)
+		t.within(ctx, func(ctx context.Context) { giveUp(ctx, op) })
 		if closed := reportOf(op); op.Used() && closed.Outcome != policy.Unknown {
 			report, answer, state = closed, nil, afterClose(closed)
 		}
@@ -134,6 +134,17 @@ func (t *try[Tx]) send(ctx context.Context, request *storedRequest) ending {
 	}
 	t.event.Report, t.event.Duration = report, time.Since(began)
 	return ending{State: state, Response: answer}
+}
+
+// giveUp closes the key, if the chain has the means. A close has little time, so one
+// whose claim has met a slow database is made again.
+func giveUp(ctx context.Context, op *operation.Op) {
+	for range 3 {
+		op.GiveUp(ctx)
+		if why := policy.Reason(op.Summary().Reason); ctx.Err() != nil || why != policy.ReasonTicket && why != policy.ReasonDeadline {
+			return
+		}
+	}
 }
 
 // takeUp returns the message's operation. It is in doubt only if an attempt may have

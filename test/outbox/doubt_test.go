@@ -101,7 +101,6 @@ func TestGivingUpInDoubtClosesTheKey(t *testing.T) {
 			defer server.Close()
 			s := openShop(t, d, config{Client: client(t, policy.Inbox()), GiveUpAfter: 100 * time.Millisecond})
 			s.start()
-			defer func() { t.Log(s.heard()) }()
 			record := s.ends(s.add(message(server.URL, "charge")), want)
 
 			late := post(t.Context(), server.URL, "charge")

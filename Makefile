@@ -3,6 +3,7 @@
 MODULES       := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod)))
 NESTED        := transport/oteltransport transport/redisrate policy/saga/temporalsaga policy/saga/otelsaga
 NESTED        += $(addprefix idempotencykey/inbox/,pgxstore redisstore gininbox otelinbox)
+NESTED        += idempotencykey/outbox idempotencykey/outbox/oteloutbox
 TESTFLAGS     ?=
 BENCHCOUNT    ?= 20
 FUZZTIME      ?= 10s

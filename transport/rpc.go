@@ -94,7 +94,7 @@ func (a *attempt) judgeStatus(r *result, s rpcstatus.Status) {
 		d = statusDetails{d, s.Metadata.Get("Grpc-Message")}
 	}
 	r.Verdict = a.mostDoubtful(func(p *policy.Policy, facts classify.Attempt) classify.Verdict {
-		return classify.RPC(p, facts, s, r.resp.Header, d)
+		return classify.RPC(p, facts, s, r.resp, d)
 	})
 	if c.rpc.Framed() && s.Code != rpcstatus.OK {
 		r.err = rpcError(s.Code)

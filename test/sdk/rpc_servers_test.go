@@ -39,6 +39,7 @@ type rpcService struct {
 	runs   atomic.Int32
 	url    string
 	option connect.ClientOption
+	wrap   func(http.Handler) http.Handler // for a connect-go server; may be nil
 }
 
 func (s *rpcService) next() rpcRun {
@@ -105,6 +106,9 @@ func (s *rpcService) serveWithConnect(t *testing.T) {
 		return echo(both.Receive, both.Send)
 	}))
 	server := httptest.NewUnstartedServer(mux)
+	if s.wrap != nil {
+		server.Config.Handler = s.wrap(mux)
+	}
 	server.Config.Protocols = cleartextHTTP2()
 	server.Start()
 	t.Cleanup(server.Close)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
 )
@@ -200,4 +203,30 @@ func TestAStreamThatIsLeftStaysUnknown(t *testing.T) {
 			t.Errorf("the attempt is still in flight: %v", err)
 		}
 	})
+}
+
+func TestTheInboxsRecordSettlesALostRPC(t *testing.T) {
+	for _, protocol := range []connect.ClientOption{connect.WithClientOptions(), connect.WithGRPC(), connect.WithGRPCWeb()} {
+		for code, want := range map[connect.Code]policy.Outcome{0: policy.Succeeded, connect.CodeFailedPrecondition: policy.Permanent} {
+			box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "shop" })
+			if err != nil {
+				t.Fatal(err)
+			}
+			s := &rpcService{script: []rpcRun{{code: code}}, option: protocol}
+			s.wrap = func(next http.Handler) http.Handler {
+				return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if s.runs.Load() == 0 {
+						box.Wrap(next).ServeHTTP(httptest.NewRecorder(), r)
+						panic(http.ErrAbortHandler)
+					}
+					box.Wrap(next).ServeHTTP(w, r)
+				})
+			}
+			s.serveWithConnect(t)
+			rep, _ := callTill(t.Context(), s.client(rpcChain(t, policy.Inbox()), "Pay"))
+			if s.wantRuns(t, 1); rep.Outcome != want || rep.Attempts != 2 {
+				t.Errorf("%T, %v: %+v", protocol, code, rep)
+			}
+		}
+	}
 }

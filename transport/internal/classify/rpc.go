@@ -5,16 +5,20 @@ import (
 	"maps"
 	"net/http"
 
+	"github.com/saferetry/saferetry/internal/keyrecord"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
 )
 
 // RPC returns the verdict on an RPC's status. Each code is read as the HTTP status
 // that Connect gives it, so a policy's lists of statuses serve all three protocols.
-func RPC(p *policy.Policy, a Attempt, s rpcstatus.Status, header http.Header, d Details) Verdict {
-	status, h := s.Code.HTTPStatus(), make(http.Header, len(header)+len(s.Metadata))
-	maps.Copy(h, header)
+func RPC(p *policy.Policy, a Attempt, s rpcstatus.Status, resp *http.Response, d Details) Verdict {
+	status, h := s.Code.HTTPStatus(), make(http.Header, len(resp.Header)+len(s.Metadata))
+	maps.Copy(h, resp.Header)
 	maps.Copy(h, s.Metadata)
+	if state := keyrecord.Read(h, resp.StatusCode, a.Key); state != "" {
+		h[keyrecord.Header] = []string{keyrecord.Format(state, status, a.Key)} // it names the status that was sent
+	}
 	v := Response(p, a, status, h, d)
 	if s.Code == rpcstatus.OK {
 		return v

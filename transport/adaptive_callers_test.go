@@ -90,6 +90,28 @@ func TestCallersThatWaitForEachAnswerAreNotThrottled(t *testing.T) {
 	})
 }
 
+func TestTooManyCallersThatWaitKeepTheServerUseful(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := adaptivePolicy()
+		p.Keyed, p.Timeout.Attempt = false, time.Second
+		rt := over(oneAtATime(), p)
+		var succeeded atomic.Int64
+		write := func() {
+			if callThrough(rt, request(t.Context(), "POST", apiURL, "amount=5")).Outcome == policy.Succeeded {
+				succeeded.Add(1)
+			} else {
+				time.Sleep(time.Duration(500+succeeded.Load()%500) * time.Millisecond)
+			}
+		}
+		inLoops(2, 4*time.Second, write)
+		succeeded.Store(0)
+		inLoops(200, 20*time.Second, write)
+		if t.Logf("%d writes succeeded, of about 2,000 possible", succeeded.Load()); succeeded.Load() < 1700 {
+			t.Error("want 1,700")
+		}
+	})
+}
+
 // trickle is a body that takes 10 seconds to send.
 type trickle struct{ reads int }
 

@@ -60,6 +60,7 @@ func (c *chart) legend() {
 func (c *chart) panel(r result) {
 	t := r.median()
 	c.text(0, -8, `font-size="12" font-weight="bold"`, r.contender)
+	c.text(panelWidth, -8, `text-anchor="end"`, fmt.Sprintf("surge and after: %.0f%% served", t.served(surge)))
 	for _, trouble := range troubles {
 		fmt.Fprintf(c, `<rect x="%.1f" width="%.1f" height="%d" fill="#f3f4f6"/>`+"\n", x(trouble.from), x(trouble.to-trouble.from), panelHeight)
 		c.text(x(trouble.from+trouble.to)/2, 12, `text-anchor="middle" font-style="italic"`, trouble.name)

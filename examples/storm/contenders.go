@@ -3,12 +3,9 @@ package main
 import (
 	"context"
 	"net/http"
+	"strconv"
 	"time"
 
-	"github.com/failsafe-go/failsafe-go/budget"
-	"github.com/failsafe-go/failsafe-go/circuitbreaker"
-	"github.com/failsafe-go/failsafe-go/failsafehttp"
-	"github.com/failsafe-go/failsafe-go/timeout"
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/saferetry/saferetry/policy"
@@ -27,19 +24,32 @@ const (
 type contender struct {
 	name      string
 	transport func(base http.RoundTripper, l layout) http.RoundTripper
+	declare   func(context.Context, caller) context.Context // nil if it treats all calls alike
 }
 
 var contenders = []contender{
-	{"no retries", func(base http.RoundTripper, _ layout) http.RoundTripper { return timed{base} }},
-	{"go-retryablehttp", withRetryablehttp},
-	{"failsafe-go", withFailsafe},
-	{"saferetry", withSaferetry},
+	{name: "no retries", transport: func(base http.RoundTripper, _ layout) http.RoundTripper { return timed{base} }},
+	{name: "go-retryablehttp", transport: withRetryablehttp},
+	{name: "failsafe-go", transport: func(base http.RoundTripper, l layout) http.RoundTripper { return withFailsafe(base, l) }},
+	{name: "saferetry", transport: withSaferetry(policy.Bulkhead{})},
+	{name: "failsafe-go, adaptive", transport: withFailsafeAdaptive},
+	{name: "failsafe-go, adaptive, sized by hand", transport: withFailsafeSized, declare: declareToFailsafe},
+	{name: "saferetry, adaptive", transport: withSaferetry(policy.Bulkhead{Adaptive: true}), declare: declareToSaferetry},
 }
 
-func withSaferetry(base http.RoundTripper, _ layout) http.RoundTripper {
-	var p policy.Policy
-	p.Timeout.Attempt = attemptTimeout
-	return transport.MustNew(p, transport.WithBase(base))
+func withSaferetry(b policy.Bulkhead) func(http.RoundTripper, layout) http.RoundTripper {
+	return func(base http.RoundTripper, _ layout) http.RoundTripper {
+		p := policy.Policy{Bulkhead: b}
+		p.Timeout.Attempt = attemptTimeout
+		return transport.MustNew(p, transport.WithBase(base))
+	}
+}
+
+func declareToSaferetry(ctx context.Context, c caller) context.Context {
+	if c.critical {
+		ctx = transport.Prioritize(ctx, policy.Critical)
+	}
+	return transport.ForTenant(ctx, strconv.Itoa(c.tenant))
 }
 
 func withRetryablehttp(base http.RoundTripper, _ layout) http.RoundTripper {
@@ -50,29 +60,6 @@ func withRetryablehttp(base http.RoundTripper, _ layout) http.RoundTripper {
 	client.Backoff = retryablehttp.LinearJitterBackoff
 	client.RetryWaitMin, client.RetryWaitMax = 100*time.Millisecond, 300*time.Millisecond
 	return &retryablehttp.RoundTripper{Client: client}
-}
-
-// withFailsafe has its breaker tuned to the layout. A lower threshold opens
-// while the server is only flaky, and a higher one serves less of the surge.
-func withFailsafe(base http.RoundTripper, l layout) http.RoundTripper {
-	failuresInARow := uint(5)
-	if l.processes == 1 {
-		failuresInARow = 10
-	}
-	retry := failsafehttp.NewRetryPolicyBuilder().
-		WithMaxAttempts(attempts).
-		WithBackoff(200*time.Millisecond, 10*time.Second).
-		WithJitterFactor(0.5).
-		WithBudget(budget.New()).
-		AbortOnErrors(circuitbreaker.ErrOpen).
-		Build()
-	breaker := circuitbreaker.NewBuilder[*http.Response]().
-		HandleIf(func(resp *http.Response, err error) bool { return err != nil || resp.StatusCode >= 500 }).
-		WithFailureThreshold(failuresInARow).
-		WithSuccessThreshold(1).
-		WithDelay(time.Second).
-		Build()
-	return failsafehttp.NewRoundTripper(base, retry, breaker, timeout.New[*http.Response](attemptTimeout))
 }
 
 // timed gives each attempt its timeout. The server's answers have no body, so

@@ -2,7 +2,7 @@
 // server with a queue, and shows whose retries keep it down. The libraries' own
 // code runs, in virtual time, over a simulated server; no socket is opened.
 //
-//	go run . -runs 5 -chart ../../docs/storm.svg
+//	go run . -runs 3 -chart ../../docs/storm.svg
 package main
 
 import (

@@ -61,7 +61,8 @@ func storm(c contender, l layout, seed uint64) *tally {
 		calls.Go(func() {
 			// Users keep coming whether or not earlier calls have ended.
 			for time.Sleep(pause(random, 0)); t.now() < seconds*time.Second; time.Sleep(pause(random, t.now())) {
-				calls.Go(func() { call(client, t) })
+				who := newCaller(random, t.now())
+				calls.Go(func() { call(client, c, who, t) })
 			}
 		})
 	}
@@ -77,14 +78,32 @@ func pause(random *rand.Rand, at time.Duration) time.Duration {
 	return time.Duration(random.ExpFloat64() * clients / demand * float64(time.Second))
 }
 
-func call(client *http.Client, t *tally) {
+// A caller is one of ten tenants. A fifth of their calls are critical, and
+// tenant 0 makes all the calls that the surge adds.
+type caller struct {
+	critical bool
+	tenant   int
+}
+
+func newCaller(random *rand.Rand, at time.Duration) caller {
+	c := caller{critical: random.IntN(5) == 0, tenant: random.IntN(10)}
+	if surge.covers(at) && random.IntN(surgeDemand) >= calmDemand {
+		c.tenant = 0
+	}
+	return c
+}
+
+func call(client *http.Client, c contender, who caller, t *tally) {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
+	if c.declare != nil {
+		ctx = c.declare(ctx, who)
+	}
 	began := t.now()
 	req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://downstream.test/", nil)
 	resp, err := client.Do(req)
 	if err == nil {
 		resp.Body.Close()
 	}
-	t.finish(began, err == nil && resp.StatusCode == http.StatusOK)
+	t.finish(who, began, err == nil && resp.StatusCode == http.StatusOK)
 }

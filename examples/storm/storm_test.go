@@ -6,7 +6,6 @@ import (
 	"errors"
 	"flag"
 	"io"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +13,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/saferetry/saferetry/policy"
-	"github.com/saferetry/saferetry/transport"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -54,6 +52,13 @@ func TestOurDefaultsRideOutTheStorm(t *testing.T) {
 	}
 }
 
+func TestTheAdaptiveLimitServesTheSurgeAndItsCriticalCalls(t *testing.T) {
+	ours := stormOf(t, "saferetry, adaptive", layouts[0])
+	if ours.served(surge) < 87 || ours.critical.served() < 99 || ours.quiet.served() < 99 {
+		t.Errorf("%.1f%% served; %.1f%% of critical calls, %.1f%% of quiet tenants'", ours.served(surge), ours.critical.served(), ours.quiet.served())
+	}
+}
+
 func TestRetriesWithNoBreakerKeepTheServerDown(t *testing.T) {
 	needAllStorms(t)
 	storm := stormOf(t, "go-retryablehttp", layouts[0])
@@ -76,11 +81,7 @@ func TestOurDefaultsKeepUpWithATunedPeer(t *testing.T) {
 
 func TestBulkheadKeepsTheQueueShort(t *testing.T) {
 	needAllStorms(t)
-	bounded := contender{transport: func(base http.RoundTripper, _ layout) http.RoundTripper {
-		var p policy.Policy
-		p.Timeout.Attempt, p.Bulkhead.MaxInFlight = attemptTimeout, 200
-		return transport.MustNew(p, transport.WithBase(base))
-	}}
+	bounded := contender{transport: withSaferetry(policy.Bulkhead{MaxInFlight: 200})}
 	served := measure(t, bounded, layouts[0], 1).median().served(surge)
 	t.Logf("%.1f%% of calls served in the surge", served)
 	if served < 88 {
@@ -90,7 +91,7 @@ func TestBulkheadKeepsTheQueueShort(t *testing.T) {
 
 // failingIn returns a tally of 100 calls a second, of which 6 fail in the given seconds.
 func failingIn(bad ...int) *tally {
-	t := new(tally)
+	t := &tally{critical: group{4, 3}, quiet: group{2, 1}}
 	for second := range seconds {
 		t.calls[second], t.offered[second], t.useful[second] = 100, 150, 100
 	}
@@ -118,7 +119,7 @@ func TestTableAndChartShowTheTally(t *testing.T) {
 
 	var table strings.Builder
 	printTable(&table, results)
-	const row = "<one> & only 1.50 100.0% 0 s 1.50 99.5% 1 s 1.50 100.0%"
+	const row = "<one> & only 1.50 100.0% 0 s 1.50 99.5% 1 s 1.50 100.0% 75.0% 50.0%"
 	if got := strings.Join(strings.Fields(table.String()), " "); !strings.HasSuffix(got, row) {
 		t.Errorf("got %s, want the row %s", got, row)
 	}

@@ -11,7 +11,7 @@ func printTable(out io.Writer, results []result) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for i, r := range results {
 		if i == 0 || r.layout != results[i-1].layout {
-			fmt.Fprintf(table, "\n%s\tsurge: load\tserved\trecovery\toutage: load\tserved\trecovery\tflaky: load\tserved\n", r.layout.name)
+			fmt.Fprintf(table, "\n%s\tsurge: load\tserved\trecovery\toutage: load\tserved\trecovery\tflaky: load\tserved\tduring the surge: critical\tquiet tenants\n", r.layout.name)
 		}
 		t := r.median()
 		fmt.Fprintf(table, "  %s", r.contender)
@@ -21,7 +21,7 @@ func printTable(out io.Writer, results []result) {
 				fmt.Fprintf(table, "\t%s", recovered(t, during))
 			}
 		}
-		fmt.Fprintln(table)
+		fmt.Fprintf(table, "\t%.1f%%\t%.1f%%\n", t.critical.served(), t.quiet.served())
 	}
 	table.Flush()
 }

@@ -25,7 +25,22 @@ type tally struct {
 	useful  series // calls that succeeded, by when they ended
 	calls   series // calls, by when they began
 	failed  series // calls that failed, by when they began
+
+	critical, quiet group // of the calls that began in the surge
 }
+
+// A group counts some of the calls.
+type group struct{ calls, succeeded int }
+
+func (g *group) add(member, succeeded bool) {
+	if member {
+		if g.calls++; succeeded {
+			g.succeeded++
+		}
+	}
+}
+
+func (g group) served() float64 { return 100 * float64(g.succeeded) / float64(g.calls) }
 
 func (t *tally) now() time.Duration { return time.Since(t.start) }
 
@@ -37,10 +52,12 @@ func (t *tally) arrive() time.Duration {
 	return now
 }
 
-func (t *tally) finish(began time.Duration, succeeded bool) {
+func (t *tally) finish(who caller, began time.Duration, succeeded bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.calls[began/time.Second]++
+	t.critical.add(surge.covers(began) && who.critical, succeeded)
+	t.quiet.add(surge.covers(began) && who.tenant != 0, succeeded)
 	if succeeded {
 		t.useful[t.now()/time.Second]++
 	} else {

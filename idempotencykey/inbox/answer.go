@@ -68,7 +68,9 @@ func decodeAnswer(b []byte) (answer, error) {
 	d := decoder{rest: b[1:]}
 	a := answer{status: d.number(999)}
 	fields := d.count()
-	a.fields = slices.Grow(a.fields, min(fields, 16))
+	if fields > 0 {
+		a.fields = make([]field, 0, min(fields, 16))
+	}
 	values := make([]string, 0, min(fields, 16)) // of all fields, in one allocation
 	for ; fields > 0 && !d.damaged; fields-- {
 		f, from := field{name: string(d.bytes())}, len(values)

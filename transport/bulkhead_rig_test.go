@@ -140,11 +140,17 @@ func (r *loadRig) arrive(req *http.Request, attempt *loadAttempt) (answer loadAn
 	}
 	r.arrivals = append(r.arrivals, loadArrival{time.Since(r.start), req.URL.Path, string(body)})
 	r.open++
-	// An answer whose context has ended can no longer be read, so it is not in flight.
-	r.live = slices.DeleteFunc(r.live, func(a *loadAttempt) bool { return a.ended || a.answered && a.ctx.Err() != nil })
 	r.live = append(r.live, attempt)
-	r.mostOpen = max(r.mostOpen, len(r.live))
+	time.AfterFunc(time.Nanosecond, r.countLive) // once every cancellation of this instant has been seen
 	return answer, len(r.arrivals)
+}
+
+// countLive leaves out an answer whose context has ended, as it can no longer be read.
+func (r *loadRig) countLive() {
+	r.locked(func() {
+		r.live = slices.DeleteFunc(r.live, func(a *loadAttempt) bool { return a.ended || a.answered && a.ctx.Err() != nil })
+		r.mostOpen = max(r.mostOpen, len(r.live))
+	})
 }
 
 // loadBody breaks once its request is cancelled, as a real one does.

@@ -13,10 +13,14 @@ GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golang
 each = failed=; for m in $(MODULES); do (cd $$m && $(1)) || failed="$$failed $$m"; done; \
 	[ -z "$$failed" ] || { echo "failed in:$$failed"; exit 1; }
 
-.PHONY: demo test build lint tidy fuzz soak bench api api-record install-check
+.PHONY: demo status test build lint tidy fuzz soak bench api api-record install-check
 
 demo:
 	@go run -C examples ./payments
+	@printf '\nTo watch a client live on its status page, run: make status\n'
+
+status:
+	@go run -C examples ./status
 
 test:
 	@$(call each,go test $(TESTFLAGS) ./...)

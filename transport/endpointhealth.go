@@ -22,12 +22,12 @@ func (l *leg) end(r *result, uploaded bool) {
 		shown.Took = 0
 	}
 
-	p := t.set
-	p.mu.Lock()
-	now := p.now()
-	changed := p.group.Done(now, l.pass, shown)
+	set := t.set
+	set.mu.Lock()
+	now := set.now()
+	changed := set.group.Done(now, l.pass, shown)
 	restsFor := l.pass.Member.RestsFor(now)
-	p.mu.Unlock()
+	set.mu.Unlock()
 
 	if changed && shown.Kind == balance.Answered {
 		x.emit(Event{Kind: EventEndpointUp})

@@ -60,19 +60,19 @@ type endpointSets struct {
 }
 
 // find returns the set of a URL's host, or nil.
-func (ps *endpointSets) find(u *url.URL) *endpointSet {
-	all := ps.byAddress.Load()
+func (sets *endpointSets) find(u *url.URL) *endpointSet {
+	all := sets.byAddress.Load()
 	if all == nil {
 		return nil
 	}
 	address := route.AddressOf(u)
-	if p := (*all)[address]; p != nil {
-		return p
+	if set := (*all)[address]; set != nil {
+		return set
 	}
 	return (*all)[route.Address{Name: address.Name}]
 }
 
-func (ps *endpointSets) change(byHost map[string][]policy.Endpoint, keepOthers bool) error {
+func (sets *endpointSets) change(byHost map[string][]policy.Endpoint, keepOthers bool) error {
 	lists := make(map[route.Address][]policy.Endpoint, len(byHost))
 	for _, host := range slices.Sorted(maps.Keys(byHost)) {
 		if err := policy.ValidateEndpoints(host, byHost[host]...); err != nil {
@@ -85,10 +85,10 @@ func (ps *endpointSets) change(byHost map[string][]policy.Endpoint, keepOthers b
 		lists[address] = byHost[host]
 	}
 
-	ps.changing.Lock()
-	defer ps.changing.Unlock()
+	sets.changing.Lock()
+	defer sets.changing.Unlock()
 	var before map[route.Address]*endpointSet
-	if all := ps.byAddress.Load(); all != nil {
+	if all := sets.byAddress.Load(); all != nil {
 		before = *all
 	}
 	after := map[route.Address]*endpointSet{}
@@ -99,15 +99,15 @@ func (ps *endpointSets) change(byHost map[string][]policy.Endpoint, keepOthers b
 		after[address] = cmp.Or(before[address], &endpointSet{start: time.Now()})
 		after[address].replace(list)
 	}
-	for address, p := range before {
+	for address, set := range before {
 		if after[address] == nil {
-			p.retired.Store(true)
+			set.retired.Store(true)
 		}
 	}
 	if len(after) == 0 {
-		ps.byAddress.Store(nil)
+		sets.byAddress.Store(nil)
 	} else {
-		ps.byAddress.Store(&after)
+		sets.byAddress.Store(&after)
 	}
 	return nil
 }
@@ -131,18 +131,18 @@ type endpoint struct {
 	address route.Address
 }
 
-func (p *endpointSet) now() time.Duration { return time.Since(p.start) }
+func (set *endpointSet) now() time.Duration { return time.Since(set.start) }
 
-func (p *endpointSet) replace(list []policy.Endpoint) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (set *endpointSet) replace(list []policy.Endpoint) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
 	known := map[route.Address]*member{}
-	for _, m := range p.group.Members {
+	for _, m := range set.group.Members {
 		known[m.Value.address] = m
 	}
 	var first *endpoint
-	if len(p.group.Members) > 0 {
-		first = new(p.group.Members[0].Value)
+	if len(set.group.Members) > 0 {
+		first = new(set.group.Members[0].Value)
 	}
 
 	members := make([]*member, len(list))
@@ -152,9 +152,9 @@ func (p *endpointSet) replace(list []policy.Endpoint) {
 		m := cmp.Or(known[address], new(member))
 		m.Value, m.Standby = endpoint{Endpoint: e, address: address}, e.Standby
 		members[i], first = m, cmp.Or(first, &m.Value)
-		p.manyStores = p.manyStores || !first.sharesKeysWith(&m.Value)
+		set.manyStores = set.manyStores || !first.sharesKeysWith(&m.Value)
 	}
-	p.group.Members = members
+	set.group.Members = members
 }
 
 func (e *endpoint) sharesKeysWith(other *endpoint) bool {

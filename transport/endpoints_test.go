@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -279,4 +280,38 @@ func BenchmarkFiveEndpoints(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestAnOverloadedEndpointSpillsOverToTheStandby(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// eu1 has one worker, who can serve 100 calls a second.
+		var mu sync.Mutex
+		free, spilled := time.Now(), 0
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			mu.Lock()
+			wait := 10 * time.Millisecond
+			if req.URL.Host == eu1.Host {
+				wait += max(time.Until(free), 0)
+				free = time.Now().Add(wait)
+			} else {
+				spilled++
+			}
+			mu.Unlock()
+			time.Sleep(wait)
+			return reply(200), nil
+		})
+		p := oneAttempt(policy.Unkeyed())
+		p.Bulkhead.Adaptive = true
+		rt := over(base, p, payAt(eu1, us1))
+		var calls sync.WaitGroup
+		for n := range 1700 {
+			calls.Go(func() { chargeThrough(t.Context(), rt).want(t, policy.Succeeded, 1) })
+			if time.Sleep(4 * time.Millisecond); n < 200 {
+				time.Sleep(46 * time.Millisecond)
+			}
+		}
+		if calls.Wait(); spilled < 300 {
+			t.Errorf("the standby took %d calls, of some 900 that were too many", spilled)
+		}
+	})
 }

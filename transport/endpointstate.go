@@ -20,9 +20,9 @@ type servedBy struct {
 	called url.URL // only the scheme and the host
 }
 
-func (h *hostRole) noteEndpoints(p *endpointSet, called *url.URL) {
-	if s := h.served.Load(); s == nil || s.set != p {
-		h.served.Store(&servedBy{set: p, called: url.URL{Scheme: called.Scheme, Host: called.Host}})
+func (h *hostRole) noteEndpoints(set *endpointSet, called *url.URL) {
+	if s := h.served.Load(); s == nil || s.set != set {
+		h.served.Store(&servedBy{set: set, called: url.URL{Scheme: called.Scheme, Host: called.Host}})
 	}
 }
 
@@ -40,11 +40,11 @@ func (h *hostRole) endpoints() []HostState {
 	if s == nil || s.set.retired.Load() {
 		return nil
 	}
-	p := s.set
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	states, now := make([]HostState, len(p.group.Members)), p.now()
-	for i, m := range p.group.Members {
+	set := s.set
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	states, now := make([]HostState, len(set.group.Members)), set.now()
+	for i, m := range set.group.Members {
 		e := &m.Value
 		states[i] = HostState{Host: e.nameIn(&s.called), KeyStore: e.KeyStore, Standby: e.Standby, RestsFor: m.RestsFor(now), Latency: m.Latency()}
 	}
@@ -116,15 +116,15 @@ func (h *hostRole) isOwnEndpoint(name string) bool {
 }
 
 // hasEndpoint reports whether a host that covers accepts has an endpoint of that name.
-func (ps *endpointSets) hasEndpoint(name string, covers func(*url.URL) bool) bool {
-	all := ps.byAddress.Load()
+func (sets *endpointSets) hasEndpoint(name string, covers func(*url.URL) bool) bool {
+	all := sets.byAddress.Load()
 	if all == nil {
 		return false
 	}
-	for address, p := range *all {
-		p.mu.Lock()
-		listed := slices.ContainsFunc(p.group.Members, func(m *member) bool { return m.Value.address.Name == name })
-		p.mu.Unlock()
+	for address, set := range *all {
+		set.mu.Lock()
+		listed := slices.ContainsFunc(set.group.Members, func(m *member) bool { return m.Value.address.Name == name })
+		set.mu.Unlock()
 		if listed && covers(&url.URL{Host: "[" + address.Name + "]"}) {
 			return true
 		}

@@ -42,10 +42,10 @@ type findEndpoints struct{ next step }
 func (f *findEndpoints) roundTrip(x *exchange) *result {
 	steered := x.tour != nil // by a chain that is stacked on this one
 	x.tour = nil
-	if p := x.to.router.endpoints.find(x.req.URL); p != nil {
-		x.tour = &tour{set: p, called: x.req, origin: x.hostName}
+	if set := x.to.router.endpoints.find(x.req.URL); set != nil {
+		x.tour = &tour{set: set, called: x.req, origin: x.hostName}
 		x.tour.tried = x.tour.triedRoom[:0]
-		x.host.noteEndpoints(p, x.req.URL)
+		x.host.noteEndpoints(set, x.req.URL)
 	} else if !steered && x.call.context.IsLookup() {
 		if s := x.steering(); s.namesEndpoints(x.req) {
 			return x.refuseLookup(s) // the host has lost its endpoints since the write
@@ -106,14 +106,14 @@ func (c *chooseEndpoint) visit(l *leg) (r *result) {
 
 // choose begins an attempt at the best endpoint. It returns nil if there is none.
 func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool) *leg {
-	p := t.set
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	set := t.set
+	set.mu.Lock()
+	defer set.mu.Unlock()
 	s, ok := t.resolve(x, s)
 	if !ok {
 		return nil
 	}
-	pass, ok := p.group.Pick(p.now(), mayProbe && len(t.tried) == 0, t.standing(s, refused))
+	pass, ok := set.group.Pick(set.now(), mayProbe && len(t.tried) == 0, t.standing(s, refused))
 	if !ok {
 		return nil
 	}
@@ -126,7 +126,7 @@ func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool)
 	e := &pass.Member.Value
 	l.pass, l.x, l.req = pass, *x, *x.req
 	e.addressTo(&l.req, &l.url)
-	l.x.req, l.x.hostName, l.x.manyStores = &l.req, route.Host(&l.url), x.manyStores || p.manyStores
+	l.x.req, l.x.hostName, l.x.manyStores = &l.req, route.Host(&l.url), x.manyStores || set.manyStores
 	if !x.call.read {
 		l.x.keyStore = e.storeFor(x.req)
 	}

@@ -12,9 +12,10 @@ import (
 // logger if that is nil.
 //
 // A call whose outcome is Unknown is an error, as someone may have to look it up.
-// A call given up as Transient, a breaker that opens and state that is forgotten
-// are warnings. Retries, lookups and other changes of a breaker are information, and the
-// rest is for debugging.
+// The warnings are a call given up as Transient, a breaker that opens, an endpoint
+// that goes down, an adaptive limit that is set, and state that is forgotten.
+// Retries, lookups, fallbacks, cut bodies and other changes of state are
+// information. The rest is for debugging.
 func LogTo(logger *slog.Logger) func(context.Context, Event) {
 	return func(ctx context.Context, e Event) {
 		to := logger

@@ -32,6 +32,8 @@ var counters = []struct {
 	{transport.EventBreaker, "saferetry.breaker.transitions", "{transition}", "Changes of a circuit breaker, by the state entered."},
 	{transport.EventTenantBreaker, "saferetry.tenant_breaker.transitions", "{transition}", "Changes of a tenant's own breaker, by the state entered."},
 	{transport.EventLimit, "saferetry.overloads", "{overload}", "Times that the adaptive limit was set."},
+	{transport.EventEndpointDown, "saferetry.endpoint.outages", "{outage}", "Times that an endpoint went down."},
+	{transport.EventFallback, "saferetry.fallbacks", "{call}", "Reads that got a fallback, by the reason that they failed."},
 	{transport.EventForget, "saferetry.evictions", "{eviction}", "Times that state was forgotten to keep within a bound."},
 }
 
@@ -60,7 +62,7 @@ func (m *metrics) recordDuration(ctx context.Context, downstream string, to serv
 
 func (m *metrics) observe(ctx context.Context, e transport.Event) {
 	counter := m.counters[e.Kind]
-	if counter == nil || e.Kind == transport.EventLimit && e.Limit == 0 {
+	if counter == nil || e.Kind == transport.EventLimit && e.Limit == 0 || e.Kind == transport.EventFallback && e.Status == 0 {
 		return
 	}
 	if e.Kind == transport.EventForget { // it has no host

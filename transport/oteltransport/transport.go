@@ -65,8 +65,8 @@ func New(p policy.Policy, c Config, options ...transport.Option) (*transport.Tra
 	if err != nil {
 		return nil, err
 	}
-	if err := watchBreakers(meter, rt); err != nil {
-		return nil, fmt.Errorf("oteltransport: watching breakers: %w", err)
+	if err := watchState(meter, rt, m.hosts); err != nil {
+		return nil, fmt.Errorf("oteltransport: making gauges: %w", err)
 	}
 	return rt, nil
 }

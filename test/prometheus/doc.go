@@ -1,0 +1,2 @@
+// Package prometheus tests the manual's Prometheus recipe and its alert rules.
+package prometheus

@@ -172,4 +172,5 @@ replace github.com/saferetry/saferetry/idempotencykey/inbox/gininbox => ../i
 replace github.com/saferetry/saferetry/idempotencykey/inbox/redisstore => ../idempotencykey/inbox/redisstore
 
 replace github.com/saferetry/saferetry/idempotencykey/outbox => ../idempotencykey/outbox
+
 replace github.com/saferetry/saferetry/transport/oteltransport => ../transport/oteltransport

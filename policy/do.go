@@ -42,10 +42,10 @@ func OnRetry(hook func(rep Report, wait time.Duration)) DoOption {
 func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error), options ...DoOption) (value T, err error) {
 	ctx, record := operation.BeginRun(ctx, reflect.ValueOf(fn).Pointer())
 	r := runner{policy: p.WithDefaults(), record: record, start: time.Now(), result: reflect.ValueOf(&value).Elem()}
+	defer func() { record.Finish(err == nil) }()
 	if err := r.configure(options); err != nil {
 		return value, r.fail(r.report(Mark(err, Permanent)), ReasonPermanent)
 	}
-	defer func() { record.Finish(err == nil) }()
 	err = r.loop(ctx, func() (err error) {
 		value, err = fn(ctx)
 		return err

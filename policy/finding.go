@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
@@ -15,7 +14,9 @@ const (
 	// Applied means that the write took effect.
 	Applied = Finding(safety.Applied)
 	// Failed means that it was not applied and never will be: the downstream has
-	// it on record as declined or cancelled.
+	// it on record as declined or cancelled. If an earlier attempt was rejected and
+	// no key protects the write, that record may be the earlier attempt's, so this
+	// then counts only when NotFound would.
 	Failed = Finding(safety.Failed)
 	// NotFound means that the downstream has no trace of it. A request may still
 	// be on its way, so this counts only from a lookup that began after
@@ -42,9 +43,9 @@ type Settlement string
 
 // The settlements.
 const (
-	SettledByRepeat Settlement = operation.ByRepeat // a repeat succeeded, or got a final status
-	SettledByRecord Settlement = operation.ByRecord // an answer came from the key's record
-	SettledByClose  Settlement = operation.ByClose  // the downstream answered a close of the key
-	SettledByLookup Settlement = operation.ByLookup // a lookup's finding was believed
-	SettledByCaller Settlement = operation.ByCaller // the caller used [Operation.Settle]
+	SettledByRepeat Settlement = "repeat" // a repeat succeeded, or got a final status
+	SettledByRecord Settlement = "record" // an answer came from the key's record
+	SettledByClose  Settlement = "close"  // the downstream answered a close of the key
+	SettledByLookup Settlement = "lookup" // a lookup's finding was believed
+	SettledByCaller Settlement = "caller" // the caller used [Operation.Settle]
 )

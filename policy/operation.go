@@ -50,6 +50,9 @@ func Restore(ctx context.Context, ticket string) (context.Context, *Operation, e
 		memory, err = safety.Memory{Sent: true}, fmt.Errorf("policy.Restore: %w", err)
 	}
 	ctx, op := operation.Resume(ctx, memory, given, time.Now())
+	if err != nil {
+		op.ForbidLookups()
+	}
 	return ctx, &Operation{op: op}, err
 }
 
@@ -78,7 +81,7 @@ func (o *Operation) Ticket() string { return o.op.Ticket() }
 // write leaves, and before each run by [Do]. If save fails, nothing is sent. So
 // when no ticket is stored, the write has certainly not been sent.
 //
-// It is called once more when an answer spends the key, as a 500 does under
+// It is called once more when an answer changes the ticket, as a 500 does under
 // [Key.SuccessOnly]. An error from that call has nothing to stop, and is dropped.
 func (o *Operation) OnTicket(save func(ctx context.Context, ticket string) error) {
 	o.op.OnTicket(save)
@@ -137,7 +140,7 @@ func (o *Operation) Report(err error) Report {
 		rep.Outcome = Unknown // the caller knows of something that the chain did not see
 	}
 	if rep.Outcome != Unknown {
-		rep.SettledBy = Settlement(s.SettledBy)
+		rep.SettledBy = Settlement(s.SettledBy.String())
 	}
 	return rep
 }

@@ -18,7 +18,12 @@ import (
 	"github.com/saferetry/saferetry/transport/internal/peek"
 )
 
-const maxFailedPolls = 5 // in a row
+const (
+	maxFailedPolls = 5 // in a row
+
+	// jobsOwnWord is the settling time for a poll, which speaks of this very job.
+	jobsOwnWord = time.Nanosecond
+)
 
 var (
 	pollBackoff = policy.Exponential(100*time.Millisecond, 5*time.Second)
@@ -71,7 +76,7 @@ func (x *exchange) followJob(accepted *result) *result {
 	}
 
 	ask := func(ctx context.Context) lookupReply { return p.poll(ctx, sent) }
-	switch finding, answer := x.inquire(accepted, inquiry{ask: ask, pause: p.pause}); finding {
+	switch finding, answer := x.inquire(accepted, inquiry{ask: ask, pause: p.pause, settle: jobsOwnWord}); finding {
 	case safety.Applied:
 		return x.applied(accepted, answer)
 	case safety.Failed:
@@ -105,6 +110,7 @@ func (p *poller) poll(ctx context.Context, sent *attempt) lookupReply {
 	if err == nil && resp.StatusCode == http.StatusSeeOther {
 		// The job has ended, and this leads to its result.
 		_ = resp.Body.Close()
+		monitor.IsResult = true
 		var result *url.URL
 		if result, err = p.x.jobURL(sent, p.at, resp.Header.Get("Location")); err == nil {
 			resp, err = p.get(ctx, result)
@@ -145,7 +151,7 @@ func (p *poller) get(ctx context.Context, to *url.URL) (*http.Response, error) {
 			req.Header[name] = values
 		}
 	}
-	return p.x.call.top.RoundTrip(req.WithContext(context.WithValue(ctx, closesKey{}, nil)))
+	return p.x.call.top.RoundTrip(req.WithContext(ctx))
 }
 
 func (p *poller) pause(_ time.Duration, polls int, last lookupReply) bool {

@@ -60,8 +60,11 @@ func newCall(req *http.Request, around *attempt) *call {
 		if c.declared == declarationsOf(around) {
 			c.declared, c.read = &declarations{tenant: c.declared.tenant}, false
 		}
-	} else if closes, ok := ctx.Value(closesKey{}).(*operation.Op); ok {
-		c.context, c.onlyCloses = closes, true
+	}
+	if scope != nil {
+		if order, ok := ctx.Value(closeOrderKey{}).(*closeOrder); ok && order.req == req {
+			c.context, c.onlyCloses = order.op, true
+		}
 	}
 	c.read = c.read || classify.IsRead(c.method)
 	c.rpc = rpcstatus.Of(req)
@@ -114,7 +117,7 @@ func (c *call) finish(x *exchange, r *result, into *receipt, summarise func(oper
 		s := summarise(ending(r))
 		into.standing = standing{
 			outcome: policy.Outcome(s.Outcome), replayed: s.Replayed, attempts: int32(s.Attempts),
-			key: s.Key, settledBy: policy.Settlement(s.SettledBy),
+			key: s.Key, settledBy: s.SettledBy,
 		}
 	case c.followsWrite():
 		into.standing = c.before.standing

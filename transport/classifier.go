@@ -121,7 +121,12 @@ func (a *attempt) startOfBody() (start []byte, whole bool) {
 		return nil, true
 	}
 	start, whole = peek.Ahead(resp, a.deadline.Left(a.x.call.clock.Now())).Start()
-	switch strings.ToLower(resp.Header.Get("Content-Encoding")) {
+	return decoded(resp.Header, start, whole)
+}
+
+// decoded undoes the Content-Encoding of the start of a body, as far as it can.
+func decoded(h http.Header, start []byte, whole bool) (_ []byte, all bool) {
+	switch strings.ToLower(h.Get("Content-Encoding")) {
 	case "", "identity":
 		return start, whole
 	case "gzip": // the caller asked for it, so net/http has left it zipped

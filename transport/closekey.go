@@ -9,6 +9,7 @@ import (
 
 	"github.com/saferetry/saferetry/circuit"
 	"github.com/saferetry/saferetry/internal/keyrecord"
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
@@ -145,8 +146,14 @@ func (x *exchange) withClose(h http.Header) http.Header {
 	return with
 }
 
-// closesKey is the context key for the operation whose key a call is to close.
-type closesKey struct{}
+// closeOrder makes one request a close. Others may share its context, as those of
+// a ticket's hook do.
+type closeOrder struct {
+	req *http.Request
+	op  *operation.Op
+}
+
+type closeOrderKey struct{}
 
 // leaveCloser gives an operation in doubt the means to close its key, for when its
 // owner gives up.
@@ -160,7 +167,8 @@ func (x *exchange) leaveCloser() {
 	req = req.Clone(context.WithoutCancel(req.Context()))
 	req.Cancel = nil //nolint:staticcheck // http.Client.Timeout may have closed it
 	op.OnGiveUp(func(ctx context.Context) {
-		values, cancel := context.WithCancel(context.WithValue(req.Context(), closesKey{}, op))
+		order := &closeOrder{op: op}
+		values, cancel := context.WithCancel(context.WithValue(req.Context(), closeOrderKey{}, order))
 		defer cancel()
 		if at, ok := ctx.Deadline(); ok {
 			values, cancel = context.WithDeadline(values, at)
@@ -169,6 +177,7 @@ func (x *exchange) leaveCloser() {
 		defer context.AfterFunc(ctx, cancel)()
 
 		again := req.WithContext(values)
+		order.req = again
 		if req.GetBody != nil {
 			var err error
 			if again.Body, err = req.GetBody(); err != nil {

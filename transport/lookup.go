@@ -49,12 +49,9 @@ func (x *exchange) lookUp(last *result) (_ *result, again bool) {
 	if !ok {
 		return last, false
 	}
-	began, settle := time.Now(), x.timeouts().Settle
-	if last.Accepted {
-		settle = 0 // its job is still on its way, for all that we know
-	}
+	began := time.Now()
 	finding, found := x.inquire(last, inquiry{
-		settle: settle,
+		settle: x.timeouts().Settle,
 		ask:    func(ctx context.Context) lookupReply { return x.askLookup(ctx, write) },
 		pause:  x.pauseLookup,
 	})
@@ -91,7 +88,7 @@ func (x *exchange) writeToLookUp(last *result) (*http.Request, bool) {
 		sender, sent = aimed, aimed.req
 	}
 	p, err := sender.protection()
-	if op := x.call.op; err != nil || !op.CanLookUp() || !op.State().Concerns(p) || last.Stop == policy.ReasonKeyReused {
+	if op := x.call.op; err != nil || !op.CanLookUp() || !op.State().Concerns(p) {
 		return nil, false
 	}
 	write := sent.Clone(context.Background())

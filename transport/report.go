@@ -71,9 +71,9 @@ type receipt struct {
 type standing struct {
 	outcome   policy.Outcome
 	replayed  bool
+	settledBy operation.Settlement
 	attempts  int32
 	key       string
-	settledBy policy.Settlement
 }
 
 type receiptKey struct{}
@@ -118,7 +118,7 @@ func (r *receipt) brief() policy.Report {
 	}
 	res.stream().amend(&rep)
 	if rep.Outcome != policy.Unknown {
-		rep.SettledBy = r.settledBy
+		rep.SettledBy = policy.Settlement(r.settledBy.String())
 	}
 	if rep.Outcome == policy.Succeeded && res.err == nil {
 		rep.Reason = ""

@@ -69,19 +69,21 @@ func (a *attempt) record(r *result, under safety.Protection) {
 	x, op := a.x, a.x.call.op
 	proved := safety.Weigh(safety.Evidence{
 		Outcome: safety.Outcome(r.Outcome), Failed: r.Failed || r.resp != nil && r.status()/100 != 2,
-		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Repeated: r.resp != nil && a.witness.Repeated(),
+		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Accepted: r.Accepted, Repeated: r.resp != nil && a.witness.Repeated(),
 	}, under, time.Now())
 	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), proved.Settles
 
-	by := operation.Settlement(operation.ByRepeat)
+	by := operation.ByRepeat
 	if a.req.Header[keyrecord.CloseHeader] != nil && r.Marked {
 		by = operation.ByClose
 	} else if r.Replayed || r.Marked {
 		by = operation.ByRecord
 	}
-	op.Record(operation.Result{Result: proved, Tentative: a.tentative, Replayed: r.Replayed, First: !a.facts.InDoubt, By: by})
-	if proved.Under != under {
-		_ = op.SaveTickets(context.WithoutCancel(x.req.Context())) // the key is spent, and there is no send to stop
+	op.Record(operation.Result{
+		Result: proved, Tentative: a.tentative, Replayed: r.Replayed, KeyReused: r.Stop == policy.ReasonKeyReused, First: !a.facts.InDoubt, By: by,
+	})
+	if proved.Under != under || proved.Accepted {
+		_ = op.SaveTickets(context.WithoutCancel(x.req.Context())) // the ticket has changed, and there is no send to stop
 	}
 }
 
@@ -161,6 +163,7 @@ func (*details) Now() time.Time { return time.Now() }
 
 func (d *details) Body() []byte {
 	start, _ := io.ReadAll(peek.View(d.result.resp).Body) // what has arrived is enough
+	start, _ = decoded(d.result.resp.Header, start, false)
 	return start
 }
 

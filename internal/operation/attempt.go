@@ -82,8 +82,8 @@ func (op *Op) explain(why safety.Refusal, a safety.Attempt) string {
 	switch {
 	case op.decl != nil && op.decl.repeats:
 		return "an operation around this one may have made the same write already, in an earlier call or process, " +
-			"and a repeat under a policy.Begin of its own could be applied too; give each write a key that " +
-			"stays the same when it is repeated, or use the outer operation's context as it is"
+			"and a repeat under a policy.Begin of its own could be applied too; give each write its own " +
+			"policy.Resume, with a key that stays the same when it is repeated"
 	case op.Resumed() && op.key == "" && a.Key == "":
 		return "the write may have been applied, and policy.Resume was not given the key that it had"
 	}
@@ -103,6 +103,7 @@ type Result struct {
 	safety.Result
 	Tentative bool       // it was admitted as such, and never asked again
 	Replayed  bool       // the answer came from the key's record, made by an earlier request
+	KeyReused bool       // the downstream holds the key for another request, which a lookup would find
 	First     bool       // nothing was at risk when it was admitted
 	By        Settlement // what has settled any doubt, if this result does
 }
@@ -113,6 +114,7 @@ func (op *Op) Record(r Result) {
 	defer op.unlock()
 	op.change(op.state.Record(r.Result), r.By)
 	op.replayed, op.notNew = r.Replayed, op.notNew || r.Replayed && r.First
+	op.blind = op.blind || r.KeyReused
 	if r.Tentative && !r.Outcome.NotApplied() {
 		op.bypassed = true
 		op.carry(r.Under.Key)
@@ -124,7 +126,7 @@ func (op *Op) Record(r Result) {
 func (op *Op) Learn(r safety.Result) {
 	op.mu.Lock()
 	defer op.unlock()
-	op.change(op.state.Learn(r), "")
+	op.change(op.state.Learn(r), NotSettled)
 }
 
 // Stray notes that what was applied may not be the operation's write.
@@ -136,7 +138,7 @@ func (op *Op) Stray() {
 
 func (op *Op) change(next safety.State, by Settlement) {
 	if next.InDoubt() {
-		op.settledBy = ""
+		op.settledBy = NotSettled
 	} else if op.state.InDoubt() {
 		op.settledBy = by
 	}

@@ -1,6 +1,10 @@
 package operation
 
 import (
+	"slices"
+	"strconv"
+	"time"
+
 	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/internal/safety"
 )
@@ -10,41 +14,95 @@ import (
 // shows which. So it runs as a follower: an operation of its own, which joins the
 // one that it follows if the function makes that write again.
 
-// nextFollower returns the operation in which Do runs a function on op's context.
-func (op *Op) nextFollower(outer *Scope) *Op {
-	for op.Used() {
-		op.mu.Lock()
-		next := op.decl.follower
-		op.mu.Unlock()
-		if next == nil || !next.worthKeeping() {
-			next = op.newFollower(outer)
-		}
-		op = next
+// operationFor returns the operation in which Do runs a function on op's context.
+// code identifies the function.
+func (op *Op) operationFor(code uintptr, outer *Scope) *Op {
+	if !op.Used() {
+		return op
 	}
-	return op
-}
-
-// worthKeeping reports whether a follower knows something that the next Do needs.
-func (op *Op) worthKeeping() bool {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.decl.joined == nil && (op.used() || len(op.decl.runs.doubts) > 0 || op.decl.runs.running > 0)
-}
-
-func (op *Op) newFollower(outer *Scope) *Op {
 	next := declare(outer, "")
-	d := next.decl
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	outcome := op.summary(op.decl.last, op.calls).Outcome
-	unfinished := op.decl.write != nil && (outcome == safety.Unknown || outcome == safety.Transient || op.decl.runs.failed)
-	d.follows, d.lends, d.resumed = op, unfinished, op.decl.resumed
-	if op.key != "" {
-		// After a restart, the same work must come by the same key.
-		next.key, next.madeKey = idempotencykey.Derive("after", op.key), op.madeKey
+	d := op.decl
+	if d.runs.code == code && d.write != nil && op.state.InDoubt() {
+		return op
 	}
-	op.decl.follower = next
+
+	free := len(d.followers)
+	for i, f := range slices.Backward(d.followers) {
+		switch use := f.use(); {
+		case use.holdsKey && use.code == code, use.inDoubt && !use.open:
+			return f // this may be its repeat
+		case !use.holdsKey && !use.open:
+			free = i
+		}
+	}
+	next.follow(op, code, free)
+	if free == len(d.followers) {
+		d.followers = append(d.followers, nil)
+	}
+	d.followers[free] = next
 	return next
+}
+
+// follow makes a new operation the follower of one that is locked. place counts
+// the followers before it that have a key.
+func (op *Op) follow(earlier *Op, code uintptr, place int) {
+	d, was := op.decl, earlier.decl
+	outcome := earlier.summary(was.last, earlier.calls).Outcome
+	unfinished := outcome == safety.Unknown || outcome == safety.Transient || was.runs.failed
+	d.follows, d.resumed, d.runs.code, d.runs.fresh = earlier, was.resumed, code, true
+	d.lends = was.write != nil && (unfinished || was.runs.code == code)
+	if earlier.key != "" {
+		// After a restart, the same work must come by the same key.
+		op.key, op.madeKey = idempotencykey.Derive("after", earlier.key, strconv.Itoa(place)), earlier.madeKey
+	}
+	if d.resumed { // the earlier process may have run this function too
+		op.state = safety.Resume(safety.Memory{Protection: safety.Protection{Key: op.key}}, time.Now())
+	}
+}
+
+// use is what a follower has been used for.
+type use struct {
+	code     uintptr
+	holdsKey bool // its function has taken its key, or made a write under it
+	inDoubt  bool // its function may have written by other means than the chain
+	open     bool // a use of Do has not returned yet
+	done     bool // its function took the key and succeeded
+}
+
+func (op *Op) use() use {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	d := op.decl
+	own := d.joined == nil
+	return use{
+		code: d.runs.code, open: d.runs.fresh || d.runs.running > 0, done: d.runs.done, inDoubt: own && len(d.runs.doubts) > 0 && d.keyReads.Load() > 0,
+		holdsKey: own && (d.write != nil || len(d.runs.doubts) > 0 || d.keyReads.Load() > 0 && (!d.lends || d.runs.done)),
+	}
+}
+
+// mayRepeat returns why a follower's function may not run because of the other
+// functions on its context, or "".
+func (op *Op) mayRepeat(code uintptr) string {
+	earlier := op.decl.follows
+	if earlier == nil {
+		return ""
+	}
+	earlier.mu.Lock()
+	others := append([]*Op{earlier}, earlier.decl.followers...)
+	earlier.mu.Unlock()
+	for _, other := range others {
+		switch use := other.use(); {
+		case use.done && use.code == code:
+			return "this function has already succeeded in the context's operation, and may be about to repeat " +
+				"its write; give each write its own policy.Begin"
+		case op.decl.resumed && other != op && other != earlier && use.holdsKey && !op.lendsKey():
+			return "the context's resumed operation has been used for two writes already, and a third could not be " +
+				"given the key that it had before the restart; give each write its own policy.Resume"
+		}
+	}
+	return ""
 }
 
 // lendsKey reports whether a follower's function gets the key of the operation

@@ -51,7 +51,10 @@ func (op *Op) announce() {
 		return
 	}
 	// A follower's function is mostly a query, so only its writes through the chain count.
-	now := op.busy() || d.follows == nil && (len(d.runs.doubts) > 0 || d.runs.succeeded)
+	now := op.busy() || len(d.runs.doubts) > 0 || d.runs.succeeded
+	if d.follows != nil {
+		now = op.busy() && d.write != nil
+	}
 	if now == d.announced {
 		return
 	}
@@ -96,8 +99,14 @@ func (op *Op) inheritDoubt(w *Write) {
 	ids := idsOf(w, op.decl.given)
 	for _, earlier := range [...]*Op{n.writes[ids[0]], n.writes[ids[1]], root} {
 		if m, ok := op.repeats(earlier, w); ok {
+			unfinished := earlier.sending()
 			op.mu.Lock()
 			defer op.unlock()
+			// A lookup cannot know when the other's request will have settled.
+			op.blind = op.blind || unfinished
+			if m.Key == op.key && !unfinished && n.writes != nil {
+				n.writes[ids[0]] = op // it now speaks for the write
+			}
 			if _, seen := op.state.Under(); !op.state.AtRisk() || !seen && m.Sent && op.attempts == 0 {
 				op.state, op.decl.repeats = safety.Resume(m, time.Now()), true
 			}
@@ -112,6 +121,13 @@ func (op *Op) inheritDoubt(w *Write) {
 			n.writes[id] = op
 		}
 	}
+}
+
+// sending reports whether a call is in flight, or the write is known to be applied.
+func (op *Op) sending() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.calls > 0 || op.state.Applied()
 }
 
 // updateSiblings follows a call. The root must remember a write in doubt, and can

@@ -28,6 +28,7 @@ type Op struct {
 	strayed   bool // a different write was refused, so the work as a whole is in doubt
 	replayed  bool // the last answer came from the key's record
 	notNew    bool // the key was said to be new, and the downstream had a record of it
+	blind     bool // no lookup by its key could speak of all its doubt
 	settledBy Settlement
 }
 
@@ -63,7 +64,7 @@ type declaration struct {
 	otherHost bool           // the latest call names another host than the one that put the write at risk
 	readOnly  bool
 	announced bool // the operations around it count it as possibly applied
-	follower  *Op
+	followers []*Op
 	joined    *Op // the operation whose write this follower's function made
 	save      func(context.Context, string) error
 	closeKey  func(context.Context)
@@ -98,7 +99,7 @@ func From(ctx context.Context) *Op { return ScopeOf(ctx).Op() }
 
 // Detach returns a context with the values of ctx, but no operation.
 func Detach(ctx context.Context) context.Context {
-	return context.WithValue(ctx, scopeKey{}, (*Scope)(nil))
+	return context.WithValue(ctx, scopeKey{}, new(Scope))
 }
 
 // Begin returns an operation that has never been tried, nested in that of ctx.
@@ -135,6 +136,9 @@ func declare(outer *Scope, key string) *Op {
 		declaration
 	}{}
 	op, d := &both.Op, &both.declaration
+	if outer.Op() == nil {
+		outer = nil // the context was detached
+	}
 	op.decl, op.key = d, key
 	d.scope, d.parent, d.root, d.given = Scope{op: op, outer: outer}, outer.Op(), op, key
 	if parent := d.parent; parent != nil {
@@ -172,7 +176,7 @@ func (op *Op) Used() bool {
 	return op.used()
 }
 
-func (op *Op) used() bool { return op.decl.write != nil || op.decl.runs.doneBy != 0 }
+func (op *Op) used() bool { return op.decl.write != nil || op.decl.runs.done }
 
 // Key returns the operation's key, and makes one if there is none yet. It is
 // empty if the write may have gone out without a known key, since a new one
@@ -184,7 +188,7 @@ func (op *Op) Key() string {
 }
 
 func (op *Op) makeKey() string {
-	if op.key == "" && !op.state.InDoubt() && !op.state.Applied() {
+	if op.key == "" && !op.state.InDoubt() && !op.state.Applied() && !op.IsLookup() {
 		op.key, op.madeKey = idempotencykey.New(), true
 	}
 	return op.key
@@ -227,6 +231,13 @@ func (op *Op) BodyKey() string {
 		return ""
 	}
 	return op.decl.given
+}
+
+// ForbidLookups notes that a lookup could not speak of all the operation's doubt.
+func (op *Op) ForbidLookups() {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.blind = true
 }
 
 // ForbidWrites makes the operation one that only lends its key to a lookup. Those

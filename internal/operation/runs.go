@@ -24,7 +24,9 @@ type runs struct {
 	succeeded   bool
 	failed      bool    // the last use of Do returned an error
 	nestedWrote bool    // a run that has ended made the write of a nested operation
-	doneBy      uintptr // the code of the function that took the key and succeeded
+	done        bool    // a function took the key and succeeded, by other means than the chain
+	code        uintptr // identifies the function that made the write, or else the last to run
+	fresh       bool    // it is a follower whose first use of Do has not returned
 }
 
 // Run is one use of Do.
@@ -41,16 +43,21 @@ type Run struct {
 // identifies that function.
 func BeginRun(ctx context.Context, code uintptr) (context.Context, *Run) {
 	outer := ScopeOf(ctx)
-	r := &Run{code: code, owns: outer == nil}
+	r := &Run{code: code, owns: outer.Op() == nil}
 	if r.owns {
 		outer = &declare(nil, "").decl.scope
 	}
-	op := outer.op.nextFollower(outer)
+	op := outer.op.operationFor(code, outer)
 	for s := outer; s != nil && s.op == op; s = s.outer {
 		if s.run {
 			r.enclosing++
 		}
 	}
+	op.mu.Lock()
+	if runs := &op.decl.runs; op.decl.follows == nil && r.enclosing == 0 && !op.used() {
+		runs.code = code
+	}
+	op.mu.Unlock()
 	r.scope = Scope{op: op, outer: outer, run: true}
 	r.rises, r.keyReads = op.decl.nest.rises.Load(), op.decl.keyReads.Load()
 	return context.WithValue(ctx, scopeKey{}, &r.scope), r
@@ -69,11 +76,8 @@ func (r *Run) TookKey() bool { return r.scope.op.decl.keyReads.Load() != r.keyRe
 // function is protected, except for the key.
 func (r *Run) Refuses(a safety.Attempt) error {
 	op := r.Op()
-	for earlier := op.decl.follows; earlier != nil; earlier = earlier.decl.follows {
-		if earlier.doneBy() == r.code {
-			return errors.New("this function has already succeeded in the context's operation, and may be about to repeat " +
-				"its write; give each write its own policy.Begin")
-		}
+	if why := op.mayRepeat(r.code); why != "" && r.enclosing == 0 {
+		return errors.New(why)
 	}
 	if op.lendsKey() {
 		if err := op.decl.follows.refusesRun(a, 0); err != nil {
@@ -81,12 +85,6 @@ func (r *Run) Refuses(a safety.Attempt) error {
 		}
 	}
 	return op.refusesRun(a, r.enclosing)
-}
-
-func (op *Op) doneBy() uintptr {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.decl.runs.doneBy
 }
 
 // refusesRun asks the state machine about a function. Where and how the function
@@ -98,7 +96,9 @@ func (op *Op) refusesRun(a safety.Attempt, enclosing int32) error {
 	if runs.nestedWrote && op.NestedAtRisk() {
 		return errors.New("an earlier run made the write of a nested operation, which may have been applied")
 	}
-	if op.state.Applied() || !op.state.InDoubt() && len(runs.doubts) == 0 && runs.running <= enclosing {
+	// The chain guards its own write, once that is known to be applied.
+	guarded := op.state.Applied() && op.decl.write != nil
+	if guarded || !op.state.InDoubt() && !op.state.Applied() && len(runs.doubts) == 0 && runs.running <= enclosing {
 		return nil
 	}
 
@@ -157,13 +157,17 @@ func (r *Run) Ended(outcome safety.Outcome) {
 
 // Finish ends the use of Do.
 func (r *Run) Finish(succeeded bool) {
-	op := r.Op()
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	op.decl.runs.failed = !succeeded
-	if succeeded && r.enclosing == 0 && r.TookKey() && op.decl.write == nil {
-		op.decl.runs.doneBy = r.code
+	speaker, own := r.Op(), r.scope.op
+	speaker.mu.Lock()
+	speaker.decl.runs.failed = !succeeded
+	if succeeded && r.enclosing == 0 && r.TookKey() && speaker.decl.write == nil {
+		speaker.decl.runs.done, speaker.decl.runs.code = true, r.code
 	}
+	speaker.mu.Unlock()
+
+	own.mu.Lock()
+	defer own.mu.Unlock()
+	own.decl.runs.fresh = false
 }
 
 // CallEnded notes that the chain has finished with a call on this operation's

@@ -8,17 +8,23 @@ import (
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
-// Settlement says what settled an operation's doubt, or is "".
-type Settlement string
+// Settlement says what settled an operation's doubt.
+type Settlement uint8
 
 // The settlements, which package policy documents.
 const (
-	ByRepeat = "repeat"
-	ByRecord = "record"
-	ByClose  = "close"
-	ByLookup = "lookup"
-	ByCaller = "caller"
+	NotSettled Settlement = iota
+	ByRepeat
+	ByRecord
+	ByClose
+	ByLookup
+	ByCaller
 )
+
+// String returns the value of the policy.Settlement.
+func (s Settlement) String() string {
+	return [...]string{ByRepeat: "repeat", ByRecord: "record", ByClose: "close", ByLookup: "lookup", ByCaller: "caller"}[s]
+}
 
 // whole returns the state of the write, with the doubt that functions have raised
 // outside the chain.
@@ -70,7 +76,9 @@ func (op *Op) Settle(f safety.Finding) error {
 		return errors.New("the write is still being tried; settle it once the call has returned")
 	case f == safety.Failed && op.NestedAtRisk():
 		return errors.New("an operation inside this one may have been applied; settle that one")
-	case op.find(state, f, now, 0, ByCaller), f == safety.Failed && !state.AtRisk():
+	case op.find(state, f, now.Add(time.Nanosecond), time.Nanosecond, ByCaller): // the caller vouches that it has settled
+		return nil
+	case f == safety.Failed && !state.AtRisk():
 		return nil
 	}
 	return errors.New("the write is known not to have been applied")
@@ -104,9 +112,9 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		switch {
 		case believed:
 			return f
-		case !state.InDoubt(), f == safety.NotFound && l.Settle == 0:
+		case !state.InDoubt(), f != safety.Undecided && l.Settle == 0, f == safety.NotFound && state.Accepted():
 			return safety.Undecided
-		case f == safety.NotFound && state.Unsettled(asked, l.Settle) > 0:
+		case f != safety.Undecided && state.Unsettled(asked, l.Settle) > 0:
 			if !l.Pause(state.Unsettled(time.Now(), l.Settle), 0) {
 				return op.cutLookupShort()
 			}
@@ -137,7 +145,7 @@ func (op *Op) CanLookUp() bool {
 	if d := op.decl; d != nil && (d.repeats && op.state.Memory("").Key != op.key || op.NestedAtRisk()) {
 		return false
 	}
-	return op.whole().InDoubt() && !op.strayed
+	return op.whole().InDoubt() && !op.strayed && !op.blind
 }
 
 // ForLookup returns a context whose operation has this one's key and key store,

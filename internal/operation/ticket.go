@@ -36,6 +36,9 @@ type ticketFields struct {
 
 	FirstSent  time.Time `json:"firstSent,omitzero"`
 	MayBeOlder bool      `json:"mayBeOlder,omitzero"`
+
+	Accepted bool `json:"accepted,omitzero"`
+	Rejected bool `json:"rejected,omitzero"`
 }
 
 var basisNames = []string{safety.Nothing: "nothing", safety.Method: "method", safety.Key: "key", safety.KeyOnSuccess: "key on success"}
@@ -62,7 +65,7 @@ func (op *Op) Ticket() string {
 
 // EncodeTicket returns a memory as text. given says that the user chose the key.
 func EncodeTicket(m safety.Memory, given bool) string {
-	f := ticketFields{Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder}
+	f := ticketFields{Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected}
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
 	}
@@ -102,7 +105,7 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	if err != nil || json.Unmarshal(fields, &f) != nil || f.Basis != "" && !slices.Contains(basisNames, f.Basis) {
 		return m, false, errors.New("the ticket is damaged: its fields cannot be read")
 	}
-	m = safety.Memory{Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder}
+	m = safety.Memory{Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected}
 	if f.Basis != "" {
 		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true
 		m.Header, m.Quoted, m.Tenant, m.Store = f.Header, f.Quoted, string(f.Tenant), f.Store

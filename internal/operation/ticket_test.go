@@ -21,6 +21,7 @@ var sampled = []safety.Memory{
 	{Protection: safety.Protection{Basis: safety.KeyOnSuccess, Key: "order-9", Store: "eu"}, Sent: true, FirstSent: firstSent, MayBeOlder: true},
 	{Protection: safety.Protection{Basis: safety.Method, Key: "order-9", Header: "Idempotency-Key", Store: "api.test"}, Sent: true, FirstSent: firstSent},
 	{Protection: safety.Protection{Basis: safety.Nothing, Key: "order-9", Header: "Idempotency-Key", Store: "api.test"}, Sent: true, FirstSent: firstSent},
+	{Protection: safety.Protection{Basis: safety.Nothing, Key: "order-9", Store: "api.test"}, Sent: true, FirstSent: firstSent, Accepted: true, Rejected: true},
 }
 
 func TestTicketsOfVersion1Open(t *testing.T) {
@@ -43,16 +44,17 @@ func TestTicketsOfVersion1Open(t *testing.T) {
 
 func TestADamagedTicketIsRefusedWithItsCause(t *testing.T) {
 	good := operation.EncodeTicket(sampled[2], true)
-	for ticket, want := range map[string]string{
-		"":                                "is empty",
-		"order-9":                         "not a ticket",
-		good[:len(good)-1]:                "damaged",
-		good[:40]:                         "damaged",
-		good + good:                       "damaged",
-		strings.ToLower(good):             "damaged",
-		"ticket2" + good[7:]:              "upgrade saferetry",
-		good + strings.Repeat(" ", 1<<16): "bytes long",
+	for _, c := range [][2]string{
+		{"", "is empty"},
+		{"order-9", "not a ticket"},
+		{good[:len(good)-1], "damaged"},
+		{good[:40], "damaged"},
+		{good + good, "damaged"},
+		{strings.ToLower(good), "damaged"},
+		{"ticket2" + good[7:], "upgrade saferetry"},
+		{good + strings.Repeat(" ", 1<<16), "bytes long"},
 	} {
+		ticket, want := c[0], c[1]
 		if _, _, err := operation.DecodeTicket(ticket); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), good[8:20]) {
 			t.Errorf("%.60q: got %v, want %q", ticket, err, want)
 		}

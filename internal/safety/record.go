@@ -9,20 +9,22 @@ type Evidence struct {
 	Failed   bool // the downstream answered, and not with a success
 	ForKey   bool // the answer speaks for every attempt with this key, as a replay does
 	KeyKnown bool // the answer shows that the downstream holds the key, or will honour a repeat
+	Accepted bool // a job will do the write
 	Repeated bool // more than one request may have left, so the answer is only the last one's
 }
 
 // Result is what an attempt proves about its write.
 type Result struct {
-	Outcome Outcome
-	Under   Protection // its Basis is Nothing if the attempt has spent its key
-	Settles bool       // if nothing was applied, that holds for the earlier attempts too
-	At      time.Time  // when it ended
+	Outcome  Outcome
+	Under    Protection // its Basis is Nothing if the attempt has spent its key
+	Settles  bool       // if nothing was applied, that holds for the earlier attempts too
+	Accepted bool       // it is in doubt until its job ends
+	At       time.Time  // when it ended
 }
 
 // Weigh turns the evidence of an attempt that was sent under p into its result.
 func Weigh(e Evidence, p Protection, now time.Time) Result {
-	r := Result{Outcome: e.Outcome, Under: p, Settles: e.ForKey && !e.Repeated, At: now}
+	r := Result{Outcome: e.Outcome, Under: p, Settles: e.ForKey && !e.Repeated, Accepted: e.Accepted, At: now}
 	if e.Repeated && e.Outcome != Succeeded {
 		r.Outcome = Unknown
 	}
@@ -42,8 +44,9 @@ func (s State) Learn(r Result) State {
 	covered := !s.AtRisk() || s.before(r.Under) == r.Under
 	if r.Outcome.NotApplied() {
 		if s.InDoubt() && r.Settles && covered && r.Under.Basis != Nothing {
-			s.known = nothingApplied
+			s.known, s.accepted = nothingApplied, false
 		}
+		s.rejected = s.rejected || r.Outcome == Permanent
 		return s
 	}
 
@@ -53,7 +56,7 @@ func (s State) Learn(r Result) State {
 		s.under = s.before(r.Under)
 		s.under.Basis = Nothing
 	}
-	s.presumed, s.known = false, max(s.known, inDoubt)
+	s.presumed, s.known, s.accepted = false, max(s.known, inDoubt), s.accepted || r.Accepted
 	if r.Outcome == Succeeded {
 		s.known = applied
 	}
@@ -79,11 +82,14 @@ const (
 // attempt has ended, or 0 if that is not known.
 func (s State) Find(f Finding, asked time.Time, settle time.Duration) (_ State, believed bool) {
 	quiet := s.InDoubt() && s.inFlight == 0 && !asked.Before(s.lastEnd)
+	settled := quiet && settle > 0 && s.Unsettled(asked, settle) == 0
+	// Without a key, a failure on record may be that of an earlier attempt.
+	stale := s.rejected && s.under.Basis != Key
 	switch {
 	case f == Applied && s.AtRisk():
 		s.known = applied
-	case f == Failed && quiet, f == NotFound && quiet && settle > 0 && s.Unsettled(asked, settle) == 0:
-		s.known = nothingApplied
+	case f == Failed && (settled || quiet && !stale), f == NotFound && settled && !s.accepted:
+		s.known, s.accepted, s.rejected = nothingApplied, false, s.rejected || f == Failed
 	default:
 		return s, false
 	}

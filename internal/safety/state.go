@@ -61,20 +61,21 @@ const (
 // State is what is known of one write. The zero value is that of a write that
 // has never been tried.
 type State struct {
-	known    knowledge
-	inFlight int32
-
 	// under is the protection under which the write was put at risk. If presumed
 	// is set, that happened out of our sight, and only under.Key is known.
-	under    Protection
-	presumed bool
+	under Protection
 
 	// firstSent is when the key was first sent. If mayBeOlder is set, it is only
 	// the first time that we know of, and is zero until there is one.
-	firstSent  time.Time
-	mayBeOlder bool
+	firstSent time.Time
+	lastEnd   time.Time // the end of the last attempt that may have been applied
 
-	lastEnd time.Time // the end of the last attempt that may have been applied
+	known      knowledge
+	presumed   bool
+	mayBeOlder bool
+	accepted   bool // the downstream has taken an attempt in doubt as a job, which may run at any time
+	rejected   bool // an attempt was rejected, so the downstream may have a failure on record
+	inFlight   int32
 }
 
 // AtRisk reports whether another attempt could be the second to be applied.
@@ -86,6 +87,9 @@ func (s State) InDoubt() bool { return s.known == inDoubt }
 
 // Applied reports whether the write is known to have been applied.
 func (s State) Applied() bool { return s.known == applied }
+
+// Accepted reports whether the downstream has taken the write as a job.
+func (s State) Accepted() bool { return s.accepted }
 
 // Outcome returns the outcome of the write, given that of its last attempt.
 func (s State) Outcome(last Outcome) Outcome {
@@ -123,13 +127,14 @@ type Memory struct {
 	Protection
 	Sent bool
 
-	FirstSent  time.Time // zero if it is not known
-	MayBeOlder bool      // the key may have been sent before FirstSent
+	FirstSent          time.Time // zero if it is not known
+	MayBeOlder         bool      // the key may have been sent before FirstSent
+	Accepted, Rejected bool      // the downstream has taken an attempt as a job, or rejected one
 }
 
 // Memory returns what [Resume] needs. key is the one that the write will carry.
 func (s State) Memory(key string) Memory {
-	m := Memory{Protection: Protection{Key: key}, FirstSent: s.firstSent, MayBeOlder: s.mayBeOlder}
+	m := Memory{Protection: Protection{Key: key}, FirstSent: s.firstSent, MayBeOlder: s.mayBeOlder, Accepted: s.accepted, Rejected: s.rejected}
 	if s.AtRisk() {
 		m.Protection, m.Sent = s.under, !s.presumed
 	}
@@ -140,7 +145,7 @@ func (s State) Memory(key string) Memory {
 // whose attempts had all ended by lastEnd.
 func Resume(m Memory, lastEnd time.Time) State {
 	return State{
-		known: inDoubt, under: m.Protection, presumed: !m.Sent,
+		known: inDoubt, under: m.Protection, presumed: !m.Sent, accepted: m.Accepted, rejected: m.Rejected,
 		firstSent: m.FirstSent, mayBeOlder: m.MayBeOlder || m.FirstSent.IsZero(), lastEnd: lastEnd,
 	}
 }

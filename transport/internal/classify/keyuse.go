@@ -28,6 +28,7 @@ var (
 		`request[^"]{0,40}(already processed|in progress|being processed)|"errorcode" *: *"?704\b`)
 	badKey   = regexp.MustCompile(`key.(is.)?(missing|invalid|malformed|required|too.long)|(missing|invalid|malformed).{0,3}(an.)?idempotency`)
 	takenKey = regexp.MustCompile(`reus|already|in.use|in.progress|different|mismatch|same param`)
+	keyField = regexp.MustCompile(`"(x-)?idempoten[ct][a-z]*.?(key|token)"`)
 	running  = regexp.MustCompile(`in.progress|key.in.use|being processed|outstanding|"errorcode" *: *"?704\b`)
 )
 
@@ -53,6 +54,9 @@ func keyUse(answers *policy.Answers, a Attempt, status int, h http.Header, recor
 
 	// The key itself may hold any of the words.
 	words := bytes.ToLower(append(bytes.ReplaceAll(d.Body(), []byte(`"`+a.Key+`"`), nil), strings.Join(h["Link"], " ")...))
+	if !takenKey.Match(words) {
+		words = keyField.ReplaceAll(words, nil) // a validation error may echo the request's fields
+	}
 	switch {
 	case !aboutTheKey.Match(words), badKey.Match(words) && !takenKey.Match(words):
 		return keyUnused

@@ -1,0 +1,175 @@
+package transport_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+func serveWith(t *testing.T, h http.HandlerFunc) *httptest.Server {
+	s := httptest.NewServer(h)
+	t.Cleanup(s.Close)
+	return s
+}
+
+func sendText(ctx context.Context, c *http.Client, method, url, body string, header ...string) (int, error) {
+	req, _ := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
+	for i := 0; i < len(header); i += 2 {
+		req.Header.Set(header[i], header[i+1])
+	}
+	resp, err := c.Do(req)
+	if err != nil {
+		return 0, err
+	}
+	defer resp.Body.Close()
+	_, _ = io.Copy(io.Discard, resp.Body)
+	if resp.StatusCode >= 300 {
+		return resp.StatusCode, fmt.Errorf("status %d", resp.StatusCode)
+	}
+	return resp.StatusCode, nil
+}
+
+func quickClient(p policy.Policy, o ...transport.Option) *http.Client {
+	p.Retry.Backoff = policy.Fixed(time.Millisecond)
+	return &http.Client{Transport: transport.MustNew(p, o...)}
+}
+
+func TestAResumedContextServesNoThirdWrite(t *testing.T) {
+	r := onSockets(t, policy.Keyed())
+	ctx, _ := policy.Resume(t.Context(), "order-9")
+	r.post(ctx)
+	_, mailed := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), nil })
+	ran, err := policy.Do(ctx, policy.Keyed(), func(context.Context) (bool, error) { return true, nil })
+	if mailed != nil || ran || !strings.Contains(err.Error(), "its own policy.Resume") {
+		t.Errorf("the second write: %v; the third ran: %t, %v", mailed, ran, err)
+	}
+}
+
+func TestAFunctionThatStartsOverKeepsItsKey(t *testing.T) {
+	for _, where := range []string{"path", "header", "body"} {
+		t.Run(where, func(t *testing.T) {
+			var mu sync.Mutex
+			made := map[string]bool{}
+			s := serveWith(t, func(w http.ResponseWriter, r *http.Request) {
+				b, _ := io.ReadAll(r.Body)
+				mu.Lock()
+				defer mu.Unlock()
+				made[r.URL.Path+r.Header.Get("Idempotency-Key")+string(b)] = true
+			})
+			c := quickClient(policy.Keyed())
+			ctx, op := policy.Begin(t.Context(), "order-9")
+			for i := range 2 { // a later step failed, so the caller starts over
+				_, err := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (int, error) {
+					switch k := policy.KeyOf(ctx); where {
+					case "path":
+						return sendText(ctx, c, "PUT", s.URL+"/payments/"+k, "10")
+					case "header":
+						return sendText(ctx, c, "POST", s.URL+"/payments", "10", "Idempotency-Key", k)
+					default:
+						return sendText(ctx, c, "POST", s.URL+"/payments", k)
+					}
+				})
+				if err != nil {
+					t.Errorf("Do %d: %v", i, err)
+				}
+			}
+			if o := op.Report(nil).Outcome; len(made) != 1 || o != policy.Succeeded {
+				t.Errorf("payments %v, outcome %v", made, o)
+			}
+		})
+	}
+}
+
+func TestALaterDoUnderResumeStartsInDoubt(t *testing.T) {
+	pay := serveWith(t, func(http.ResponseWriter, *http.Request) {})
+	payc := quickClient(policy.Keyed())
+	deliver := func(p policy.Policy, c *http.Client, url string) error {
+		ctx, _ := policy.Resume(t.Context(), "order-9")
+		if _, err := sendText(ctx, payc, "POST", pay.URL+"/pay", "10"); err != nil {
+			t.Fatal(err)
+		}
+		_, err := policy.Do(ctx, p, func(ctx context.Context) (int, error) { return sendText(ctx, c, "POST", url+"/ship", "x") })
+		return err
+	}
+	var n atomic.Int32
+	ship := serveWith(t, func(http.ResponseWriter, *http.Request) { n.Add(1) })
+	for range 2 {
+		t.Log(deliver(policy.Unkeyed(), quickClient(policy.Unkeyed()), ship.URL))
+	}
+	if n.Load() > 1 {
+		t.Errorf("unkeyed: shipped %d times", n.Load())
+	}
+	n.Store(0)
+	keyed := serveWith(t, func(w http.ResponseWriter, _ *http.Request) {
+		if n.Add(1) > 1 {
+			w.WriteHeader(401)
+		}
+	})
+	_ = deliver(policy.Keyed(), quickClient(policy.Keyed()), keyed.URL)
+	if err := deliver(policy.Keyed(), quickClient(policy.Keyed()), keyed.URL); n.Load() > 0 && policy.OutcomeOf(err) != policy.Unknown {
+		t.Errorf("keyed: shipped by delivery 1, delivery 2 says %v", err)
+	}
+}
+
+func TestFunctionsThatRunAtOnceGetKeysOfTheirOwn(t *testing.T) {
+	s := serveWith(t, func(http.ResponseWriter, *http.Request) {})
+	ctx, _ := policy.Begin(t.Context(), "")
+	_, _ = sendText(ctx, quickClient(policy.Keyed()), "POST", s.URL, "10")
+	in, out, done := make(chan string), make(chan bool), make(chan error)
+	go func() {
+		_, err := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (int, error) { in <- policy.KeyOf(ctx); <-out; return 0, nil })
+		done <- err
+	}()
+	a := <-in
+	b, err := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), nil })
+	close(out)
+	if err1 := <-done; a == b && err == nil && err1 == nil {
+		t.Errorf("two different functions ran with the key %s, both Succeeded", a)
+	}
+}
+
+func TestDoDoesNotRunWhatWasSettledAsApplied(t *testing.T) {
+	runs := 0
+	transfer := func(ctx context.Context) (int, error) {
+		if runs++; runs == 1 {
+			return 0, errors.New("answer lost")
+		}
+		return 0, nil
+	}
+	ctx, op := policy.Begin(t.Context(), "")
+	_, _ = policy.Do(ctx, policy.Unkeyed(), transfer)
+	_, _ = policy.Do(ctx, policy.Unkeyed(), transfer) // refused
+	if err := op.Settle(policy.Applied); err != nil || runs != 1 {
+		t.Fatal(err, runs)
+	}
+	if _, _ = policy.Do(ctx, policy.Unkeyed(), transfer); runs != 1 {
+		t.Errorf("ran %d times", runs)
+	}
+}
+
+func TestEachDoOfALoopAsksItsLookup(t *testing.T) {
+	s := serveWith(t, func(w http.ResponseWriter, r *http.Request) { w.WriteHeader(504) })
+	c := quickClient(policy.Unkeyed())
+	p := policy.Unkeyed()
+	p.Retry.Backoff = policy.Fixed(time.Millisecond)
+	ctx, _ := policy.Begin(t.Context(), "")
+	var err error
+	for _, f := range []policy.Finding{policy.Undecided, policy.Applied} {
+		_, err = policy.Do(ctx, p, func(ctx context.Context) (int, error) { return sendText(ctx, c, "POST", s.URL, "10") },
+			policy.Lookup(func(context.Context) (policy.Finding, int, error) { return f, 0, nil }))
+	}
+	if err != nil {
+		t.Error(err)
+	}
+}

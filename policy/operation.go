@@ -16,7 +16,8 @@ import (
 // one call sticks to the next, and an unsafe repeat is refused before it leaves.
 // Reads pass freely. It is safe for concurrent use.
 type Operation struct {
-	op *operation.Op
+	op   *operation.Op
+	sent bool // its ticket says that its write has been sent through the chain
 }
 
 // Begin starts an operation that has never been tried. If key is "", its first
@@ -53,7 +54,7 @@ func Restore(ctx context.Context, ticket string) (context.Context, *Operation, e
 	if err != nil {
 		op.ForbidLookups()
 	}
-	return ctx, &Operation{op: op}, err
+	return ctx, &Operation{op: op, sent: memory.Sent}, err
 }
 
 // Key returns the operation's key, and makes one if it has none yet. Hand it to
@@ -117,6 +118,7 @@ func (o *Operation) GiveUp(ctx context.Context) Report {
 // Report says what became of the operation, given the error that the work ended
 // with. If a write passed through the chain, the chain's record decides.
 // Otherwise [OutcomeOf] does, except that under [Resume] any error is [Unknown].
+// After [Restore], a write that has been sent stays Unknown until it is settled.
 func (o *Operation) Report(err error) Report {
 	s := o.op.Summary()
 	rep := Report{
@@ -149,7 +151,7 @@ func (o *Operation) outcomeWithoutWrite(err error, inDoubt bool) Outcome {
 	outcome := OutcomeOf(err)
 	_, marked := errors.AsType[*markedError](err)
 	switch {
-	case err == nil:
+	case err == nil && !o.sent:
 	case o.op.Resumed(), notApplied(outcome) && inDoubt:
 		return Unknown
 	case outcome == Succeeded && !marked:

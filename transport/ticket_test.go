@@ -76,7 +76,8 @@ func TestATicketKnowsThatItsKeyIsSpent(t *testing.T) {
 	saved := saving(op)
 	r.post(ctx)
 	for _, ticket := range []string{*saved, op.Ticket()} {
-		ctx, _ := restore(t, ticket)
+		ctx, restored := restore(t, ticket)
+		wantOutcome(t, restored, nil, policy.Unknown)
 		again := r.post(ctx)
 		again.want(t, policy.Unknown, 0)
 		again.wantRefused(t, "would run it again")

@@ -109,12 +109,13 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		state := op.whole()
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
 		op.unlock()
+		absent := f == safety.NotFound || f == safety.Failed
 		switch {
 		case believed:
 			return f
-		case !state.InDoubt(), f != safety.Undecided && l.Settle == 0, f == safety.NotFound && state.Accepted():
+		case !state.InDoubt(), absent && l.Settle == 0, f == safety.NotFound && state.Accepted():
 			return safety.Undecided
-		case f != safety.Undecided && state.Unsettled(asked, l.Settle) > 0:
+		case absent && state.Unsettled(asked, l.Settle) > 0:
 			if !l.Pause(state.Unsettled(time.Now(), l.Settle), 0) {
 				return op.cutLookupShort()
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/saferetry/saferetry/transport/internal/classify"
@@ -16,21 +17,20 @@ import (
 type attempt struct {
 	context.Context
 	x        *exchange
-	number   int
 	began    time.Duration
 	deadline deadline.Deadline
 	result   result
 
 	facts     classify.Attempt
+	number    int32
 	below     below
 	admitted  bool
 	tentative bool // a send further down is expected to take over
 
 	req     http.Request // the copy that leaves
 	keySlot [1]string
-	sent    io.ReadCloser  // the body of req
-	reader  *replay.Reader // the same body, or nil if it is small and in memory
-	unwatch func() bool
+	sent    io.ReadCloser   // the body of req
+	reader  *replay.Reader  // the same body, or nil if it is small and in memory
 	ctx     context.Context // the context of req
 	cancel  context.CancelCauseFunc
 	alarm   deadline.Alarm
@@ -38,7 +38,7 @@ type attempt struct {
 	body    responseBody
 	link    link
 
-	handover handover
+	handover atomic.Pointer[handover] // nil until a segment further down continues it
 }
 
 type attemptKey struct{}
@@ -58,7 +58,7 @@ func (a *attempt) Value(key any) any {
 // and redirects, and is 0 outside an attempt.
 func AttemptNumber(ctx context.Context) int {
 	if a, ok := ctx.Value(attemptKey{}).(*attempt); ok {
-		return a.number
+		return int(a.number)
 	}
 	return 0
 }
@@ -96,7 +96,7 @@ func (a *attempt) start(body io.ReadCloser) *http.Request {
 	}
 	if reader, ok := body.(*replay.Reader); ok {
 		a.reader = reader
-		a.unwatch = context.AfterFunc(ctx, func() { _ = reader.Close() })
+		context.AfterFunc(ctx, func() { _ = reader.Close() })
 	}
 
 	a.alarm.Init(&x.call.clock, a)
@@ -116,7 +116,6 @@ func (a *attempt) end() {
 	a.alarm.Stop()
 	a.link.settle()
 	if a.reader != nil {
-		a.unwatch()
 		_ = a.reader.Close()
 	}
 	if a.cancel != nil {

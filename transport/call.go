@@ -18,33 +18,34 @@ import (
 )
 
 // call is one RoundTrip by the user. It holds by value all that a call with one
-// attempt needs, which makes that one allocation.
+// attempt needs, which makes that one allocation. Its size decides much of a
+// call's cost, so what only a few calls need goes behind a pointer.
 type call struct {
-	method      string
+	method   string
+	declared *declarations
+	top      *segment      // where it began
+	context  *operation.Op // the operation of the request's context, if any
+	op       *operation.Op // a write's operation: the context's, bare, or that of the hop before
+	before   *receipt      // the receipt of the hop that redirected here, if any
+
 	read        bool
 	rpc         rpcstatus.Protocol
-	sendsStream bool // it is an RPC whose request is a stream of messages
-	declared    *declarations
-	top         *segment      // where it began
-	context     *operation.Op // the operation of the request's context, if any
-	op          *operation.Op // a write's operation: the context's, bare, or that of the hop before
-	before      *receipt      // the receipt of the hop that redirected here, if any
-
-	onlyCloses bool        // it closes the key of an operation that has been given up
-	closed     atomic.Bool // a retry layer has tried to close its key
+	sendsStream bool         // it is an RPC whose request is a stream of messages
+	onlyCloses  bool         // it closes the key of an operation that has been given up
+	closed      atomic.Bool  // a retry layer has tried to close its key
+	firstUsed   atomic.Bool  // an attempt has taken the field first
+	sends       atomic.Int32 // attempts handed to the base
 
 	clock deadline.Clock
-	sends atomic.Int32 // attempts handed to the base
 
 	// latest is the newest response, until the call has a result to deliver.
 	latest atomic.Pointer[http.Response]
 
-	exchange  exchange
-	bare      operation.Op
-	body      replay.Source
-	receipt   receipt
-	first     attempt
-	firstUsed atomic.Bool
+	exchange exchange
+	bare     operation.Op
+	body     replay.Source
+	receipt  receipt
+	first    attempt
 }
 
 func newCall(req *http.Request, around *attempt) *call {

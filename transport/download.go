@@ -94,7 +94,7 @@ func (a *attempt) cut(err error) {
 	if a.link.send == nil || interruption(a.x.req) != nil {
 		return
 	}
-	a.x.emit(Event{Kind: EventCut, Attempt: a.number, Err: redact.Error(err, a.req.URL)})
+	a.x.emit(Event{Kind: EventCut, Attempt: int(a.number), Err: redact.Error(err, a.req.URL)})
 	if use, host := a.use(), &a.x.host.pool; isTimeout(err) {
 		use.Began, use.Stuck = host.Mark(), false
 		host.Dead(use)

@@ -27,6 +27,9 @@ type handover struct {
 	risky    *exchange // the latest that is running, or may have been applied
 }
 
+// neverHandedOn is the handover of every attempt that returned without being continued.
+var neverHandedOn = &handover{returned: true}
+
 // heard is the result from further down.
 type heard struct {
 	result
@@ -81,7 +84,8 @@ func (a *attempt) sourceOf(body io.ReadCloser) *replay.Source {
 // handOn leaves the admission and the verdict to a segment further down, and
 // returns its exchange, or nil if the attempt has returned in the meantime.
 func (a *attempt) handOn() *exchange {
-	h := &a.handover
+	a.handover.CompareAndSwap(nil, new(handover))
+	h := a.handover.Load()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.returned {
@@ -96,7 +100,11 @@ func (a *attempt) handOn() *exchange {
 }
 
 // isRunning reports whether a segment further down is at work on the attempt.
-func (h *handover) isRunning() bool {
+func (a *attempt) isRunning() bool {
+	h := a.handover.Load()
+	if h == nil {
+		return false
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.running > 0
@@ -114,7 +122,7 @@ func (a *attempt) vet(x *exchange, kin kinship) error {
 	same, known := x.body.Compare(a.x.body)
 	x.guessed = !same && (known || kin == lookalike)
 
-	h := &a.handover
+	h := a.handover.Load()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if earlier := h.risky; earlier != nil {
@@ -148,7 +156,11 @@ func (h *handover) hear(x *exchange, r result, delivered error) {
 
 // takeBack marks the attempt as returned. It gives what was heard from below,
 // and whether a segment is still at work there.
-func (h *handover) takeBack() (below *heard, running bool) {
+func (a *attempt) takeBack() (below *heard, running bool) {
+	if a.handover.CompareAndSwap(nil, neverHandedOn) {
+		return nil, false
+	}
+	h := a.handover.Load()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.returned = true

@@ -49,6 +49,7 @@ type place struct {
 	chosenContract *policy.Policy
 	contractFinal  bool // no layer further down is expected to choose another
 
+	manyStores  bool  // the downstream has other key stores than the target's, here or further up
 	amongLayers bool  // a run of the user's layers has begun, and not yet ended
 	sendsBelow  int32 // the sends further down that the previous attempt passed through
 }

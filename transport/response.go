@@ -26,9 +26,9 @@ func (a *attempt) adopt(resp *http.Response) {
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		afterClose(resp, a.end) // an upgraded connection may idle as long as it likes
 	default:
-		a.body.ReadCloser, a.body.attempt, a.body.idle = resp.Body, a, a.x.bodyIdle
+		a.body.ReadCloser, a.body.idle = resp.Body, a.x.bodyIdle
 		a.body.over.Store(resp.StatusCode/100 != 2) // the attempt has failed already
-		a.body.adopted.Store(true)
+		a.body.attempt.Store(a)
 		resp.Body = &a.body
 	}
 	a.x.call.latest.Store(resp)
@@ -37,9 +37,8 @@ func (a *attempt) adopt(resp *http.Response) {
 // responseBody ends a read that stalls.
 type responseBody struct {
 	io.ReadCloser
-	attempt *attempt
+	attempt atomic.Pointer[attempt] // nil until there is a body
 	idle    time.Duration
-	adopted atomic.Bool
 	aborted atomic.Bool
 	over    atomic.Bool // a cut is no longer news
 }
@@ -47,13 +46,13 @@ type responseBody struct {
 func (b *responseBody) Read(p []byte) (int, error) {
 	n, err := b.read(p)
 	if resume.IsCut(err) && !b.over.Swap(true) {
-		b.attempt.cut(err)
+		b.attempt.Load().cut(err)
 	}
 	return n, err
 }
 
 func (b *responseBody) read(p []byte) (int, error) {
-	a := b.attempt
+	a := b.attempt.Load()
 	if b.idle == 0 {
 		return b.ReadCloser.Read(p)
 	}
@@ -72,13 +71,13 @@ func (b *responseBody) read(p []byte) (int, error) {
 func (b *responseBody) Close() error {
 	b.over.Store(true)
 	err := b.ReadCloser.Close()
-	b.attempt.end()
+	b.attempt.Load().end()
 	return err
 }
 
 // abort ends a read from a base that does not watch the context.
 func (b *responseBody) abort() {
-	if b.adopted.Load() {
+	if b.attempt.Load() != nil {
 		_ = b.ReadCloser.Close()
 	}
 }

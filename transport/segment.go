@@ -92,7 +92,7 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, k
 	x.entered, x.bodyIdle = x.call.clock.Now(), 0
 	source := outer.sourceOf(req.Body)
 	x.body.Init(req, &x.call.clock, source)
-	if source != nil && outer.handover.bodyTaken.Swap(true) {
+	if source != nil && outer.handover.Load().bodyTaken.Swap(true) {
 		x.body.Used() // a layer sends its request again
 	}
 	defer x.body.Release()
@@ -107,6 +107,6 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, k
 	receipt := new(receipt)
 	x.call.finish(x, r, receipt, x.call.op.SummaryAt)
 	resp, err := receipt.deliver()
-	outer.handover.hear(x, *r, err)
+	outer.handover.Load().hear(x, *r, err)
 	return resp, err
 }

@@ -94,7 +94,7 @@ func (a *attempt) admit() error {
 		a.facts.NewKey, a.facts.SaidNew, a.facts.InDoubt = admission.NewKey, admission.SaidNew, admission.InDoubt
 	}
 	a.admitted = true
-	a.number = c.earlierAttempts() + int(c.sends.Add(1))
+	a.number = int32(c.earlierAttempts()) + c.sends.Add(1)
 	return nil
 }
 

@@ -20,8 +20,7 @@ type target struct {
 
 	// keyStore names the hosts that know the endpoint's keys. If it is "", the
 	// policy or the request's Host header says.
-	keyStore   string
-	manyStores bool // the downstream has other key stores too
+	keyStore string
 }
 
 func (x *exchange) tenant() string { return x.call.declared.tenant }

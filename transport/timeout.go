@@ -74,7 +74,7 @@ func (a *attempt) Extend() deadline.Deadline {
 	switch {
 	case !x.defaultAttempt:
 		return a.deadline
-	case a.handover.isRunning():
+	case a.isRunning():
 		return a.limit()
 	case a.facts.InDoubt && x.keepsKeysForATime():
 		return a.deadline // it was admitted because it ends before its key does

@@ -25,7 +25,7 @@ import (
 func (a *attempt) judge(resp *http.Response, err error) *result {
 	a.alarm.Clear()
 	a.link.settle()
-	below, running := a.handover.takeBack()
+	below, running := a.takeBack()
 	if resp == nil && err == nil {
 		err = errors.New("the base returned neither a response nor an error")
 	}
@@ -55,7 +55,7 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 	}
 	if a.x.observed() || r.health == circuit.Failure {
 		r.took = c.clock.Now() - a.began
-		e := Event{Kind: EventAttempt, Attempt: a.number, Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: r.took}
+		e := Event{Kind: EventAttempt, Attempt: int(a.number), Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: r.took}
 		if r.stream() != nil {
 			e.Reason = policy.ReasonPending
 		}

@@ -44,7 +44,7 @@ func (s State) Learn(r Result) State {
 	covered := !s.AtRisk() || s.before(r.Under) == r.Under
 	if r.Outcome.NotApplied() {
 		if s.InDoubt() && r.Settles && covered && r.Under.Basis != Nothing {
-			s.known, s.accepted = nothingApplied, false
+			s.known = nothingApplied
 		}
 		s.rejected = s.rejected || r.Outcome == Permanent
 		return s
@@ -56,7 +56,7 @@ func (s State) Learn(r Result) State {
 		s.under = s.before(r.Under)
 		s.under.Basis = Nothing
 	}
-	s.presumed, s.known, s.accepted = false, max(s.known, inDoubt), s.accepted || r.Accepted
+	s.presumed, s.known = false, max(s.known, doubt(r.Accepted))
 	if r.Outcome == Succeeded {
 		s.known = applied
 	}
@@ -88,8 +88,8 @@ func (s State) Find(f Finding, asked time.Time, settle time.Duration) (_ State, 
 	switch {
 	case f == Applied && s.AtRisk():
 		s.known = applied
-	case f == Failed && (settled || quiet && !stale), f == NotFound && settled && !s.accepted:
-		s.known, s.accepted, s.rejected = nothingApplied, false, s.rejected || f == Failed
+	case f == Failed && (settled || quiet && !stale), f == NotFound && settled && !s.Accepted():
+		s.known, s.rejected = nothingApplied, s.rejected || f == Failed
 	default:
 		return s, false
 	}

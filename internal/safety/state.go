@@ -55,8 +55,16 @@ type knowledge uint8
 const (
 	nothingApplied knowledge = iota
 	inDoubt
+	accepted // in doubt, and taken by the downstream as a job that may run at any time
 	applied
 )
+
+func doubt(asJob bool) knowledge {
+	if asJob {
+		return accepted
+	}
+	return inDoubt
+}
 
 // State is what is known of one write. The zero value is that of a write that
 // has never been tried.
@@ -73,7 +81,6 @@ type State struct {
 	known      knowledge
 	presumed   bool
 	mayBeOlder bool
-	accepted   bool // the downstream has taken an attempt in doubt as a job, which may run at any time
 	rejected   bool // an attempt was rejected, so the downstream may have a failure on record
 	inFlight   int32
 }
@@ -83,13 +90,13 @@ func (s State) AtRisk() bool { return s.known != nothingApplied || s.inFlight > 
 
 // InDoubt reports whether an attempt that has ended may have been applied, and
 // none is known to have been.
-func (s State) InDoubt() bool { return s.known == inDoubt }
+func (s State) InDoubt() bool { return s.known == inDoubt || s.known == accepted }
 
 // Applied reports whether the write is known to have been applied.
 func (s State) Applied() bool { return s.known == applied }
 
 // Accepted reports whether the downstream has taken the write as a job.
-func (s State) Accepted() bool { return s.accepted }
+func (s State) Accepted() bool { return s.known == accepted }
 
 // Outcome returns the outcome of the write, given that of its last attempt.
 func (s State) Outcome(last Outcome) Outcome {
@@ -134,7 +141,7 @@ type Memory struct {
 
 // Memory returns what [Resume] needs. key is the one that the write will carry.
 func (s State) Memory(key string) Memory {
-	m := Memory{Protection: Protection{Key: key}, FirstSent: s.firstSent, MayBeOlder: s.mayBeOlder, Accepted: s.accepted, Rejected: s.rejected}
+	m := Memory{Protection: Protection{Key: key}, FirstSent: s.firstSent, MayBeOlder: s.mayBeOlder, Accepted: s.Accepted(), Rejected: s.rejected}
 	if s.AtRisk() {
 		m.Protection, m.Sent = s.under, !s.presumed
 	}
@@ -145,7 +152,7 @@ func (s State) Memory(key string) Memory {
 // whose attempts had all ended by lastEnd.
 func Resume(m Memory, lastEnd time.Time) State {
 	return State{
-		known: inDoubt, under: m.Protection, presumed: !m.Sent, accepted: m.Accepted, rejected: m.Rejected,
+		known: doubt(m.Accepted), under: m.Protection, presumed: !m.Sent, rejected: m.Rejected,
 		firstSent: m.FirstSent, mayBeOlder: m.MayBeOlder || m.FirstSent.IsZero(), lastEnd: lastEnd,
 	}
 }

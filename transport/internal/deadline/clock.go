@@ -7,18 +7,15 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"sync"
 	"sync/atomic"
 	"time"
 )
 
 // Clock tells how much of a call's time has been used.
 type Clock struct {
-	start  time.Time
-	credit atomic.Int64 // time spent uploading
-
-	mu         sync.Mutex
-	creditedTo time.Duration
+	start      time.Time
+	credit     atomic.Int64 // time spent uploading
+	creditedTo atomic.Int64 // the Elapsed up to which it has been credited
 }
 
 // Start sets the clock going.
@@ -33,12 +30,14 @@ func (c *Clock) Now() time.Duration { return c.Elapsed() - time.Duration(c.credi
 // Uploaded says that an upload has moved since an earlier [Clock.Elapsed], so
 // the time between does not count. It returns the new Elapsed.
 func (c *Clock) Uploaded(since time.Duration) time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := c.Elapsed()
-	c.credit.Add(int64(now - max(since, c.creditedTo)))
-	c.creditedTo = now
-	return now
+	for {
+		before := c.creditedTo.Load()
+		now := c.Elapsed()
+		if c.creditedTo.CompareAndSwap(before, int64(now)) {
+			c.credit.Add(int64(now - max(since, time.Duration(before))))
+			return now
+		}
+	}
 }
 
 // Deadline is a moment on a clock. The zero value never comes.

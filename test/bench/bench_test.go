@@ -75,6 +75,14 @@ func BenchmarkStub(b *testing.B) {
 	}
 }
 
+func BenchmarkFeatures(b *testing.B) {
+	for i, call := range []caller{through(stub{}), withEverything(stub{}), withAdaptiveFailsafe(stub{})} {
+		b.Run("client="+[]string{"net-http", "saferetry", "failsafe"}[i], func(b *testing.B) {
+			run(b, 1, func(int) error { return call(http.MethodPost, stubURL) })
+		})
+	}
+}
+
 func BenchmarkLoopback(b *testing.B) {
 	for _, callers := range []int{1, 64} {
 		for _, c := range clients {

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/failsafe-go/failsafe-go"
+	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
 	"github.com/failsafe-go/failsafe-go/circuitbreaker"
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
 	"github.com/failsafe-go/failsafe-go/ratelimiter"
@@ -38,14 +41,16 @@ var clients = []struct {
 
 var charge = bytes.Repeat([]byte("x"), 1024)
 
-func through(rt http.RoundTripper) caller {
+func through(rt http.RoundTripper) caller { return throughIn(context.Background(), rt) }
+
+func throughIn(ctx context.Context, rt http.RoundTripper) caller {
 	client := &http.Client{Transport: rt}
 	return func(method, url string) error {
 		var body io.Reader
 		if method == http.MethodPost {
 			body = bytes.NewReader(charge)
 		}
-		req, err := http.NewRequestWithContext(context.Background(), method, url, body)
+		req, err := http.NewRequestWithContext(ctx, method, url, body)
 		if err != nil {
 			return err
 		}
@@ -81,13 +86,35 @@ func ours(base http.RoundTripper, routes ...policy.Route) http.RoundTripper {
 
 // withFailsafe has the same five layers, but no key.
 func withFailsafe(base http.RoundTripper) caller {
-	return through(failsafehttp.NewRoundTripper(base,
-		timeout.New[*http.Response](30*time.Second),
+	return through(failsafehttp.NewRoundTripper(base, failsafePolicies()...))
+}
+
+func failsafePolicies() []failsafe.Policy[*http.Response] {
+	return []failsafe.Policy[*http.Response]{
+		timeout.New[*http.Response](30 * time.Second),
 		failsafehttp.NewRetryPolicyBuilder().WithMaxAttempts(4).Build(),
 		circuitbreaker.NewBuilder[*http.Response]().WithFailureThresholdRatio(25, 50).Build(),
 		ratelimiter.NewBursty[*http.Response](1e9, time.Second),
-		timeout.New[*http.Response](10*time.Second),
-	))
+		timeout.New[*http.Response](10 * time.Second),
+	}
+}
+
+// withEverything adds the adaptive limit, a tenant and five endpoints to ours.
+func withEverything(base http.RoundTripper) caller {
+	p := fullPolicy()
+	p.Bulkhead.Adaptive = true
+	var endpoints []policy.Endpoint
+	for i := range 5 {
+		endpoints = append(endpoints, policy.Endpoint{Host: fmt.Sprintf("e%d.api.test", i), KeyStore: "eu"})
+	}
+	rt := transport.MustNew(p, transport.WithBase(base), transport.WithEndpoints("api.test", endpoints...))
+	return throughIn(transport.ForTenant(context.Background(), "acme"), rt)
+}
+
+func withAdaptiveFailsafe(base http.RoundTripper) caller {
+	policies := failsafePolicies()
+	policies = slices.Insert(policies, len(policies)-1, failsafe.Policy[*http.Response](adaptivelimiter.NewWithDefaults[*http.Response]()))
+	return through(failsafehttp.NewRoundTripper(base, policies...))
 }
 
 func withRetryablehttp(base http.RoundTripper) caller {

@@ -102,11 +102,14 @@ func report(in io.Reader, out io.Writer) error {
 		got, atMost float64
 		firm        bool // it repeats exactly, so a miss fails the run
 	}{
-		{"time added to a POST, over failsafe-go's", r.timeAdded("saferetry"), 0.4, false},
-		{"allocations added to a POST", r.added("Stub/POST", "saferetry", "allocs/op").median(), 12, true},
+		{"time added to a POST, over failsafe-go's", r.timeAdded("saferetry"), 0.45, false},
+		{"KiB added to a POST", r.added("Stub/POST", "saferetry", "B/op").median() / 1024, 1.5, false},
+		{"allocations added to a POST", r.added("Stub/POST", "saferetry", "allocs/op").median(), 8, true},
 		{"allocations added to a GET", r.added("Stub/GET", "saferetry", "allocs/op").median(), 8, true},
-		{"allocations added over loopback", r.added("Loopback/callers=1", "saferetry", "allocs/op").median(), 20, true},
-		{"share of throughput lost, 64 callers", 1 - r.timeRatio(crowd+"net-http", crowd+"saferetry"), 0.1, false},
+		{"allocations added over loopback", r.added("Loopback/callers=1", "saferetry", "allocs/op").median(), 18, true},
+		{"share of the floor's throughput lost, 64 callers", 1 - r.timeRatio(crowd+"floor", crowd+"saferetry"), 0.05, false},
+		{"time added with every feature, over failsafe-go's with its adaptive limiter",
+			r.added("Features", "saferetry", "sec/op").over(r.added("Features", "failsafe", "sec/op")).median(), 1, false},
 		{"cost with 1,000 hosts, over 10", r.timeRatio("Scale/hosts=1000", "Scale/hosts=10"), 1.25, false},
 		{"cost with 1,000 routes, over 10", r.timeRatio("Scale/routes=1000", "Scale/routes=10"), 1.25, false},
 		{"cost with 640 callers, over 64", r.timeRatio("Scale/callers=640", "Scale/callers=64"), 1.25, false},

@@ -1,23 +1,9 @@
 package idempotencykey
 
-import (
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/binary"
-
-	"github.com/google/uuid"
-)
-
-// derivePrefix keeps derived keys apart from other hashes of the same ids.
-// Users store these keys, so it can never change.
-const derivePrefix = "saferetry/idempotencykey/v1"
+import "github.com/saferetry/saferetry/internal/newkey"
 
 // New returns a random key: a version 4 UUID.
-func New() string {
-	var id uuid.UUID // uuid.New would move it to the heap
-	_, _ = rand.Read(id[:])
-	return format(id, 4)
-}
+func New() string { return newkey.Random() }
 
 // Derive returns the key for the given parts, such as an order's id and the
 // name of a step. The same parts give the same key in every release, and
@@ -28,18 +14,4 @@ func New() string {
 // 16 bytes of the SHA-256 of "saferetry/idempotencykey/v1" followed by each
 // part's length in bytes (64 bits, big-endian) and its bytes. Whoever knows the
 // parts can compute it, so it is no secret.
-func Derive(parts ...string) string {
-	input := append(make([]byte, 0, 128), derivePrefix...)
-	for _, part := range parts {
-		input = binary.BigEndian.AppendUint64(input, uint64(len(part)))
-		input = append(input, part...)
-	}
-	sum := sha256.Sum256(input)
-	return format(uuid.UUID(sum[:16]), 8)
-}
-
-func format(id uuid.UUID, version byte) string {
-	id[6] = id[6]&0x0f | version<<4
-	id[8] = id[8]&0x3f | 0x80 // RFC 9562 variant
-	return id.String()
-}
+func Derive(parts ...string) string { return newkey.Derive(parts...) }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
 	"github.com/saferetry/saferetry/transport/transporttest"
@@ -38,6 +39,8 @@ func Example() {
 
 	client := &http.Client{Transport: transport.MustNew(policy.Keyed())}
 
+	// The key comes from the order, so it is the same after a restart.
+	ctx, _ = policy.Resume(ctx, idempotencykey.Derive("order-9", "pay"))
 	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, url, body)
 	resp, err := client.Do(req)
 	if err == nil {

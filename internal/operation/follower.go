@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/internal/newkey"
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
@@ -55,7 +55,7 @@ func (op *Op) follow(earlier *Op, code uintptr, place int) {
 	d.lends = was.write != nil && (unfinished || was.runs.code == code)
 	if earlier.key != "" {
 		// After a restart, the same work must come by the same key.
-		op.key, op.madeKey = idempotencykey.Derive("after", earlier.key, strconv.Itoa(place)), earlier.madeKey
+		op.key, op.madeKey = newkey.Derive("after", earlier.key, strconv.Itoa(place)), earlier.madeKey
 	}
 	if d.resumed { // the earlier process may have run this function too
 		op.state = safety.Resume(safety.Memory{Protection: safety.Protection{Key: op.key}}, time.Now())

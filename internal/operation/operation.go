@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/internal/newkey"
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
@@ -189,7 +189,7 @@ func (op *Op) Key() string {
 
 func (op *Op) makeKey() string {
 	if op.key == "" && !op.state.InDoubt() && !op.state.Applied() && !op.IsLookup() {
-		op.key, op.madeKey = idempotencykey.New(), true
+		op.key, op.madeKey = newkey.Random(), true
 	}
 	return op.key
 }

@@ -16,11 +16,11 @@ each = failed=; for m in $(MODULES); do (cd $$m && $(1)) || failed="$$failed $$m
 .PHONY: demo status test build lint tidy fuzz soak bench api api-record install-check
 
 demo:
-	@go run -C examples ./payments
+	@go run ./examples/payments
 	@printf '\nTo watch a client live on its status page, run: make status\n'
 
 status:
-	@go run -C examples ./status
+	@go run ./examples/status
 
 test:
 	@$(call each,go test $(TESTFLAGS) ./...)

@@ -1,7 +1,7 @@
 // Downstreams calls three faulty APIs through one client, configured by one file.
 // The APIs run in memory. From the root of the checkout:
 //
-//	go run -C examples/downstreams . [file]
+//	go run ./examples/downstreams [file]
 package main
 
 import (
@@ -23,7 +23,7 @@ import (
 func main() {
 	flag.Parse()
 	log.SetFlags(0)
-	if err := run(context.Background(), cmp.Or(flag.Arg(0), "downstreams.yaml"), os.Stdout); err != nil {
+	if err := run(context.Background(), cmp.Or(flag.Arg(0), "examples/downstreams/downstreams.yaml"), os.Stdout); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -1,32 +1,27 @@
-module github.com/saferetry/saferetry/examples
+module github.com/saferetry/saferetry/examples/outbox
 
 go 1.26.0
 
 require (
 	github.com/saferetry/saferetry v0.0.0
-	go.uber.org/goleak v1.3.0
 	modernc.org/sqlite v1.63.0
 )
 
 require (
-	github.com/bits-and-blooms/bitset v1.24.4 // indirect
 	github.com/dunglas/httpsfv v1.1.2 // indirect
-	github.com/influxdata/tdigest v0.0.1 // indirect
 	github.com/jackc/pgx/v5 v5.13.0 // indirect
 	github.com/lib/pq v1.12.3 // indirect
 	github.com/riverqueue/river v0.51.2 // indirect
 	github.com/riverqueue/river/riverdriver/riverdatabasesql v0.51.2 // indirect
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2 // indirect
 	github.com/riverqueue/river/riverdriver/riversqlite v0.51.2 // indirect
-	go.yaml.in/yaml/v3 v3.0.6 // indirect
 )
 
 require (
 	github.com/dustin/go-humanize v1.1.0 // indirect
-	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
-	github.com/hashicorp/go-retryablehttp v0.7.8
+	github.com/hashicorp/go-retryablehttp v0.7.8 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/puddle/v2 v2.2.3 // indirect
@@ -51,6 +46,6 @@ require (
 	modernc.org/memory v1.12.1 // indirect
 )
 
-replace github.com/saferetry/saferetry => ..
+replace github.com/saferetry/saferetry => ../..
 
-replace github.com/saferetry/saferetry/idempotencykey/outbox => ../idempotencykey/outbox
+replace github.com/saferetry/saferetry/idempotencykey/outbox => ../../idempotencykey/outbox

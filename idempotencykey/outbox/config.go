@@ -88,7 +88,7 @@ func checkClient(client *http.Client) error {
 		return nil
 	}
 	if _, plain := cmp.Or(client.Transport, http.DefaultTransport).(*http.Transport); plain {
-		return errors.New("Client has no chain, so nothing would stop a repeat after a crash; set its Transport to one from transport.New")
+		return errors.New("the client has no chain, so nothing would stop a repeat after a crash; set its Transport to one from transport.New")
 	}
 	return nil
 }

@@ -17,7 +17,10 @@ import (
 	"github.com/saferetry/saferetry/transport"
 )
 
-var errTaken = errors.New("another relay has taken the message")
+var (
+	errTaken   = errors.New("another relay has taken the message")
+	errTimeout = fmt.Errorf("the outbox's Config.Timeout has passed: %w", context.DeadlineExceeded)
+)
 
 // try is one call of the client for one message. It has no rule about repeats. It
 // tells the operation what earlier tries did, and the chain asks that operation.
@@ -68,9 +71,10 @@ func (t *try[Tx]) run(ctx context.Context) bool {
 // unsent ends a try that could not call the client.
 func (t *try[Tx]) unsent(cause error, state State) ending {
 	t.row.Reason, t.event.Report = plainText(cause.Error()), policy.Report{Key: t.row.Key, Cause: cause}
-	if state == GivenUp {
+	switch state {
+	case GivenUp:
 		t.event.Report.Outcome = policy.Permanent
-	} else if state == Waiting {
+	case Waiting:
 		t.row.Due = time.Now().Add(t.backoff(0))
 	}
 	return ending{State: state}
@@ -173,7 +177,7 @@ func (t *try[Tx]) within(ctx context.Context, work func(context.Context)) {
 		t.until = until
 	}
 	until := time.Now().Add(t.config.Timeout)
-	ctx, cancel := context.WithDeadline(ctx, until)
+	ctx, cancel := context.WithDeadlineCause(ctx, until, errTimeout)
 	defer cancel()
 	setUntil(until)
 	defer setUntil(time.Time{})

@@ -31,6 +31,16 @@ func TestKeyIsNotRepeatedPastItsRetention(t *testing.T) {
 	}
 }
 
+func TestTryThatRunsOutOfTimeNamesTheSetting(t *testing.T) {
+	d := sqlite(t)
+	server := unkeyedServer(t, transporttest.ApplyThenHang)
+	s := openShop(t, d, config{Client: client(t, policy.Unkeyed()), Timeout: time.Second})
+	s.start()
+	if record := s.ends(s.add(message(server.URL, "charge")), outbox.InDoubt); !strings.Contains(record.Reason, "Config.Timeout") {
+		t.Errorf("the reason is %q", record.Reason)
+	}
+}
+
 // ledgerLookup asks the server's ledger, and counts the questions.
 func ledgerLookup(server *transporttest.Server, asked *atomic.Int32, failFirst int32) transport.Option {
 	return transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {

@@ -191,7 +191,7 @@ func TestWrongSettingIsNamed(t *testing.T) {
 	d := sqlite(t)
 	db := d.Open(t)
 	for want, c := range map[string]config{
-		"Client has no chain": {Client: http.DefaultClient},
+		"client has no chain": {Client: http.DefaultClient},
 		"Timeout is 30ns":     {Timeout: 30},
 		"Workers is -1":       {Workers: -1},
 		"MaxBytes is -1":      {MaxBytes: -1},

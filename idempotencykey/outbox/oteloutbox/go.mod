@@ -3,7 +3,7 @@ module github.com/saferetry/saferetry/idempotencykey/outbox/oteloutbox
 go 1.26.0
 
 require (
-	github.com/saferetry/saferetry v0.0.0-20261225160033-15840c0023d0
+	github.com/saferetry/saferetry v0.0.0-20261226090948-cd1e08b8041b
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk/metric v1.48.0
@@ -40,7 +40,7 @@ require (
 	github.com/go-logr/logr v1.4.4 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
 	github.com/google/uuid v1.6.0 // indirect
-	github.com/saferetry/saferetry/idempotencykey/outbox v0.0.0
+	github.com/saferetry/saferetry/idempotencykey/outbox v0.0.0-20261226090948-cd1e08b8041b
 	go.opentelemetry.io/auto/sdk v1.2.2 // indirect
 	go.opentelemetry.io/otel/log v1.48.0 // indirect
 	go.opentelemetry.io/otel/sdk v1.48.0 // indirect

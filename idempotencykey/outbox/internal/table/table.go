@@ -1,5 +1,8 @@
 // Package table holds the outbox's SQL. River's jobs only say when to look at a
 // message; all that is known of one is in its row here.
+//
+// Where a statement finds its rows by id, it appends an empty string to the state.
+// That keeps the planner from reading the index of all the messages in that state.
 package table
 
 import (
@@ -61,6 +64,7 @@ func New(d sqlschema.Dialect) *Table {
 	words := strings.NewReplacer(
 		"{now}", `CAST(unixepoch('subsec') * 1000 AS INTEGER)`,
 		"{each $1}", `json_each($1)`,
+		"{by end}", `INDEXED BY saferetry_outbox_ended`,
 		"{place for $1}", `(SELECT coalesce(max(place), 0) + 1 FROM saferetry_outbox WHERE ordering = $1 AND `+holdsOrder+`)`,
 		"{$2 ms ago}", `datetime('now', 'subsec', (-$2 / 1000.0) || ' seconds')`,
 	)
@@ -68,6 +72,7 @@ func New(d sqlschema.Dialect) *Table {
 		words = strings.NewReplacer(
 			"{now}", `CAST(date_part('epoch', statement_timestamp()) * 1000 AS BIGINT)`,
 			"{each $1}", `jsonb_array_elements(CAST(CAST($1 AS TEXT) AS JSONB))`,
+			"{by end}", ``,
 			"{place for $1}", `nextval('saferetry_outbox_place')`,
 			"{$2 ms ago}", `now() - CAST($2 AS BIGINT) * interval '1 millisecond'`,
 		)

@@ -43,7 +43,8 @@ func (t *Table) Assign(ctx context.Context, q Querier, r *Row) error {
 }
 
 const purgeQuery = `DELETE FROM saferetry_outbox WHERE state || '' IN ('delivered', 'rejected') AND id IN (
-		SELECT id FROM saferetry_outbox WHERE state IN ('delivered', 'rejected') AND ended_at < {now} - $1 ORDER BY ended_at LIMIT $2)
+		SELECT id FROM saferetry_outbox {by end}
+		WHERE state IN ('delivered', 'rejected') AND ended_at < {now} - $1 ORDER BY ended_at LIMIT $2)
 	RETURNING id`
 
 // Purge deletes some messages that were delivered or rejected longer ago than keep,

@@ -65,6 +65,8 @@ type relay[Tx any] struct {
 	writes batch.Group[table.Change, bool]
 	probed probedHosts
 	busy   atomic.Int32 // workers
+
+	checkedUpTo int64 // the last message whose job the upkeep has checked
 }
 
 // run runs a client of River until ctx ends, or until it needs other settings.

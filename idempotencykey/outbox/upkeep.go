@@ -12,6 +12,8 @@ const (
 	// Of so many looks for a dead relay's jobs, one also does the work that reads more rows.
 	looksPerSweep = 6
 
+	// A sweep checks the jobs of so many waiting messages, so a backlog does not slow it.
+	checkedAtOnce = 5000
 	orphansAtOnce = 50
 	purgedAtOnce  = 1000
 )
@@ -44,8 +46,16 @@ func (r *relay[Tx]) keepUpOnce(ctx context.Context, sweep bool) (shared bool, er
 
 // replaceLostJobs gives a new job to each message whose job was cancelled or deleted.
 func (r *relay[Tx]) replaceLostJobs(ctx context.Context) error {
-	for after := int64(0); ; {
-		orphans, err := r.table.Orphans(ctx, r.pool, after, orphansAtOnce)
+	after := r.checkedUpTo
+	last, final, err := r.table.Stretch(ctx, r.pool, after, checkedAtOnce)
+	if err != nil {
+		return err
+	}
+	if r.checkedUpTo = last; final {
+		r.checkedUpTo = 0
+	}
+	for {
+		orphans, err := r.table.Orphans(ctx, r.pool, after, last, orphansAtOnce)
 		if err != nil {
 			return err
 		}

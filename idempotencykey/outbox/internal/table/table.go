@@ -17,7 +17,8 @@ import (
 type Table struct {
 	postgres bool
 
-	insert, byIdentity, byID, list, counts, next, write, requeue, orphans, assign, stuck, rescue, purge string
+	insert, byIdentity, requeue, next, write, byID, list, counts string
+	stretch, orphans, assign, stuck, rescue, purge               string
 }
 
 // Row is one message. Its times are by this process's clock, and zero if they are not set.
@@ -81,7 +82,7 @@ func New(d sqlschema.Dialect) *Table {
 		&t.insert: insertQuery, &t.byIdentity: byIdentityQuery, &t.requeue: requeueQuery,
 		&t.next: nextQuery, &t.write: writeQuery,
 		&t.byID: byIDQuery, &t.list: listQuery, &t.counts: countsQuery,
-		&t.orphans: orphansQuery, &t.assign: assignQuery, &t.stuck: stuckQuery, &t.rescue: rescueQuery, &t.purge: purgeQuery,
+		&t.stretch: stretchQuery, &t.orphans: orphansQuery, &t.assign: assignQuery, &t.stuck: stuckQuery, &t.rescue: rescueQuery, &t.purge: purgeQuery,
 	} {
 		*into = d.Bind(words.Replace(query))
 	}

@@ -23,15 +23,24 @@ func (t *Table) Rescue(ctx context.Context, q Querier, queue string, after time.
 	return err
 }
 
+const stretchQuery = `SELECT coalesce(max(id), 0), count(*) < $2 FROM (SELECT id FROM saferetry_outbox WHERE state = 'waiting' AND id > $1 ORDER BY id LIMIT $2) AS s`
+
+// Stretch returns the id of the last of the next n waiting messages. final says that
+// there were fewer.
+func (t *Table) Stretch(ctx context.Context, q Querier, after int64, n int) (last int64, final bool, err error) {
+	err = q(ctx, t.stretch, []any{after, n}, func(scan Scan) error { return scan(&last, &final) })
+	return last, final, err
+}
+
 var orphansQuery = `SELECT ` + columns + ` FROM saferetry_outbox m
-	WHERE state = 'waiting' AND id > $1 AND send_by < {now} AND (ordering = '' OR id = ` + firstOf("m.ordering") + `)
+	WHERE state = 'waiting' AND id > $1 AND id <= $3 AND send_by < {now} AND (ordering = '' OR id = ` + firstOf("m.ordering") + `)
 	AND NOT EXISTS (SELECT 1 FROM river_job j WHERE j.id = m.job AND j.finalized_at IS NULL)
 	ORDER BY id LIMIT $2`
 
-// Orphans returns the first messages after the given id that are first in line and
+// Orphans returns the first messages in a stretch of ids that are first in line and
 // have no job, as when a person has cancelled or deleted it.
-func (t *Table) Orphans(ctx context.Context, q Querier, after int64, limit int) ([]*Row, error) {
-	return q.rows(ctx, t.orphans, after, limit)
+func (t *Table) Orphans(ctx context.Context, q Querier, after, last int64, limit int) ([]*Row, error) {
+	return q.rows(ctx, t.orphans, after, limit, last)
 }
 
 const assignQuery = `UPDATE saferetry_outbox SET job = $1, version = $2 WHERE id = $3 AND version = $4 RETURNING id`

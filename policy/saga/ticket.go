@@ -84,6 +84,7 @@ func (m *move[T]) refusal(t task[T], at time.Time) safety.Refusal {
 type checkpoints struct {
 	mu    sync.Mutex
 	claim progress
+	stale bool                               // a save has failed, so the driver may hold another ticket than claim's
 	save  func(context.Context, State) error // nil once the run has ended
 }
 
@@ -98,14 +99,14 @@ func (c *checkpoints) onTicket(ctx context.Context, text string) error {
 		return err
 	}
 	next := c.claim
-	if next.remember(m); next.Ticket == c.claim.Ticket {
+	if next.remember(m); next.Ticket == c.claim.Ticket && !c.stale {
 		return nil
 	}
-	if err := c.save(ctx, State{next}); err != nil {
-		return err
+	err = c.save(ctx, State{next})
+	if c.stale = err != nil; !c.stale {
+		c.claim = next
 	}
-	c.claim = next
-	return nil
+	return err
 }
 
 // end waits for a save that is under way, and refuses any later one.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/saferetry/saferetry/policy"
@@ -33,6 +34,8 @@ type drive[T any] struct {
 	unsaved    bool // state holds the result of a move that the row does not
 	finished   bool // this drive took the saga to its end or to a halt
 	poll       time.Duration
+
+	failing atomic.Bool // the database has answered the last write with an error
 }
 
 func (d *drive[T]) run(ctx context.Context) error {
@@ -121,19 +124,11 @@ func (d *drive[T]) advance(ctx context.Context) error {
 		return err
 	}
 	d.began = d.began || first
-	d.state = d.withCancel(d.runner.saga.AdvanceSaving(ctx, d.state, start, d.checkpoint))
-	d.unsaved, d.poll = true, 0
+	claims := checkpoints[T]{drive: d}
+	next := d.runner.saga.AdvanceSaving(ctx, d.state, start, claims.save)
+	claims.wait()
+	d.state, d.unsaved, d.poll = d.withCancel(next), true, 0
 	return nil
-}
-
-// checkpoint replaces the claim of the run that is under way.
-func (d *drive[T]) checkpoint(ctx context.Context, claim saga.State) error {
-	d.state, d.unsaved = d.withCancel(claim), true
-	for {
-		if won, err := d.save(ctx, d.asItIs); won || err != nil {
-			return err
-		}
-	}
 }
 
 // withCancel adds to state a cancellation that a save has met.
@@ -233,7 +228,9 @@ func (d *drive[T]) swap(ctx context.Context, revision int64, next func() saga.St
 	defer t.queue.leave()
 	// Do gets a context of its own, so as not to join an operation of the caller's.
 	won, err := policy.Do(context.Background(), p, func(context.Context) (bool, error) {
-		return t.swap(context.WithoutCancel(ctx), d.id, d.revision, revision, next)
+		won, err := t.swap(context.WithoutCancel(ctx), d.id, d.revision, revision, next)
+		d.failing.Store(err != nil)
+		return won, err
 	})
 	if failed, ok := errors.AsType[*policy.Error](err); ok {
 		return false, fmt.Errorf("storing its progress: %w", failed.Report.Cause)

@@ -23,7 +23,6 @@ var (
 )
 
 func preferred(e policy.Endpoint) policy.Endpoint { e.Standby = false; return e }
-func standby(e policy.Endpoint) policy.Endpoint   { e.Standby = true; return e }
 
 // regions is a base, for virtual time, with one server for each key store. The first
 // two letters of a host name its region, and each host has faults of its own.

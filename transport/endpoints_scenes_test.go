@@ -125,7 +125,7 @@ func TestTroubleThatAllEndpointsShareLeavesThemBalanced(t *testing.T) {
 			return []int{503, 200}[min(r.IntN(10), 1)], usual
 		},
 		"5ms and 500ms": func(r *rand.Rand, _ time.Duration) (int, time.Duration) {
-			return 200, []time.Duration{5, 500}[r.IntN(2)] * time.Millisecond
+			return 200, []time.Duration{5 * time.Millisecond, 500 * time.Millisecond}[r.IntN(2)]
 		},
 	} {
 		if !*everyEndpointScene && name != "a tenth fail" {

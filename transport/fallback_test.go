@@ -128,11 +128,11 @@ func TestAFallbackFunctionGoesFirstAndMayDecline(t *testing.T) {
 		want("answer", false)
 		update(withEmptyList(p))
 		want("[]", true)
-		answer = &http.Response{StatusCode: 200, Body: io.NopCloser(strings.NewReader("cached"))}
+		answer = &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader("cached"))}
 		want("cached", true)
 
 		body := &trackedBody{Reader: strings.NewReader("half")}
-		answer, failure = &http.Response{StatusCode: 200, Body: body}, errors.New("the cache is down")
+		answer, failure = &http.Response{StatusCode: http.StatusOK, Body: body}, errors.New("the cache is down")
 		want("[]", true)
 		if last := heard.events[len(heard.events)-1]; body.closes.Load() != 1 || !errors.Is(last.Err, failure) {
 			t.Errorf("after the fallback's error: %d closes, and %+v", body.closes.Load(), last)

@@ -18,7 +18,7 @@ func TestNotFoundIsNotBelievedAfterA202(t *testing.T) {
 	for _, how := range []string{"loop", "do"} {
 		t.Run(how, func(t *testing.T) {
 			var jobs atomic.Int32
-			s := serveWith(t, func(w http.ResponseWriter, r *http.Request) { jobs.Add(1); w.WriteHeader(202) })
+			s := serveWith(t, func(w http.ResponseWriter, _ *http.Request) { jobs.Add(1); w.WriteHeader(http.StatusAccepted) })
 			p := policy.Unkeyed()
 			p.Answers.FollowAccepted, p.Timeout.Settle = true, 20*time.Millisecond
 			ctx, op := policy.Begin(t.Context(), "")
@@ -45,8 +45,8 @@ func TestNotFoundIsNotBelievedAfterA202(t *testing.T) {
 }
 
 func TestNoLookupSpeaksForAKeyThatWasReused(t *testing.T) {
-	s := serveWith(t, func(w http.ResponseWriter, r *http.Request) {
-		w.WriteHeader(422)
+	s := serveWith(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusUnprocessableEntity)
 		_, _ = io.WriteString(w, `{"type":"key-reused"}`)
 	})
 	c := quickClient(policy.Keyed())
@@ -84,9 +84,9 @@ func TestAJobIsNotDoneOnAGuess(t *testing.T) {
 	for _, body := range []string{`{"status":"IN_QUEUE"}`, `{"status":"created"}`, `{"status":"timeout"}`, `{"status":"denied"}`,
 		`{"done":false}`, `{"job":{"status":"failed"}}`, `{"data":{"attributes":{"status":"running"}}}`} {
 		s := serveWith(t, func(w http.ResponseWriter, r *http.Request) {
-			if r.Method == "POST" {
+			if r.Method == http.MethodPost {
 				w.Header().Set("Location", "/jobs/1")
-				w.WriteHeader(202)
+				w.WriteHeader(http.StatusAccepted)
 			}
 			_, _ = io.WriteString(w, body)
 		})
@@ -104,7 +104,7 @@ func TestAJobIsNotDoneOnAGuess(t *testing.T) {
 func TestNotFoundIsNotBelievedWhileASiblingIsInFlight(t *testing.T) {
 	var n atomic.Int32
 	arrived, release := make(chan bool), make(chan bool)
-	s := serveWith(t, func(w http.ResponseWriter, r *http.Request) {
+	s := serveWith(t, func(_ http.ResponseWriter, r *http.Request) {
 		if n.Add(1) == 1 {
 			close(arrived)
 			<-release
@@ -130,12 +130,12 @@ func TestNotFoundIsNotBelievedWhileASiblingIsInFlight(t *testing.T) {
 
 func TestAnEarlierDeclineIsNotTakenForThisAttempts(t *testing.T) {
 	var n, charged atomic.Int32
-	s := serveWith(t, func(w http.ResponseWriter, r *http.Request) {
+	s := serveWith(t, func(w http.ResponseWriter, _ *http.Request) {
 		if n.Add(1) == 1 {
-			w.WriteHeader(402) // on record as declined
+			w.WriteHeader(http.StatusPaymentRequired) // on record as declined
 			return
 		}
-		w.WriteHeader(504)
+		w.WriteHeader(http.StatusGatewayTimeout)
 	})
 	p := policy.Unkeyed()
 	p.Timeout.Settle = 500 * time.Millisecond

@@ -61,7 +61,7 @@ func TestAFunctionThatStartsOverKeepsItsKey(t *testing.T) {
 		t.Run(where, func(t *testing.T) {
 			var mu sync.Mutex
 			made := map[string]bool{}
-			s := serveWith(t, func(w http.ResponseWriter, r *http.Request) {
+			s := serveWith(t, func(_ http.ResponseWriter, r *http.Request) {
 				b, _ := io.ReadAll(r.Body)
 				mu.Lock()
 				defer mu.Unlock()
@@ -113,7 +113,7 @@ func TestALaterDoUnderResumeStartsInDoubt(t *testing.T) {
 	n.Store(0)
 	keyed := serveWith(t, func(w http.ResponseWriter, _ *http.Request) {
 		if n.Add(1) > 1 {
-			w.WriteHeader(401)
+			w.WriteHeader(http.StatusUnauthorized)
 		}
 	})
 	_ = deliver(policy.Keyed(), quickClient(policy.Keyed()), keyed.URL)
@@ -141,7 +141,7 @@ func TestFunctionsThatRunAtOnceGetKeysOfTheirOwn(t *testing.T) {
 
 func TestDoDoesNotRunWhatWasSettledAsApplied(t *testing.T) {
 	runs := 0
-	transfer := func(ctx context.Context) (int, error) {
+	transfer := func(_ context.Context) (int, error) {
 		if runs++; runs == 1 {
 			return 0, errors.New("answer lost")
 		}
@@ -159,7 +159,7 @@ func TestDoDoesNotRunWhatWasSettledAsApplied(t *testing.T) {
 }
 
 func TestEachDoOfALoopAsksItsLookup(t *testing.T) {
-	s := serveWith(t, func(w http.ResponseWriter, r *http.Request) { w.WriteHeader(504) })
+	s := serveWith(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGatewayTimeout) })
 	c := quickClient(policy.Unkeyed())
 	p := policy.Unkeyed()
 	p.Retry.Backoff = policy.Fixed(time.Millisecond)

@@ -13,7 +13,7 @@ import (
 func TestAnErrorThatEchoesTheKeysFieldIsNotAboutTheKey(t *testing.T) {
 	s := serveWith(t, func(w http.ResponseWriter, r *http.Request) {
 		b, _ := io.ReadAll(r.Body)
-		w.WriteHeader(422)
+		w.WriteHeader(http.StatusUnprocessableEntity)
 		fmt.Fprintf(w, `{"detail":[{"type":"missing","loc":["body","amount"],"msg":"Field required","input":%s}]}`, b)
 	})
 	status, err := sendText(t.Context(), quickClient(policy.Keyed()), "POST", s.URL, `{"idempotency_key":"k-1"}`, "Idempotency-Key", "k-1")
@@ -23,10 +23,10 @@ func TestAnErrorThatEchoesTheKeysFieldIsNotAboutTheKey(t *testing.T) {
 }
 
 func TestAZippedAnswerAboutTheKeyIsRead(t *testing.T) {
-	s := serveWith(t, func(w http.ResponseWriter, r *http.Request) {
+	s := serveWith(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Content-Encoding", "gzip")
-		w.WriteHeader(400)
+		w.WriteHeader(http.StatusBadRequest)
 		z := gzip.NewWriter(w)
 		_, _ = io.WriteString(z, `{"error":{"type":"idempotency_error","message":"Keys for idempotent requests can only be used with the same parameters they were first used with. Try using a key other than that if you meant to execute a different request."}}`)
 		z.Close()

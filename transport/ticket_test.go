@@ -45,7 +45,7 @@ func TestARestoredWriteIsRepeatedOnlyWithinTheRetention(t *testing.T) {
 				r.post(ctx)
 				time.Sleep(age)
 
-				ctx, restored := restore(t, *ticket)
+				_, restored := restore(t, *ticket)
 				ctx, _ = restore(t, restored.Ticket()) // passing a ticket on does not make the key younger
 				got := r.post(ctx)
 				if got.Outcome != want || (len(r.api.Arrivals()) == 2) != (want == policy.Succeeded) {

@@ -21,7 +21,7 @@ func TestATicketsHookMayCallAnAPIDuringAClose(t *testing.T) {
 			var closes atomic.Int32
 			s := serveWith(t, func(w http.ResponseWriter, r *http.Request) {
 				if r.Header.Get("Idempotent-Close") == "" {
-					w.WriteHeader(502)
+					w.WriteHeader(http.StatusBadGateway)
 					return
 				}
 				closes.Add(1)
@@ -43,7 +43,7 @@ func TestATicketsHookMayCallAnAPIDuringAClose(t *testing.T) {
 
 func TestATicketsHookDoesNotInheritAsRead(t *testing.T) {
 	var n atomic.Int32
-	store := serveWith(t, func(w http.ResponseWriter, _ *http.Request) { n.Add(1); w.WriteHeader(502) })
+	store := serveWith(t, func(w http.ResponseWriter, _ *http.Request) { n.Add(1); w.WriteHeader(http.StatusBadGateway) })
 	c := quickClient(policy.Unkeyed())
 	ctx, op := policy.Begin(transport.AsRead(t.Context()), "")
 	op.OnTicket(func(ctx context.Context, ticket string) error {

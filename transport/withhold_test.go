@@ -29,7 +29,7 @@ func TestAWrapperThatResendsAfterA401DoesNotChargeTwice(t *testing.T) {
 	if !ok || failed.Response == nil {
 		t.Fatalf("the error is %v", got.err)
 	}
-	if body, _ := io.ReadAll(failed.Response.Body); got.Status != 401 || failed.Response.StatusCode != 401 || len(body) == 0 {
+	if body, _ := io.ReadAll(failed.Response.Body); got.Status != 401 || failed.Response.StatusCode != http.StatusUnauthorized || len(body) == 0 {
 		t.Errorf("the answer inside it is %d %q", failed.Response.StatusCode, body)
 	}
 }

@@ -107,11 +107,12 @@ func reconcile(told []policy.Outcome, ledger []transporttest.Arrival) tally {
 		default:
 			t.twice++
 		}
-		if outcome == policy.Unknown {
+		switch {
+		case outcome == policy.Unknown:
 			t.unknown++
-		} else if outcome != policy.Succeeded && times > 0 {
+		case outcome != policy.Succeeded && times > 0:
 			t.chargedButFailed++
-		} else if outcome == policy.Succeeded && times == 0 {
+		case outcome == policy.Succeeded && times == 0:
 			t.unchargedButPaid++
 		}
 	}

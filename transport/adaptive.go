@@ -120,7 +120,7 @@ func (g *adaptiveGate) admit(x *exchange, r adaptive.Request) (adaptivePass, *ov
 	switch {
 	case !ok:
 		return pass, &overloadError{g.controller.Limit(), g.controller.Unsure(now)}
-	case x.req.ContentLength >= longUpload:
+	case x.req.ContentLength >= longUpload, x.call.isStream():
 		g.controller.Done(now, pass.flight, adaptive.Ignored)
 	case x.req.Body != nil && x.req.Body != http.NoBody && x.req.GetBody == nil:
 		if g.streams == nil {

@@ -59,18 +59,48 @@ func (b *breaker) roundTrip(x *exchange) (r *result) {
 
 	v := visit{x: x, health: &x.host.health}
 	defer v.end()
+	var running *runner // a probe that has outlasted its turn
 	err := v.admit()
 	if err == nil {
 		err = x.to.state.breakers.DoTimed(x.req.Context(), x.hostName, func() (circuit.Result, time.Duration) {
-			v.begin()
-			r = b.next.roundTrip(x)
+			if v.begin(); v.sharedFailed == nil || !x.mayNeverEnd() {
+				r = b.next.roundTrip(x)
+			} else if r, running = b.probeBriefly(x); running != nil {
+				return circuit.Ignored, 0
+			}
 			return v.count(r), r.took
 		})
 	}
 	if err != nil {
 		return x.refuse(policy.Transient, policy.ReasonBreaker, err)
 	}
+	if running != nil {
+		v.end()
+		r = running.win()
+		x.countLate(r)
+	}
 	return r
+}
+
+// mayNeverEnd reports whether no timeout bounds the wait for the attempt's answer.
+// The timeouts stand still while an upload moves, and a stream has none.
+func (x *exchange) mayNeverEnd() bool {
+	t := x.timeouts()
+	return min(t.Total, t.Attempt) == policy.Forever || x.req.ContentLength >= longUpload || x.req.ContentLength <= 0 && !x.body.Empty()
+}
+
+// probeBriefly waits for a probe's result for as long as the breaker rests. After
+// that it returns the attempt still running, so that another call may probe.
+func (b *breaker) probeBriefly(x *exchange) (*result, *runner) {
+	timer := time.NewTimer(x.to.tripRule.OpenFor)
+	defer timer.Stop()
+	probe := run(func() {}, func() *result { return b.next.roundTrip(x) })
+	select {
+	case <-probe.done:
+		return probe.win(), nil
+	case <-timer.C:
+		return nil, probe
+	}
 }
 
 // visit takes one attempt past the two fuses that stand before a host's breaker,
@@ -118,6 +148,7 @@ func (v *visit) begin() {
 	}
 }
 
+// end gives up the attempt's probes. It may run more than once.
 func (v *visit) end() {
 	if v.sharedFailed != nil {
 		v.health.probes.remove(v.x)
@@ -128,6 +159,7 @@ func (v *visit) end() {
 	if v.probesImpatient {
 		v.health.impatient.EndProbe()
 	}
+	v.sharedFailed, v.probesTenant, v.probesImpatient = nil, false, false
 }
 
 // count tells the fuses about a result, and returns what it means for the host's breaker.

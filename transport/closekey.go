@@ -98,7 +98,7 @@ func (t *retry) closeKey(x *exchange, last *result) *result {
 // as long as the downstream has asked.
 func (x *exchange) awaitClosing(last *result) bool {
 	hasRecord := last.KeyTaken && (last.Stop == policy.ReasonPermanent || last.Stop == policy.ReasonKeyReused)
-	if hasRecord || last.Accepted || interruption(x.req) != nil || x.refusesRepeat(last) != safety.Admitted || !x.body.CanRepeat() {
+	if hasRecord || last.Accepted || interruption(x.req) != nil || x.refusesRepeat(last) != safety.Admitted || !x.canResend() {
 		return false
 	}
 	wait, short := time.Duration(0), true

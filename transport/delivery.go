@@ -67,14 +67,17 @@ func (b *deliveredBody) tell(health circuit.Result) {
 	b.x.tellBreaker(health)
 }
 
-// tellBreaker counts a result that became known after its attempt had returned.
-func (x *exchange) tellBreaker(health circuit.Result) {
+// tellBreaker counts what became known after its attempt had returned.
+func (x *exchange) tellBreaker(health circuit.Result) { x.countLate(&result{health: health}) }
+
+// countLate counts a result that the breaker is not waiting for.
+func (x *exchange) countLate(r *result) {
 	if x.to.policy.Breaker.Disabled {
 		return
 	}
 	v := visit{x: x, health: &x.host.health, tenant: x.knownTenant()}
 	// An open breaker refuses the news, and needs none.
 	_ = x.to.state.breakers.DoTimed(x.req.Context(), x.hostName, func() (circuit.Result, time.Duration) {
-		return v.count(&result{health: health}), 0
+		return v.count(r), r.took
 	})
 }

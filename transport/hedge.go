@@ -65,7 +65,7 @@ func (h *hedge) race(x *exchange) *result {
 	return sooner.win()
 }
 
-// runner is one of two racing attempts.
+// runner is an attempt on a goroutine of its own.
 type runner struct {
 	cancel   context.CancelFunc
 	done     chan struct{}
@@ -76,6 +76,14 @@ type runner struct {
 func (h *hedge) start(x exchange, after func(*result)) *runner {
 	ctx, cancel := context.WithCancel(x.req.Context())
 	x.req = x.req.WithContext(ctx)
+	return run(cancel, func() *result {
+		r := h.next.roundTrip(&x)
+		after(r)
+		return r
+	})
+}
+
+func run(cancel context.CancelFunc, attempt func() *result) *runner {
 	r := &runner{cancel: cancel, done: make(chan struct{}), result: &result{}}
 	go func() {
 		defer close(r.done)
@@ -84,8 +92,7 @@ func (h *hedge) start(x exchange, after func(*result)) *runner {
 				r.panicked = func() { panic(value) }
 			}
 		}()
-		r.result = h.next.roundTrip(&x)
-		after(r.result)
+		r.result = attempt()
 	}()
 	return r
 }

@@ -42,7 +42,7 @@ func (a *answerTimes) needed(has time.Duration) time.Duration {
 
 // timeAnswer notes how long the host took over an attempt that passed a gate at began.
 func (x *exchange) timeAnswer(r *result, began time.Duration) {
-	if r.local {
+	if r.local || x.call.isStream() {
 		return
 	}
 	if r.took == 0 { // no gate further down has timed it

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"time"
 
 	"github.com/saferetry/saferetry/circuit"
@@ -19,13 +20,20 @@ const (
 	waitForStatus  = 25 * time.Millisecond  // from the first message to the status
 )
 
+// isStream reports whether the call is known to be a streaming RPC. Its headers
+// may wait for its first message, so their time says nothing of the host.
+func (c *call) isStream() bool { return c.sendsStream || c.rpc == rpcstatus.ConnectStream }
+
+// canResend reports whether the request's body can be sent once more.
+func (x *exchange) canResend() bool { return x.body.CanRepeat() && !x.call.sendsStream }
+
 // rpcTimeouts lifts the limits that would cut a healthy stream. The caller's
 // context still ends it.
 func (c *call) rpcTimeouts(t policy.Timeouts) policy.Timeouts {
 	if c.rpc.Framed() {
 		t.BodyIdle = policy.Forever
 	}
-	if c.sendsStream || c.rpc == rpcstatus.ConnectStream {
+	if c.isStream() {
 		t.Total, t.Attempt = policy.Forever, policy.Forever
 	}
 	return t
@@ -65,7 +73,7 @@ func (a *attempt) readAhead(r *result) *rpcStream {
 	s.shown.Trailer, s.shown.Body = r.resp.Trailer.Clone(), s.frames
 
 	peek.Until(s.shown, waitForMessage, s.frames.First)
-	if status, _, ended := s.frames.Status(); !ended && status.Messages == 1 && !c.sendsStream && c.rpc != rpcstatus.ConnectStream {
+	if status, _, ended := s.frames.Status(); !ended && status.Messages == 1 && !c.isStream() {
 		peek.Until(s.shown, waitForStatus, s.frames.Second)
 	}
 	s.ReadCloser, s.shown.Body, r.resp = s.shown.Body, s, s.shown
@@ -115,6 +123,14 @@ func (a *attempt) judgeStatus(r *result, s rpcstatus.Status) {
 type rpcError rpcstatus.Code
 
 func (e rpcError) Error() string { return "the RPC ended with the code " + rpcstatus.Code(e).String() }
+
+// statusMeant returns the status of the response, or the one that stands for its RPC's code.
+func (r *result) statusMeant() int {
+	if code, ok := errors.AsType[rpcError](r.err); ok && r.resp != nil {
+		return rpcstatus.Code(code).HTTPStatus()
+	}
+	return r.status()
+}
 
 // statusDetails shows the status's message in place of a body made of frames.
 type statusDetails struct {

@@ -71,7 +71,7 @@ func (t *retry) confirm(x *exchange, rejection *result) *result {
 // mayRepeat reports whether the policy's attempts, the call's time and the state
 // machine allow a repeat of the attempt behind r, after the given wait.
 func (x *exchange) mayRepeat(r *result, wait time.Duration) bool {
-	return x.body.CanRepeat() && safety.Again == safety.Next(safety.Situation{
+	return x.canResend() && safety.Again == safety.Next(safety.Situation{
 		Refusal: x.refusesRepeat(r), Attempts: int(x.call.sends.Load()), Max: x.to.policy.Retry.MaxAttempts,
 		Wait: wait, TimeLeft: x.timeLeft(),
 	})

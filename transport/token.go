@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
 	"github.com/saferetry/saferetry/transport/internal/tokens"
@@ -60,7 +61,7 @@ type authorize struct{ next step }
 
 func (t *authorize) roundTrip(x *exchange) *result {
 	cache := x.bound().tokens
-	if cache == nil || cache.IsFetching(x.req.Context()) || x.req.Header.Get("Authorization") != "" || leftOrigin(x.req) {
+	if cache == nil || cache.IsFetching(x.req.Context()) || x.req.Header.Get("Authorization") != "" || x.redirectedAway() {
 		return t.next.roundTrip(x)
 	}
 	first, token := t.send(x, cache)
@@ -68,7 +69,7 @@ func (t *authorize) roundTrip(x *exchange) *result {
 		return first
 	}
 	cache.Reject(token)
-	if first.Outcome != policy.Permanent || first.Settles || !x.body.CanRepeat() || x.call.sendsStream {
+	if first.Outcome != policy.Permanent || first.Settles || !x.canResend() {
 		return first
 	}
 
@@ -132,10 +133,23 @@ func (e firstLine) Error() string {
 
 func (e firstLine) Unwrap() error { return e.error }
 
+// redirectedAway reports whether the caller's client, or a layer below it, has
+// followed a redirect to another origin. Each is judged by the URLs that it saw,
+// since a layer between may rewrite them.
+func (x *exchange) redirectedAway() bool {
+	called := x.call.exchange.req
+	return leftOrigin(called) || x.req.Response != called.Response && leftOrigin(x.req)
+}
+
 // leftOrigin reports whether a redirect has led req to another scheme or host.
+// http.Client keeps a Host header of the caller's for a Location such as //cdn.test/.
 func leftOrigin(req *http.Request) bool {
 	for hop := req.Response; hop != nil; hop = hop.Request.Response {
-		if from := hop.Request; from == nil || from.URL == nil || from.URL.Scheme != req.URL.Scheme || hostHeader(from) != hostHeader(req) {
+		from := hop.Request
+		if from == nil || from.URL == nil || from.URL.Scheme != req.URL.Scheme {
+			return true
+		}
+		if to := route.Host(req.URL); to != route.Host(from.URL) && to != hostHeader(from) {
 			return true
 		}
 	}

@@ -135,3 +135,47 @@ func TestAFetchThatFailsSendsNothing(t *testing.T) {
 		got.wantReason(t, policy.ReasonToken)
 	}
 }
+
+func TestATokenStaysAtItsAddressWhenARedirectKeepsTheHostHeader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := answering(reply(302, "Location", "//cdn.test/file"), reply(200))
+		req := request(t.Context(), "GET", "http://node1.test/file", "")
+		req.Host = "api.test"
+		callThrough(over(base, policy.Unkeyed(), transport.WithToken("", new(issuer).fetch)), req)
+		if want := []string{"t1", ""}; !slices.Equal(base.tokens(), want) {
+			t.Errorf("sent %q, want %q", base.tokens(), want)
+		}
+	})
+}
+
+func TestATokenFollowsARedirectBelowALayerThatNamesTheHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		resolving := transport.WithCallLayers(func(next http.RoundTripper) http.RoundTripper {
+			return baseFunc(func(req *http.Request) (*http.Response, error) {
+				req = req.Clone(req.Context())
+				req.URL.Host, req.Host = "real."+req.URL.Host, ""
+				return next.RoundTrip(req)
+			})
+		})
+		base := answering(reply(302, "Location", "/here"), reply(302, "Location", "http://cdn.test/"), reply(200))
+		callThrough(over(base, policy.Unkeyed(), resolving, transport.WithToken("", new(issuer).fetch)), request(t.Context(), "GET", apiURL, ""))
+		if want := []string{"t1", "t1", ""}; !slices.Equal(base.tokens(), want) {
+			t.Errorf("sent %q, want %q", base.tokens(), want)
+		}
+	})
+}
+
+func TestAFetchThatIgnoresItsContextIsGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var fetches atomic.Int32
+		rt := over(answering(reply(200)), policy.Unkeyed(), transport.WithToken("", func(context.Context) (accessToken, error) {
+			if fetches.Add(1) == 1 {
+				<-t.Context().Done()
+			}
+			return accessToken{1, time.Now().Add(time.Hour)}, nil
+		}))
+		callThrough(rt, request(t.Context(), "POST", apiURL, "x")).want(t, policy.Transient, 0)
+		time.Sleep(time.Second)
+		callThrough(rt, request(t.Context(), "POST", apiURL, "x")).want(t, policy.Succeeded, 1)
+	})
+}

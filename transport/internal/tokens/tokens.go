@@ -91,14 +91,23 @@ func (c *Cache) join(limit time.Duration) (*Token, *fetch) {
 func (c *Cache) run(f *fetch, limit time.Duration) {
 	ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), fetchKey{}, c), limit)
 	defer cancel()
+	context.AfterFunc(ctx, func() { c.finish(f, nil, ctx.Err()) }) // Fetch may not heed its context
 	defer func() {
 		if cause := recover(); cause != nil { // no caller could recover it on this goroutine
-			f.err = fmt.Errorf("the function that fetches it panicked: %v", cause)
+			c.finish(f, nil, fmt.Errorf("the function that fetches it panicked: %v", cause))
 		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.current, c.fetching = f.token, nil
-		close(f.done)
 	}()
-	f.token, f.err = c.Fetch(ctx)
+	token, err := c.Fetch(ctx)
+	c.finish(f, token, err)
+}
+
+// finish ends a fetch, unless it has ended already.
+func (c *Cache) finish(f *fetch, token *Token, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.fetching == f {
+		f.token, f.err = token, err
+		c.current, c.fetching = token, nil
+		close(f.done)
+	}
 }

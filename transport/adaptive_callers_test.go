@@ -168,10 +168,12 @@ func TestUnderTheAdaptiveLimitAHungHostStillOpensItsBreaker(t *testing.T) {
 		p := adaptivePolicy()
 		p.Timeout.Attempt = time.Second
 		rt := over(api, p)
+		time.AfterFunc(25*time.Second, func() { // the last calls may outlast the outage
+			if s := rt.Snapshot()[0]; s.Breaker == circuit.Closed {
+				t.Errorf("during the outage: %+v", s)
+			}
+		})
 		crowd{"GET", 100, 25 * time.Second, nil}.run(t.Context(), rt)
-		if s := rt.Snapshot()[0]; s.Breaker == circuit.Closed {
-			t.Errorf("during the outage: %+v", s)
-		}
 		crowd{"GET", 100, 4 * time.Second, nil}.run(t.Context(), rt)
 		if got := (crowd{"GET", 100, 2 * time.Second, nil}).run(t.Context(), rt); got.succeededShare() < 1 {
 			t.Errorf("after it: %v", got)

@@ -27,6 +27,9 @@ func (l *leg) end(r *result, uploaded bool) {
 	now := set.now()
 	changed := set.group.Done(now, l.pass, shown)
 	restsFor := l.pass.Member.RestsFor(now)
+	if set.manyStores && r.showsUnable() {
+		t.unable = append(t.unable, l.pass.Member)
+	}
 	set.mu.Unlock()
 
 	if changed && shown.Kind == balance.Answered {
@@ -86,7 +89,7 @@ func (x *exchange) hasFreshEndpoint() bool {
 	s := x.steering()
 	t.set.mu.Lock()
 	defer t.set.mu.Unlock()
-	s, ok := t.resolve(x, s)
+	s, ok := t.resolve(x, s, nil)
 	return ok && t.set.group.HasFresh(t.set.now(), t.standing(s, nil))
 }
 

@@ -21,7 +21,8 @@ import (
 //
 // A retry goes to another endpoint at once, and so does a hedge, or an attempt that
 // one endpoint's breaker or adaptive limit refuses. A write that may have been
-// applied stays within the KeyStore of the endpoint that it was sent to.
+// applied stays within the KeyStore of the endpoint that it was sent to. A write with
+// a key of your own always prefers the same KeyStore.
 //
 // Routes, the retry budget, the rate limit and the bulkhead go by the caller's
 // host. Every endpoint gets the request's headers, with any credentials in them.

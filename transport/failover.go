@@ -25,6 +25,7 @@ type tour struct {
 	// The set's lock guards these, as a hedge runs beside its twin.
 	tried     []*member
 	triedRoom [2]*member
+	unable    []*member // once for each attempt that it could not take; kept only among several key stores
 	first     leg
 }
 
@@ -109,7 +110,7 @@ func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool)
 	set := t.set
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	s, ok := t.resolve(x, s)
+	s, ok := t.resolve(x, s, refused)
 	if !ok {
 		return nil
 	}
@@ -133,9 +134,15 @@ func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool)
 	return l
 }
 
-// resolve frees a read from a key store that is none of the set's. The result is
-// false if the read is a lookup's, and might then be answered by the wrong one.
-func (t *tour) resolve(x *exchange, s steering) (_ steering, ok bool) {
+// resolve steers a write with the caller's own key to that key's store, and frees a
+// read from a key store that is none of the set's. The result is false if the read
+// is a lookup's, and might then be answered by the wrong one.
+func (t *tour) resolve(x *exchange, s steering, refused []*member) (_ steering, ok bool) {
+	if !x.call.read && s.store == "" && t.set.manyStores {
+		if key := x.callersKey(); key != "" {
+			s.store = t.homeOf(key, refused)
+		}
+	}
 	inStore := func(m *member) bool { return m.Value.storeFor(t.called) == s.store }
 	if !x.call.read || s.store != "" && slices.ContainsFunc(t.set.group.Members, inStore) {
 		return s, true

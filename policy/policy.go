@@ -74,6 +74,10 @@ type Key struct {
 	// Retention is how long the downstream keeps a key. A write that may have
 	// been applied is not repeated if its key could be older than this when the
 	// repeat ends. The default, 0, means that it is not known and not enforced.
+	// Any other value must be a second or more.
+	//
+	// Under [Resume] the key's age is unknown, so only a ticket enforces this across
+	// restarts; see [Restore].
 	Retention time.Duration
 	// Store is a promise that the hosts called under policies with the same Store
 	// know each other's keys. By default each host knows only its own, so a write

@@ -60,7 +60,7 @@ func (p Policy) Validate() error {
 		field.Range("key.maxLength", p.Key.MaxLength, len(uuidShape), idempotencykey.MaxLength),
 		field.HeaderName("key.firstSentHeader", p.Key.FirstSentHeader),
 		p.Key.Methods.check("key.methods"),
-		field.AtLeast("key.retention", p.Key.Retention, 0),
+		checkRetention(p.Key.Retention),
 		p.Answers.check(),
 		p.Proxy.check(),
 		field.Range("retry.maxAttempts", p.Retry.MaxAttempts, 1, 100),
@@ -85,6 +85,14 @@ func (p Policy) Validate() error {
 		field.Range("remember.hosts", p.Remember.Hosts, 1, hostmap.HighestLimit),
 		field.Range("remember.tenants", p.Remember.Tenants, 1, hostmap.HighestLimit),
 	)
+}
+
+// checkRetention refuses a number of seconds that was given without its unit.
+func checkRetention(retention time.Duration) error {
+	if retention == 0 || retention >= time.Second {
+		return nil
+	}
+	return &field.Error{Name: "key.retention", Value: retention.String(), Want: "1s or more, or 0 if it is not known"}
 }
 
 // uuidShape is as long as the keys that we make, which every policy must allow.

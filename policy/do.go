@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/remark"
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
@@ -64,6 +65,10 @@ type runner struct {
 	onRetry     func(Report, time.Duration)
 	lookup      func(context.Context) (Finding, reflect.Value)
 	badOption   error
+
+	// These explain a failure that stays Unknown.
+	refusal string
+	heard   remark.Lookup
 }
 
 func (r *runner) configure(options []DoOption) error {
@@ -199,8 +204,10 @@ func (r *runner) pause(ctx context.Context, rep Report, err error) Reason {
 	if next.Outcome == safety.Succeeded {
 		next.Outcome = safety.Unknown // the report did not believe it
 	}
-	if op := r.record.Op(); op.NestedAtRisk() || op.State().Applied() || r.record.Refuses(r.attemptAt(time.Now().Add(wait))) != nil {
+	if op := r.record.Op(); op.NestedAtRisk() || op.State().Applied() {
 		next.Refusal = safety.Unprotected
+	} else if refusal := r.record.Refuses(r.attemptAt(time.Now().Add(wait))); refusal != nil {
+		next.Refusal, r.refusal = safety.Unprotected, refusal.Error()
 	}
 	switch step := safety.Next(next); {
 	case step == safety.Hopeless:
@@ -257,6 +264,12 @@ func (r *runner) fail(rep Report, reason Reason) error {
 	query := r.runs > 0 && r.policy.Keyed && !r.record.TookKey() && !op.Used() && !op.Resumed() && !op.NestedAtRisk()
 	if inner, ok := errors.AsType[*Error](rep.Cause); ok && !inner.harmless {
 		query = false // it may be a write's, made on another context
+	}
+	if reason == ReasonUnsafe && r.policy.Keyed { // without a key, the reason itself says enough
+		rep.Cause = remark.Add(rep.Cause, rep.Status, r.refusal)
+	}
+	if rep.Outcome == Unknown {
+		rep.Cause = remark.Add(rep.Cause, rep.Status, r.heard.Remark())
 	}
 	return &Error{Report: rep, harmless: query}
 }

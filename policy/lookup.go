@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/remark"
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
@@ -29,6 +30,7 @@ func Lookup[T any](lookup func(ctx context.Context) (Finding, T, error)) DoOptio
 		}
 		r.lookup = func(ctx context.Context) (Finding, reflect.Value) {
 			finding, value, err := lookup(ctx)
+			r.heard.Heard(safety.Finding(finding), err)
 			if err != nil {
 				finding = Undecided
 			}
@@ -65,6 +67,7 @@ func (r *runner) settle(ctx context.Context) Finding {
 
 func (r *runner) lookUp(ctx context.Context, op *operation.Op) Finding {
 	var value reflect.Value
+	r.heard = remark.Lookup{Settle: r.policy.Timeout.Settle}
 	finding := Finding(op.LookUp(ctx, operation.Lookup{
 		Settle: r.policy.Timeout.Settle,
 		Ask: func(ctx context.Context) safety.Finding {
@@ -73,6 +76,7 @@ func (r *runner) lookUp(ctx context.Context, op *operation.Op) Finding {
 			return safety.Finding(finding)
 		},
 		Pause: func(wait time.Duration, failures int) bool {
+			r.heard.Waits(wait, r.timeLeft(ctx))
 			if failures > 0 {
 				wait, _ = r.policy.Retry.Wait(failures, 0)
 			}
@@ -82,6 +86,9 @@ func (r *runner) lookUp(ctx context.Context, op *operation.Op) Finding {
 	}))
 	if finding == Applied {
 		r.result.Set(value)
+	}
+	if finding != Undecided {
+		r.heard = remark.Lookup{}
 	}
 	return finding
 }

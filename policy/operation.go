@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/remark"
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
@@ -106,13 +107,23 @@ func (o *Operation) Settle(finding Finding) error {
 // If the write is in doubt and its policy is [Key.Closable], its key is closed
 // first: the last request is sent once more, to learn that it was applied or to
 // make sure that it never will be. That needs a body that can be sent again and a
-// key whose age is known, which it is not under [Resume].
+// key whose age is known, which it is not under [Resume]. ctx must not have ended,
+// and after [Restore] the write must have been sent once in this process. If no
+// close can be sent, the report's error says why.
 func (o *Operation) GiveUp(ctx context.Context) Report {
-	o.op.GiveUp(ctx)
-	if !o.op.Summary().Recorded {
-		return o.Report(errors.New("given up"))
+	why := o.op.WhyNoClose(ctx)
+	if why == "" {
+		o.op.GiveUp(ctx)
 	}
-	return o.Report(nil)
+	var err error
+	if !o.op.Summary().Recorded {
+		err = errors.New("given up")
+	}
+	rep := o.Report(err)
+	if why != "" {
+		rep.Cause = remark.Add(rep.Cause, rep.Status, "no close was sent: "+why)
+	}
+	return rep
 }
 
 // Report says what became of the operation, given the error that the work ended

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/remark"
 )
 
 // Report says what became of an operation.
@@ -20,7 +23,8 @@ type Report struct {
 	Attempts int    // attempts handed to the base, or runs of a function
 	Request  string // such as "POST api.example.com/v1/charges"; never the query
 
-	// The last attempt ended with a Status, or else with the error in Cause.
+	// The last attempt ended with a Status, or else with the error in Cause. Both are
+	// set if there is more to say of a status, such as that a lookup failed.
 	Status int
 	Cause  error
 
@@ -102,7 +106,7 @@ type Error struct {
 func (e *Error) Error() string {
 	r := e.Report
 	if inner, ok := errors.AsType[*Error](r.Cause); ok && inner.Report.Outcome == r.Outcome && inner.Report.Request == r.Request {
-		return redact.Text(r.Cause.Error()) // it tells the story already
+		return redact.Text(r.Cause.Error()) + r.remark() // it tells the story already
 	}
 	var text strings.Builder
 	if r.Request != "" {
@@ -133,6 +137,7 @@ func (e *Error) Error() string {
 	if r.Reason != "" && r.Reason != ReasonPermanent {
 		text.WriteString("; not retried: " + string(r.Reason))
 	}
+	text.WriteString(r.remark() + r.aboutStatus())
 	if r.RetryAfter > 0 {
 		fmt.Fprintf(&text, "; come back in %v", r.RetryAfter.Round(time.Millisecond))
 	}
@@ -142,6 +147,31 @@ func (e *Error) Error() string {
 		text.WriteString("; look the operation up before undoing it")
 	}
 	return text.String()
+}
+
+// remark returns the details that the reason cannot hold, in brackets, or "".
+func (r Report) remark() string {
+	if text := remark.Of(r.Cause); text != "" {
+		return " (" + text + ")"
+	}
+	return ""
+}
+
+// neverFinal are the rejections that may come without a look at the key, or speak of the key itself.
+var neverFinal = []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired, http.StatusConflict, http.StatusGone}
+
+// aboutStatus explains a rejection that does not mean what it seems to, or is "".
+func (r Report) aboutStatus() string {
+	const doubt = "; an earlier attempt or process may have applied it, and this rejection "
+	switch {
+	case r.Outcome == Permanent && r.Status == http.StatusGone && r.SettledBy == SettledByClose && !r.Replayed:
+		return "; the key was closed; send it again under a new key"
+	case r.Outcome != Unknown || r.Reason != ReasonPermanent || r.Status/100 != 4 || errors.Is(r.Cause, operation.ErrRefused):
+		return ""
+	case r.Key == "", slices.Contains(neverFinal, r.Status):
+		return doubt + "says nothing of that"
+	}
+	return fmt.Sprintf("%sis not marked as the key's record; if a %d always means that the key was never applied, list it in Answers.Final", doubt, r.Status)
 }
 
 // Unwrap returns the report's cause.

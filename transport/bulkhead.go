@@ -25,6 +25,8 @@ func bulkhead(next step) step {
 	}}
 }
 
+var errNoSlot = errors.New("no slot is free; a response holds its slot until its body is closed, so look for one that is left open")
+
 type bulkheadGate struct {
 	slots   slots.Slots
 	holders holders[struct{}]
@@ -58,6 +60,9 @@ func (g *bulkheadGate) await(x *exchange, s slot) error {
 	ctx, cancel := x.waitContext()
 	defer cancel()
 	if err := g.slots.Acquire(ctx, x.caller(), func() { x.emit(Event{Kind: EventWait, Reason: policy.ReasonBulkhead}) }); err != nil {
+		if errors.Is(err, slots.ErrQueueFull) && x.to.limitRule.bulkhead.MaxQueue == 0 {
+			err = errNoSlot
+		}
 		return x.waitError(err)
 	}
 	err := x.tooLate(had)

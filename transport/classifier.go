@@ -70,6 +70,7 @@ type classifier = func(*http.Response, Verdict) Verdict
 type rare struct {
 	stream *rpcStream
 	quota  string // as a classifier named it
+	remark string // see remark.go
 }
 
 // reclassify has one chain's error format and classifiers correct the verdict.

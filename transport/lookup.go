@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/remark"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
@@ -20,7 +22,7 @@ import (
 // the call's time, lends the key to [policy.KeyOf], and cannot write through the chain.
 //
 //   - On [policy.Applied] the write is Succeeded, and the caller gets the lookup's
-//     response. Every other response is closed.
+//     response, with its body as the lookup left it. Every other response is closed.
 //   - On [policy.Failed] it is Permanent.
 //   - [policy.NotFound] is believed only from a lookup that began after the policy's
 //     Timeout.Settle had passed. The write may then be sent again.
@@ -49,11 +51,22 @@ func (x *exchange) lookUp(last *result) (_ *result, again bool) {
 	if !ok {
 		return last, false
 	}
-	began := time.Now()
+	began, heard := time.Now(), remark.Lookup{Settle: x.timeouts().Settle}
 	finding, found := x.inquire(last, inquiry{
-		settle: x.timeouts().Settle,
-		ask:    func(ctx context.Context) lookupReply { return x.askLookup(ctx, write) },
-		pause:  x.pauseLookup,
+		settle: heard.Settle,
+		ask: func(ctx context.Context) lookupReply {
+			reply := x.askLookup(ctx, write)
+			if reply.err != nil {
+				heard.Heard(safety.Undecided, redact.Error(reply.err, write.URL))
+			} else {
+				heard.Heard(safety.Finding(reply.finding), nil)
+			}
+			return reply
+		},
+		pause: func(wait time.Duration, failures int, reply lookupReply) bool {
+			heard.Waits(wait, x.timeLeft())
+			return x.pauseLookup(wait, failures, reply)
+		},
 	})
 	if finding != safety.Applied {
 		(&result{resp: found}).discard()
@@ -71,6 +84,7 @@ func (x *exchange) lookUp(last *result) (_ *result, again bool) {
 		}
 		return last.overruled(v, errLookupNotFound), true
 	}
+	last.addRemark(heard.Remark())
 	return last, false
 }
 

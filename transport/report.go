@@ -114,7 +114,7 @@ func (r *receipt) brief() policy.Report {
 	res := r.result
 	rep := policy.Report{
 		Outcome: r.outcome, Key: r.key, Attempts: int(r.attempts), Replayed: r.replayed,
-		Status: res.status(), Cause: res.err, RetryAfter: res.RetryAfter, Reason: res.Stop, Fallback: res.fellBack,
+		Status: res.status(), Cause: res.explained(res.err), RetryAfter: res.RetryAfter, Reason: res.Stop, Fallback: res.fellBack,
 	}
 	res.stream().amend(&rep)
 	if rep.Outcome != policy.Unknown {

@@ -37,9 +37,19 @@ func (t *retry) roundTrip(x *exchange) *result {
 }
 
 // repeat follows a first attempt with the retries, and settles what doubt they leave.
-func (t *retry) repeat(x *exchange, last *result) *result {
+func (t *retry) repeat(x *exchange, first *result) *result {
+	last, cut := t.loop(x, first)
+	if last.timedOut() {
+		last.addRemark(cut)
+	}
+	return last
+}
+
+// loop is [retry.repeat]. cut is a remark, if the attempt timeout ended any attempt.
+func (t *retry) loop(x *exchange, last *result) (_ *result, cut string) {
 	whole := x.deadline
 	for attempts := 1; ; attempts++ {
+		cut = cmp.Or(cut, x.attemptCut(last))
 		x.deadline = x.leaveTimeToSettle(whole)
 		wait, again := x.plan(last, attempts)
 		if again {
@@ -51,14 +61,14 @@ func (t *retry) repeat(x *exchange, last *result) *result {
 
 		x.deadline = whole
 		if last, again = t.settle(x, last); !again {
-			return last
+			return last, cut
 		}
 		// The write is now known not to have been applied.
 		if wait, again = x.plan(last, attempts); again {
 			last, again = t.sendAgain(x, last, min(wait, last.RetryAfter))
 		}
 		if !again {
-			return last
+			return last, cut
 		}
 	}
 }
@@ -98,6 +108,9 @@ func (x *exchange) plan(r *result, attempts int) (wait time.Duration, again bool
 		Attempts: max(attempts, int(x.call.sends.Load())), Max: x.to.policy.Retry.MaxAttempts, TimeLeft: safety.NoLimit,
 	}
 	if r.Stop = x.obstacle(r, &next, userDecides); r.Stop != "" {
+		if r.Stop == policy.ReasonUnsafe && next.Refusal != safety.Unprotected { // the reason itself says that much
+			r.addRemark(string(next.Refusal))
+		}
 		return 0, false
 	}
 
@@ -207,6 +220,9 @@ func (x *exchange) keep(r *result) time.Duration {
 func (x *exchange) afterRefusal(last, refusal *result) *result {
 	if last.resp != nil && x.kept.Intact() && interruption(x.req) == nil {
 		last.Stop, last.RetryAfter = refusal.Stop, cmp.Or(refusal.RetryAfter, last.RetryAfter)
+		if refusal.Stop == policy.ReasonUnsafe {
+			last.addRemark(refusal.err.Error())
+		}
 		return last
 	}
 	last.discard()

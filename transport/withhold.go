@@ -39,7 +39,7 @@ func (r *receipt) withhold() error {
 		resp.Body, resp.Request = io.NopCloser(bytes.NewReader(body)), &r.request
 		failed.Response = resp
 	} else if _, network := errors.AsType[*net.OpError](r.result.err); network {
-		failed.Report.Cause = lastOfSeveral{r.result.err}
+		failed.Report.Cause = r.result.explained(lastOfSeveral{r.result.err})
 	}
 	return failed
 }

@@ -50,14 +50,14 @@ func ExampleDo_hooks() {
 }
 
 func ExampleBegin() {
-	ctx, op := policy.Begin(context.Background(), "order-9")
+	ctx, op := policy.Begin(context.Background(), "")
 	charge := func(ctx context.Context) error {
-		fmt.Println("charging under", policy.KeyOf(ctx))
+		fmt.Println("charging under the operation's key:", policy.KeyOf(ctx) == op.Key())
 		return policy.Mark(errors.New("card declined"), policy.Permanent)
 	}
 	fmt.Println(op.Report(charge(ctx)).Decision())
 	// Output:
-	// charging under order-9
+	// charging under the operation's key: true
 	// compensate
 }
 

@@ -31,7 +31,7 @@ func charge(ctx context.Context, client *http.Client, url, order string) policy.
 	if err == nil {
 		defer resp.Body.Close()
 	}
-	return op.Report(err)
+	return transport.ReportOf(resp, err)
 }
 
 func TestAChargeSurvivesALostAnswerAndARestart(t *testing.T) {
@@ -71,5 +71,12 @@ func TestAnOrderIsCancelledOnlyIfItWasNotCharged(t *testing.T) {
 		if did != want {
 			t.Errorf("did %q, want %q", did, want)
 		}
+	}
+}
+
+func TestADeclineThroughAPlainClientIsNoSuccess(t *testing.T) {
+	plain := &http.Client{Transport: answering(reply(402))}
+	if rep := charge(t.Context(), plain, apiURL, "order-9"); rep.Outcome != policy.Unknown {
+		t.Errorf("the outcome is %v, want Unknown", rep.Outcome)
 	}
 }

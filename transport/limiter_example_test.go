@@ -1,6 +1,7 @@
 package transport_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -25,7 +26,8 @@ func Example_followServer() {
 
 	// The first answer shows the quota spent for longer than a call may take.
 	for range 2 {
-		resp, err := client.Post(api.URL, "", nil)
+		req, _ := http.NewRequestWithContext(context.Background(), http.MethodPost, api.URL, nil)
+		resp, err := client.Do(req)
 		if err == nil {
 			resp.Body.Close()
 		}
@@ -44,7 +46,8 @@ func Example_bulkhead() {
 	p.Bulkhead.MaxInFlight, p.Bulkhead.MaxQueue = 32, 64
 	rt := transport.MustNew(p)
 
-	resp, err := (&http.Client{Transport: rt}).Get(api.URL)
+	req, _ := http.NewRequestWithContext(context.Background(), http.MethodGet, api.URL, nil)
+	resp, err := (&http.Client{Transport: rt}).Do(req)
 	if err != nil {
 		panic(err)
 	}
@@ -69,7 +72,8 @@ func Example_hedge() {
 	p.Hedge.After = 50 * time.Millisecond // about the 95th percentile
 	client := &http.Client{Transport: transport.MustNew(p)}
 
-	resp, err := client.Get(api.URL)
+	req, _ := http.NewRequestWithContext(context.Background(), http.MethodGet, api.URL, nil)
+	resp, err := client.Do(req)
 	if err != nil {
 		panic(err)
 	}

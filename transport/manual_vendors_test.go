@@ -144,7 +144,7 @@ func TestManualKeyInTheBody(t *testing.T) {
 
 	api, createPayment := start()
 	ctx := t.Context()
-	ctx, op := policy.Begin(ctx, idempotencykey.Derive("order-9", "pay"))
+	ctx, op := policy.Resume(ctx, idempotencykey.Derive("order-9", "pay"))
 	body := fmt.Appendf(nil, `{"idempotency_key": %q, "source_id": "card-1"}`, op.Key())
 	rep := op.Report(createPayment(ctx, body))
 	check(api, rep.Outcome, policy.Succeeded, 2, 1)

@@ -87,7 +87,7 @@ func TestAWSClientTokenProtectsARetry(t *testing.T) {
 			ctx, db := t.Context(), dynamoClient(chain(t, withToken), api)
 			writes := []types.TransactWriteItem{{Put: &types.Put{TableName: table, Item: item}}}
 
-			ctx, op := policy.Begin(ctx, idempotencykey.Derive("order-9", "store"))
+			ctx, op := policy.Resume(ctx, idempotencykey.Derive("order-9", "store"))
 			_, err := db.TransactWriteItems(ctx, &dynamodb.TransactWriteItemsInput{
 				ClientRequestToken: aws.String(op.Key()),
 				TransactItems:      writes,

@@ -44,12 +44,27 @@ func retryingStripeClient(rt http.RoundTripper, api *mock) *stripe.Client {
 }
 
 func pay(ctx context.Context, sc *stripe.Client) (*stripe.PaymentIntent, policy.Report) {
-	ctx, op := policy.Begin(ctx, idempotencykey.Derive("order-9", "pay"))
+	ctx, op := policy.Resume(ctx, idempotencykey.Derive("order-9", "pay"))
 	params := &stripe.PaymentIntentCreateParams{Amount: stripe.Int64(1200), Currency: stripe.String("eur")}
 	params.SetIdempotencyKey(op.Key())
 	payment, err := sc.V1PaymentIntents.Create(ctx, params)
 	rep := op.Report(err)
 	return payment, rep
+}
+
+// payFirstTime makes a payment that no earlier process can have sent.
+func payFirstTime(ctx context.Context, sc *stripe.Client) policy.Report {
+	ctx, op := policy.Begin(ctx, "")
+	params := &stripe.PaymentIntentCreateParams{Amount: stripe.Int64(1200), Currency: stripe.String("eur")}
+	_, err := sc.V1PaymentIntents.Create(ctx, params)
+	return op.Report(err)
+}
+
+func TestStripeDeclineUnderResumeIsPermanentOnceReplayed(t *testing.T) {
+	api := newMock(t, declined)
+	_, rep := pay(t.Context(), stripeClient(chain(t, policy.Stripe()), api))
+	wantOutcome(t, rep, policy.Permanent)
+	api.want(t, 2, 0)
 }
 
 func TestStripeLostAnswerIsReplayed(t *testing.T) {
@@ -81,7 +96,7 @@ func TestStripeErrorsKeepTheirTypeAndGainAnOutcome(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			api := newMock(t, c.first)
-			_, rep := pay(t.Context(), stripeClient(chain(t, policy.Stripe()), api))
+			rep := payFirstTime(t.Context(), stripeClient(chain(t, policy.Stripe()), api))
 			wantOutcome(t, rep, c.want)
 			api.want(t, c.arrivals, c.applied)
 			if cause, ok := errors.AsType[*stripe.Error](rep.Err()); !ok || cause.HTTPStatusCode != c.first.status {
@@ -108,7 +123,7 @@ func TestStripeOwnRetryDoesNotLiftTheDoubt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			api := newMock(t, intent.thenLost(), rateLimited)
-			_, rep := pay(t.Context(), retryingStripeClient(c.rt, api))
+			rep := payFirstTime(t.Context(), retryingStripeClient(c.rt, api))
 			wantOutcome(t, rep, policy.Unknown)
 			api.want(t, c.arrivals, 1)
 			if !c.met(rep) {

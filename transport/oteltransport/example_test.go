@@ -1,6 +1,7 @@
 package oteltransport_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 	"net/http"
@@ -29,7 +30,8 @@ func ExampleNew() {
 	}
 	client := &http.Client{Transport: rt}
 
-	if resp, err := client.Post(api.URL+"/charges", "text/plain", nil); err == nil {
+	req, _ := http.NewRequestWithContext(context.Background(), http.MethodPost, api.URL+"/charges", nil)
+	if resp, err := client.Do(req); err == nil {
 		resp.Body.Close()
 	}
 	for _, span := range exporter.GetSpans() {

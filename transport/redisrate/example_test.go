@@ -1,6 +1,7 @@
 package redisrate_test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -36,7 +37,8 @@ func ExampleNew() {
 	}
 	client := &http.Client{Transport: transport.MustNew(policy.Keyed(), transport.WithLimiter("", fleet))}
 
-	resp, err := client.Get(api.URL)
+	req, _ := http.NewRequestWithContext(context.Background(), http.MethodGet, api.URL, nil)
+	resp, err := client.Do(req)
 	if err != nil {
 		panic(err)
 	}

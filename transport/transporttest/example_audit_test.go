@@ -22,7 +22,7 @@ func audit(handler http.Handler, charges *atomic.Int64) transporttest.Findings {
 
 	found, err := transporttest.Audit{
 		Request: func(n int) (*http.Request, error) {
-			return http.NewRequest(http.MethodPost, server.URL+"/charges", strings.NewReader(fmt.Sprint("order ", n)))
+			return http.NewRequestWithContext(ctx, http.MethodPost, server.URL+"/charges", strings.NewReader(fmt.Sprint("order ", n)))
 		},
 		Effects: func(context.Context) (int, error) { return int(charges.Load()), nil },
 		Base:    server.Client().Transport,

@@ -1,6 +1,7 @@
 package transporttest_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -16,8 +17,12 @@ import (
 )
 
 // pay stands for the code under test.
-func pay(client *http.Client, url, order string) policy.Report {
-	resp, err := client.Post(url+"/charges", "text/plain", strings.NewReader(order))
+func pay(ctx context.Context, client *http.Client, url, order string) policy.Report {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url+"/charges", strings.NewReader(order))
+	if err != nil {
+		panic(err)
+	}
+	resp, err := client.Do(req)
 	if err == nil {
 		defer resp.Body.Close()
 	}
@@ -28,7 +33,7 @@ func TestLostAnswerIsChargedOnce(t *testing.T) {
 	api := transporttest.NewServer(t, transporttest.ApplyThenDrop, transporttest.Succeed)
 	client := &http.Client{Transport: transport.MustNew(policy.Keyed(), transport.WithBase(api.Base()))}
 
-	rep := pay(client, api.URL, "order 9")
+	rep := pay(t.Context(), client, api.URL, "order 9")
 
 	if rep.Outcome != policy.Succeeded || api.Applied() != 1 {
 		t.Errorf("outcome %v, ledger %v", rep.Outcome, api.Arrivals())
@@ -42,7 +47,7 @@ func TestHangIsUnknownAfterTheDefaultTimeout(t *testing.T) {
 		client := &http.Client{Transport: transport.MustNew(policy.Unkeyed(), transport.WithBase(api.Base()))}
 
 		start := time.Now()
-		rep := pay(client, api.URL, "order 9")
+		rep := pay(t.Context(), client, api.URL, "order 9")
 
 		if rep.Outcome != policy.Unknown || api.Applied() != 1 || time.Since(start) != 30*time.Second {
 			t.Errorf("outcome %v after %v, ledger %v", rep.Outcome, time.Since(start), api.Arrivals())
@@ -62,7 +67,7 @@ func ExampleServer() {
 	p.Retry.Backoff = policy.Fixed(0)
 	client := &http.Client{Transport: transport.MustNew(p, transport.WithBase(api.Base()))}
 
-	fmt.Println(pay(client, api.URL, "order 9").Outcome)
+	fmt.Println(pay(context.Background(), client, api.URL, "order 9").Outcome)
 	for _, a := range api.Arrivals() {
 		fmt.Printf("%v: applied %v, replayed %v\n", a.Fault, a.Applied, a.Replayed)
 	}
@@ -87,7 +92,7 @@ func ExamplePlan() {
 
 	client, succeeded := &http.Client{Transport: api.Base()}, 0
 	for order := range 50 {
-		if pay(client, api.URL, fmt.Sprint("order ", order)).Outcome == policy.Succeeded {
+		if pay(context.Background(), client, api.URL, fmt.Sprint("order ", order)).Outcome == policy.Succeeded {
 			succeeded++
 		}
 	}
@@ -106,11 +111,11 @@ func ExampleServer_SetPlan() {
 	p.Retry.MaxAttempts = 1
 	client := &http.Client{Transport: transport.MustNew(p, transport.WithBase(api.Base()))}
 
-	fmt.Println(pay(client, api.URL, "order 9").Outcome)
+	fmt.Println(pay(context.Background(), client, api.URL, "order 9").Outcome)
 	if err := api.SetPlan(transporttest.Plan{}); err != nil {
 		panic(err)
 	}
-	fmt.Println(pay(client, api.URL, "order 9").Outcome)
+	fmt.Println(pay(context.Background(), client, api.URL, "order 9").Outcome)
 	// Output:
 	// transient
 	// succeeded
@@ -129,7 +134,7 @@ func ExampleInjector() {
 	}
 	client := &http.Client{Transport: transport.MustNew(policy.Unkeyed(), transport.WithBase(faulty))}
 
-	rep := pay(client, server.URL, "order 9")
+	rep := pay(context.Background(), client, server.URL, "order 9")
 	fmt.Println(faulty.Faults(), rep.Outcome, charges.Load())
 	// Output: [fail to connect apply then drop] unknown 1
 }

@@ -50,6 +50,10 @@ func (a activities[T]) advance(ctx context.Context, text json.RawMessage, unatte
 	return a.saga.AdvanceSaving(ctx, state, activity.GetInfo(ctx).StartedTime, heartbeat), nil
 }
 
+// simulatedNamespace is that of the SDK's test environment, whose client ends the
+// process if it is called.
+const simulatedNamespace = "default-test-namespace"
+
 // heartbeat leaves a claim's ticket with the server, which hands it to the workflow
 // if this worker dies. The SDK's own heartbeats are put off, and report no failure.
 func heartbeat(ctx context.Context, claim saga.State) error {
@@ -58,6 +62,10 @@ func heartbeat(ctx context.Context, claim saga.State) error {
 		return err
 	}
 	info := activity.GetInfo(ctx)
+	if info.Namespace == simulatedNamespace {
+		activity.RecordHeartbeat(ctx, ticket)
+		return nil
+	}
 	return activity.GetClient(ctx).RecordActivityHeartbeatWithOptions(ctx, client.RecordActivityHeartbeatOptions{
 		TaskToken: info.TaskToken, Details: []any{ticket},
 		WorkflowID: info.WorkflowExecution.ID, WorkflowType: info.WorkflowType.Name,

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"testing"
 	"time"
 
@@ -17,8 +18,11 @@ import (
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/policy/saga"
 	"github.com/saferetry/saferetry/policy/saga/temporalsaga"
+	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/transporttest"
 )
 
 var quiet = log.NewStructuredLogger(slog.New(slog.DiscardHandler))
@@ -116,4 +120,26 @@ func TestInputThatCannotBeReadRunsNothing(t *testing.T) {
 			t.Errorf("%s: got %v after %d runs", input, err, *runs)
 		}
 	}
+}
+
+func TestAKeyedStepRunsInTheSDKsTestEnvironment(t *testing.T) {
+	api, client := transporttest.NewServer(t), &http.Client{Transport: transport.MustNew(policy.Keyed())}
+	defer client.CloseIdleConnections()
+	pay := func(ctx context.Context, _ *Order) error {
+		req, _ := http.NewRequestWithContext(ctx, http.MethodPost, api.URL, nil)
+		resp, err := client.Do(req)
+		if err == nil {
+			resp.Body.Close()
+		}
+		return err
+	}
+	s := define(t, saga.Config[Order]{Name: "checkout", Steps: []saga.Step[Order]{
+		{Name: "pay", Do: pay, Policy: policy.Keyed()}, {Name: "ship", Do: pay, Policy: policy.Keyed()},
+	}})
+	state, err := s.Start("order-9", Order{}, time.Now())
+	must(t, err)
+	text, _ := state.MarshalJSON()
+	env := newEnvironment(s)
+	env.ExecuteWorkflow("saga/checkout", json.RawMessage(fmt.Appendf(nil, `{"version":1,"state":%s}`, text)))
+	wantCompleted(t, env, api.Applied())
 }

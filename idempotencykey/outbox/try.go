@@ -156,6 +156,10 @@ func giveUp(ctx context.Context, op *operation.Op) {
 func (t *try[Tx]) takeUp(ctx context.Context, request *storedRequest) (_ context.Context, op *operation.Op, _ error) {
 	if t.row.SendBy.IsZero() {
 		ctx, op = operation.Begin(ctx, t.row.Key)
+		// The downstream may count its retention from a try that it did not apply.
+		if memory, _, err := operation.DecodeTicket(t.row.Ticket); err == nil {
+			op.Backdate(memory.FirstSent)
+		}
 	} else {
 		memory, _, err := operation.DecodeTicket(t.row.Ticket)
 		if err != nil {
@@ -250,7 +254,7 @@ func reportOf(op *operation.Op) policy.Report {
 		RetryAfter: s.RetryAfter, Reason: policy.Reason(s.Reason), Replayed: s.Replayed,
 	}
 	if report.Outcome != policy.Unknown {
-		report.SettledBy = policy.Settlement(s.SettledBy)
+		report.SettledBy = policy.Settlement(s.SettledBy.String())
 	}
 	return report
 }

@@ -57,6 +57,13 @@ func (op *Op) Memory() safety.Memory {
 	return m
 }
 
+// Backdate starts the key's age at an earlier attempt, which was not applied.
+func (op *Op) Backdate(firstSent time.Time) {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.state = op.state.Stamp(firstSent)
+}
+
 // Ticket returns the operation's [Op.Memory] as text.
 func (op *Op) Ticket() string {
 	m := op.Memory()

@@ -41,6 +41,19 @@ func TestTryThatRunsOutOfTimeNamesTheSetting(t *testing.T) {
 	}
 }
 
+func TestKeysAgeCountsFromTheFirstTryThatSentIt(t *testing.T) {
+	d := sqlite(t)
+	server := transporttest.NewServer(t, transporttest.Refuse(http.StatusTooManyRequests), transporttest.ApplyThenDrop)
+	p := policy.Keyed()
+	p.Key.Retention, p.Timeout.Attempt = 4*time.Second, 2*time.Second
+	s := openShop(t, d, config{Client: client(t, p), Backoff: policy.Fixed(1100 * time.Millisecond)})
+	s.start()
+	record := s.ends(s.add(message(server.URL, "charge")), outbox.InDoubt)
+	if len(server.Arrivals()) != 2 || !strings.Contains(record.Reason, "Key.Retention") {
+		t.Errorf("the ledger is %v, and the reason %q", server.Arrivals(), record.Reason)
+	}
+}
+
 // ledgerLookup asks the server's ledger, and counts the questions.
 func ledgerLookup(server *transporttest.Server, asked *atomic.Int32, failFirst int32) transport.Option {
 	return transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {

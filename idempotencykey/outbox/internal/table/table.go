@@ -31,8 +31,9 @@ type Row struct {
 	Ref      string
 	Key      string // "" until one is chosen
 
-	// Ticket is the operation's newest. It counts only while SendBy is set, which is
-	// while the write may have been applied. Every attempt has ended by SendBy.
+	// Ticket is the operation's newest. SendBy is set while the write may have been
+	// applied, and otherwise the ticket gives only the key's age. Every attempt has
+	// ended by SendBy.
 	Ticket string
 	SendBy time.Time
 

@@ -121,7 +121,7 @@ func (a *attempt) startOfBody() (start []byte, whole bool) {
 	if !isDocument(strings.TrimSpace(mediaType)) {
 		return nil, true
 	}
-	start, whole = peek.Ahead(resp, a.deadline.Left(a.x.call.clock.Now())).Start()
+	start, whole = peek.Ahead(resp, a.Extend().Left(a.x.call.clock.Now())).Start()
 	return decoded(resp.Header, start, whole)
 }
 

@@ -151,3 +151,20 @@ func TestFaultsUnderA200OpenTheBreaker(t *testing.T) {
 		}
 	}
 }
+
+func TestASlowAnswersBodyIsStillRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := over(baseFunc(func(*http.Request) (*http.Response, error) {
+			time.Sleep(12 * time.Second)
+			body, w := io.Pipe()
+			time.AfterFunc(time.Millisecond, func() {
+				_, _ = io.WriteString(w, `{"ok": true}`)
+				_ = w.Close()
+			})
+			resp := reply(200, "Content-Type", "application/json")
+			resp.Body = body
+			return resp, nil
+		}), policy.Slack())
+		callThrough(rt, request(t.Context(), "POST", apiURL, "x")).want(t, policy.Succeeded, 1)
+	})
+}

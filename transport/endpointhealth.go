@@ -14,11 +14,12 @@ import (
 
 // This file says what an attempt shows about its endpoint, and what follows for the retry.
 
-// end tells the set what the attempt has shown. r is nil after a panic.
-func (l *leg) end(r *result, uploaded bool) {
+// end tells the set what the attempt has shown. r is nil after a panic. untimed
+// says that its time was not the endpoint's, as with an upload or a stream.
+func (l *leg) end(r *result, untimed bool) {
 	x, t := &l.x, l.x.tour
 	shown := x.evidenceOf(r)
-	if uploaded {
+	if untimed {
 		shown.Took = 0
 	}
 

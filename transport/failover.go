@@ -101,7 +101,7 @@ func (c *chooseEndpoint) visit(l *leg) (r *result) {
 	x, uploaded := &l.x, l.x.uploadTime()
 	x.host = x.to.state.hosts.Get(x.hostName)
 	x.host.noteEndpoint()
-	defer func() { l.end(r, x.uploadTime() > uploaded+slowUpload) }() // after a panic too
+	defer func() { l.end(r, x.call.isStream() || x.uploadTime() > uploaded+slowUpload) }() // after a panic too
 	return c.next.roundTrip(x)
 }
 

@@ -170,7 +170,7 @@ func (x *exchange) obstacle(r *result, next *safety.Situation, userDecides bool)
 
 	switch safety.Next(*next) {
 	case safety.Again:
-		if !x.body.CanRepeat() || x.call.sendsStream {
+		if !x.canResend() {
 			return policy.ReasonBody
 		}
 		return ""

@@ -1,13 +1,16 @@
 package transport_test
 
 import (
+	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"syscall"
 	"testing"
 
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
 	"github.com/saferetry/saferetry/transport/transporttest"
 )
 
@@ -59,5 +62,30 @@ func TestARefusedDialAfterALostAnswerDoesNotPassForOne(t *testing.T) {
 		if got.want(t, want, 4); errors.Is(got.err, syscall.ECONNREFUSED) != (want == policy.Transient) {
 			t.Errorf("%v: %v", want, got.err)
 		}
+	}
+}
+
+func TestARefusedDialForATokenDoesNotPassForTheWrites(t *testing.T) {
+	api := transporttest.NewServer(t, transporttest.ApplyThenDrop)
+	fetched := false
+	rt := over(api.Base(), briefly(policy.Keyed()), transport.WithToken("", func(context.Context) (accessToken, error) {
+		if fetched {
+			return accessToken{}, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
+		}
+		fetched = true
+		return accessToken{}, nil // it has expired by the retry
+	}))
+	got := callThrough(rt, request(t.Context(), "POST", api.URL, "x"))
+	if got.want(t, policy.Unknown, 1); errors.Is(got.err, syscall.ECONNREFUSED) {
+		t.Errorf("it reads as not sent: %v", got.err)
+	}
+}
+
+func TestAnRPCThatIsAbortedForItsKeyDoesNotInviteANewOne(t *testing.T) {
+	req := request(t.Context(), "POST", apiURL, "x")
+	req.Header.Set("Content-Type", "application/grpc")
+	got := callThrough(over(answering(reply(502), reply(200, "Grpc-Status", "10")), briefly(policy.Keyed())), req)
+	if got.want(t, policy.Unknown, 4); got.err == nil {
+		t.Error("the caller got the code aborted, which says to start again")
 	}
 }

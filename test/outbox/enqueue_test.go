@@ -124,6 +124,22 @@ func TestSameWriteEnqueuedTwiceIsSentOnce(t *testing.T) {
 	})
 }
 
+func TestJobThatRunsAgainDoesNotEnqueueItsWriteTwice(t *testing.T) {
+	d := sqlite(t)
+	server := unkeyedServer(t)
+	s := openShop(t, d, config{Client: client(t, policy.Unkeyed())})
+	begun, _ := policy.Begin(t.Context(), "job-17")
+	resumed, _ := policy.Resume(t.Context(), "job-17")
+	for _, ctx := range []context.Context{begun, resumed} {
+		_, err := s.try(outbox.Message{Request: post(ctx, server.URL, "charge")})
+		wantError(t, err, "set Message.Key")
+		s.add(outbox.Message{Request: post(ctx, server.URL, "charge"), Key: policy.KeyOf(ctx)})
+	}
+	if n := s.count("saferetry_outbox"); n != 1 {
+		t.Errorf("%d messages are stored, want 1", n)
+	}
+}
+
 // endless counts what is read of a body that never ends.
 type endless struct {
 	read   int

@@ -86,6 +86,9 @@ func (op *Op) explain(why safety.Refusal, a safety.Attempt) string {
 			"policy.Resume, with a key that stays the same when it is repeated"
 	case op.Resumed() && op.key == "" && a.Key == "":
 		return "the write may have been applied, and policy.Resume was not given the key that it had"
+	case why == safety.Unprotected && op.Resumed() && op.attempts == 0:
+		return "the operation was resumed, so an earlier process may have applied the write, and no key that the " +
+			"downstream honours protects a repeat; if you cannot tell whether it was sent, save tickets with Operation.OnTicket"
 	}
 	return string(why)
 }

@@ -30,7 +30,7 @@ type Limiter struct {
 	shared bucket
 	local  *rate.Limiter
 	health health
-	spares spares
+	spares *spares
 
 	bookingLocal sync.Mutex // keeps the local bucket's time in order, and a refused booking its last
 
@@ -55,6 +55,7 @@ func New(client redis.UniversalClient, config Config) (*Limiter, error) {
 		shared: bucket{script: redis_rate.NewLimiter(client), key: c.Key, gap: gap, burst: c.Burst, timeout: c.Timeout},
 		local:  rate.NewLimiter(rate.Limit(c.LocalPerSecond), max(int(float64(c.Burst)*c.LocalPerSecond/c.PerSecond), 1)),
 		health: health{log: c.Logger.With("key", c.Key, "localPerSecond", c.LocalPerSecond)},
+		spares: new(spares),
 		turns:  make(chan struct{}, max(bookAhead/gap, 1)),
 	}, nil
 }

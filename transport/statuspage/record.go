@@ -131,7 +131,11 @@ func (r *record) noteWrite(e transport.Event, now time.Time) {
 		return
 	}
 
+	attempts := e.Attempt
 	if earlier != nil {
+		if earlier.Later == "" {
+			attempts += earlier.Attempts // a repeat that is refused has none of its own
+		}
 		r.forget(earlier)
 	} else if len(r.doubts) == mostDoubts {
 		settled := slices.IndexFunc(r.doubts, func(d *doubt) bool { return d.Later != "" })
@@ -142,7 +146,7 @@ func (r *record) noteWrite(e transport.Event, now time.Time) {
 	own := func(text string) string { return strings.Clone(clip(text)) }
 	d := &doubt{
 		At: now.UTC(), Downstream: e.Downstream, Host: own(e.Host), Method: own(e.Method), Key: own(e.Key), Tenant: own(e.Tenant),
-		Route: e.Route, Attempts: e.Attempt, Status: e.Status, Reason: e.Reason,
+		Route: e.Route, Attempts: attempts, Status: e.Status, Reason: e.Reason,
 	}
 	r.doubts = append(r.doubts, d)
 	if d.Key != "" {

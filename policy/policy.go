@@ -74,7 +74,7 @@ type Key struct {
 	// Retention is how long the downstream keeps a key. A write that may have
 	// been applied is not repeated if its key could be older than this when the
 	// repeat ends. The default, 0, means that it is not known and not enforced.
-	// Any other value must be a second or more.
+	// Any other value must be a millisecond or more.
 	//
 	// Under [Resume] the key's age is unknown, so only a ticket enforces this across
 	// restarts; see [Restore].

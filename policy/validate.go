@@ -89,10 +89,10 @@ func (p Policy) Validate() error {
 
 // checkRetention refuses a number of seconds that was given without its unit.
 func checkRetention(retention time.Duration) error {
-	if retention == 0 || retention >= time.Second {
+	if retention == 0 || retention >= time.Millisecond {
 		return nil
 	}
-	return &field.Error{Name: "key.retention", Value: retention.String(), Want: "1s or more, or 0 if it is not known"}
+	return &field.Error{Name: "key.retention", Value: retention.String(), Want: "1ms or more, or 0 if it is not known"}
 }
 
 // uuidShape is as long as the keys that we make, which every policy must allow.

@@ -1,6 +1,7 @@
 // Storm puts retrying clients through a surge, an outage and a flaky spell of a
-// server with a queue, and shows whose retries keep it down. The libraries' own
-// code runs, in virtual time, over a simulated server; no socket is opened.
+// server with a queue, and shows whose retries keep it down. A second scene
+// sends keyed writes to five hosts, one of which hangs. The libraries' own code
+// runs, in virtual time, over simulated servers; no socket is opened.
 //
 //	go run . -runs 3 -chart ../../docs/storm.svg
 package main
@@ -17,7 +18,7 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	runs := flag.Int("runs", 1, "storms for each contender, of which the median by calls served in the surge is shown")
+	runs := flag.Int("runs", 1, "runs for each contender, of which the median by calls served in the surge, or in the hang, is shown")
 	chart := flag.String("chart", "", "write the chart to this SVG `file`")
 	flag.Parse()
 	if *runs < 1 || flag.NArg() > 0 {
@@ -27,6 +28,7 @@ func main() {
 	testing.Main(nil, []testing.InternalTest{{Name: "storm", F: func(t *testing.T) {
 		results := compare(t, *runs)
 		printTable(os.Stdout, results)
+		printHangTable(os.Stdout, compareHangs(t, *runs))
 		if *chart != "" {
 			if err := os.WriteFile(*chart, drawChart(results), 0o644); err != nil {
 				log.Fatal(err)

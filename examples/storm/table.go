@@ -32,3 +32,15 @@ func recovered(t *tally, after trouble) string {
 	}
 	return "still down"
 }
+
+func printHangTable(out io.Writer, results []hangResult) {
+	fmt.Fprintf(out, "\nkeyed writes to %d hosts, while one of them hangs for %d s\n", len(hosts), hang.to-hang.from)
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for i, r := range results {
+		if i == 0 || r.layout != results[i-1].layout {
+			fmt.Fprintf(table, "\n%s\tserved\tsick host's share of requests\n", r.layout.name)
+		}
+		fmt.Fprintf(table, "  %s\t%.1f%%\t%.1f%%\n", r.spreader, r.median.calls.served(), r.median.sickShare())
+	}
+	table.Flush()
+}

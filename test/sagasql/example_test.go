@@ -73,7 +73,7 @@ func placeOrder(ctx context.Context, db *sql.DB, runner *sqlsaga.Runner[Order]) 
 	if err != nil {
 		return err
 	}
-	defer tx.Rollback()
+	defer func() { _ = tx.Rollback() }()
 	if _, err := tx.ExecContext(ctx, `INSERT INTO orders (id) VALUES ('order-9')`); err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ require (
 	github.com/riverqueue/river/riverdriver/riverdatabasesql v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/riverqueue/river/riverdriver/riversqlite v0.51.2
-	github.com/saferetry/saferetry v0.0.0-20261226090948-cd1e08b8041b
+	github.com/saferetry/saferetry v0.0.0-20261226095211-bbd91efc5bda
 )
 
 require (

@@ -3,7 +3,7 @@ module github.com/saferetry/saferetry/idempotencykey/outbox/oteloutbox
 go 1.26.0
 
 require (
-	github.com/saferetry/saferetry v0.0.0-20261226090948-cd1e08b8041b
+	github.com/saferetry/saferetry v0.0.0-20261226095211-bbd91efc5bda
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk/metric v1.48.0

@@ -3,7 +3,7 @@ module github.com/saferetry/saferetry/policy/saga/otelsaga
 go 1.26.0
 
 require (
-	github.com/saferetry/saferetry v0.0.0-20261225160033-15840c0023d0
+	github.com/saferetry/saferetry v0.0.0-20261226095211-bbd91efc5bda
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk/metric v1.48.0

@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey/outbox/internal/table"
@@ -21,8 +22,7 @@ const (
 // keepUp does the upkeep until ctx ends, or until it is no longer right to say that
 // River's tables are shared. Every relay does it, so that none depends on a leader.
 func (r *relay[Tx]) keepUp(ctx context.Context, shared bool) {
-	every := min(max(r.config.Timeout/4, 50*time.Millisecond), 5*time.Second)
-	for look := 1; sleep(ctx, every); look++ {
+	for look := 1; sleep(ctx, r.lookEvery()); look++ {
 		now, err := r.keepUpOnce(ctx, look%looksPerSweep == 0)
 		if err != nil && ctx.Err() == nil {
 			r.warn("outbox: the upkeep failed", err)
@@ -30,6 +30,10 @@ func (r *relay[Tx]) keepUp(ctx context.Context, shared bool) {
 			return
 		}
 	}
+}
+
+func (r *relay[Tx]) lookEvery() time.Duration {
+	return min(max(r.config.Timeout/4, 50*time.Millisecond), 5*time.Second)
 }
 
 func (r *relay[Tx]) keepUpOnce(ctx context.Context, sweep bool) (shared bool, err error) {
@@ -54,13 +58,18 @@ func (r *relay[Tx]) replaceLostJobs(ctx context.Context) error {
 	if r.checkedUpTo = last; final {
 		r.checkedUpTo = 0
 	}
-	for {
+	for waited := false; ; {
 		orphans, err := r.table.Orphans(ctx, r.pool, after, last, orphansAtOnce)
 		if err != nil {
 			return err
 		}
+		// One that is next in line may be about to be moved by the job before it.
+		if !waited && slices.ContainsFunc(orphans, func(row *table.Row) bool { return row.Ordering != "" && row.Tries == 0 }) {
+			waited = sleep(ctx, r.lookEvery())
+		}
 		for _, row := range orphans {
-			if err := r.inTransaction(ctx, func(ctx context.Context, tx Tx) error { return r.replaceJob(ctx, tx, row) }); err != nil {
+			err := r.inTransaction(ctx, func(ctx context.Context, tx Tx) error { return r.replaceJob(ctx, tx, row) })
+			if err != nil && !errors.Is(err, errTaken) {
 				return err
 			}
 			after = row.ID
@@ -76,7 +85,11 @@ func (r *relay[Tx]) replaceJob(ctx context.Context, tx Tx, row *table.Row) error
 	if err := r.newJob(ctx, tx, row, request); err != nil {
 		return err
 	}
-	return r.table.Assign(ctx, r.in(tx), row)
+	assigned, err := r.table.Assign(ctx, r.in(tx), row)
+	if err == nil && !assigned {
+		return errTaken // which rolls the new job back
+	}
+	return err
 }
 
 // purge stops well before its context ends. The next sweep goes on with what is left.

@@ -45,10 +45,10 @@ func (t *Table) Orphans(ctx context.Context, q Querier, after, last int64, limit
 
 const assignQuery = `UPDATE saferetry_outbox SET job = $1, version = $2 WHERE id = $3 AND version = $4 RETURNING id`
 
-// Assign gives a message to r.Job, unless it has changed since r was read.
-func (t *Table) Assign(ctx context.Context, q Querier, r *Row) error {
-	_, err := q.count(ctx, t.assign, r.Job, newVersion(), r.ID, r.Version)
-	return err
+// Assign gives a message to r.Job, and reports false if it has changed since r was read.
+func (t *Table) Assign(ctx context.Context, q Querier, r *Row) (bool, error) {
+	n, err := q.count(ctx, t.assign, r.Job, newVersion(), r.ID, r.Version)
+	return n > 0, err
 }
 
 const purgeQuery = `DELETE FROM saferetry_outbox WHERE state || '' IN ('delivered', 'rejected') AND id IN (

@@ -104,7 +104,7 @@ func TestAJobIsNotDoneOnAGuess(t *testing.T) {
 func TestNotFoundIsNotBelievedWhileASiblingIsInFlight(t *testing.T) {
 	var n atomic.Int32
 	arrived, release := make(chan bool), make(chan bool)
-	s := serveWith(t, func(_ http.ResponseWriter, r *http.Request) {
+	s := serveWith(t, func(_ http.ResponseWriter, _ *http.Request) {
 		if n.Add(1) == 1 {
 			close(arrived)
 			<-release

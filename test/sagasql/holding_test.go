@@ -23,7 +23,7 @@ func TestAKeyedStepMayHoldTheDatabaseWhileItWrites(t *testing.T) {
 				if err != nil {
 					return err
 				}
-				defer tx.Rollback()
+				defer func() { _ = tx.Rollback() }()
 				if _, err := tx.ExecContext(ctx, "INSERT INTO payments VALUES (1)"); err != nil {
 					return err
 				}

@@ -27,14 +27,14 @@ func (c *call) hidesDoubt(r *result) bool {
 	if op == nil || op.Declared() || c.receipt.outcome != policy.Unknown || r.status()/100 == 3 {
 		return false
 	}
-	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4 || r.failedToDial()
+	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4 || r.retryFailedToDial()
 }
 
-// failedToDial reports whether the error holds a failed dial, which may be that of
-// a token's fetch or a limiter as the retry was about to leave.
-func (r *result) failedToDial() bool {
+// retryFailedToDial reports whether the error holds the failed dial of a token's fetch
+// or of a limiter, which kept the retry from leaving.
+func (r *result) retryFailedToDial() bool {
 	network, ok := errors.AsType[*net.OpError](r.err)
-	return ok && r.resp == nil && network.Op == "dial"
+	return ok && r.resp == nil && network.Op == "dial" && (r.Stop == policy.ReasonToken || r.Stop == policy.ReasonRateLimit)
 }
 
 // withhold returns an error in place of such a result.

@@ -90,6 +90,11 @@ var differences = map[string]difference{
 		func(int32, http.ResponseWriter, *http.Request) { time.Sleep(300 * time.Millisecond) },
 		timesOut,
 	},
+	"A request that can be retried is cut at 10 s an attempt": {
+		with(func(p *policy.Policy) { p.Timeout.Attempt = 20 * time.Millisecond }),
+		func(int32, http.ResponseWriter, *http.Request) { time.Sleep(300 * time.Millisecond) },
+		timesOut,
+	},
 	"A body that stalls fails": {
 		with(func(p *policy.Policy) { p.Timeout.BodyIdle = 20 * time.Millisecond }),
 		func(_ int32, w http.ResponseWriter, _ *http.Request) {

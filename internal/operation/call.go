@@ -67,6 +67,10 @@ func (op *Op) bind(w *Write) error {
 	switch first := d.write; {
 	case d.readOnly:
 		return op.refusal("a lookup must not write; mark a request that changes nothing with transport.AsRead")
+	case first == nil && op.state.Applied():
+		op.strayed = true
+		return op.refusal("the operation's write has been found applied, and this request cannot be shown to be the same; " +
+			"give each write its own policy.Begin")
 	case first == nil:
 	case !w.sameURL(first), w.comparable(first) && w.Digest != first.Digest:
 		op.strayed = op.strayed || busy

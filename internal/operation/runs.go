@@ -118,6 +118,22 @@ func (op *Op) refusesRun(a safety.Attempt, enclosing int32) error {
 	return nil
 }
 
+// CanLookUp reports whether the doubt is this function's, so that its lookup speaks of it.
+func (r *Run) CanLookUp() bool {
+	op := r.Op()
+	if op.lendsKey() || op.mayRepeat(r.code) != "" || !op.CanLookUp() {
+		return false
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	for other := range op.decl.runs.doubts {
+		if other.code != r.code && other.enclosing <= r.enclosing {
+			return false
+		}
+	}
+	return true
+}
+
 // Admit counts a run as begun, or refuses it. [Run.Ended] must follow.
 func (r *Run) Admit(a safety.Attempt) error {
 	// The check and the count are one step for other uses of Do on this operation.
@@ -160,7 +176,7 @@ func (r *Run) Finish(succeeded bool) {
 	speaker, own := r.Op(), r.scope.op
 	speaker.mu.Lock()
 	speaker.decl.runs.failed = !succeeded
-	if succeeded && r.enclosing == 0 && r.TookKey() && speaker.decl.write == nil {
+	if succeeded && r.enclosing == 0 && (r.TookKey() || speaker.decl.found == safety.Applied) && speaker.decl.write == nil {
 		speaker.decl.runs.done, speaker.decl.runs.code = true, r.code
 	}
 	speaker.mu.Unlock()

@@ -1,0 +1,57 @@
+package transport_test
+
+import (
+	"context"
+	"io"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+// doFinding runs fn under a lookup that always has the same finding.
+func doFinding(ctx context.Context, p policy.Policy, finding policy.Finding, fn func(context.Context) (int, error)) policy.Outcome {
+	p.Timeout.Settle = time.Second
+	_, err := policy.Do(ctx, p, fn, policy.Lookup(func(context.Context) (policy.Finding, int, error) { return finding, 0, nil }))
+	return policy.OutcomeOf(err)
+}
+
+func TestALookupIsNotAskedAboutAKeyThatTheFunctionDidNotUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, _ := policy.Begin(t.Context(), "order-9")
+		callThrough(over(answering(reply(429)), once(policy.Unkeyed())), request(ctx, "POST", apiURL, "x"))
+		runs := 0
+		publish := func(ctx context.Context) (int, error) { runs++; return len(policy.KeyOf(ctx)), io.EOF }
+		if got := doFinding(ctx, policy.Unkeyed(), policy.NotFound, publish); got != policy.Unknown || runs != 1 {
+			t.Errorf("with a lent key: %v after %d runs", got, runs)
+		}
+
+		ctx, _ = policy.Resume(t.Context(), "order-9")
+		publish = func(ctx context.Context) (int, error) { return len(policy.KeyOf(ctx)), nil }
+		for _, want := range []policy.Outcome{policy.Succeeded, policy.Unknown} {
+			if got := doFinding(ctx, policy.Keyed(), policy.NotFound, publish); got != want {
+				t.Errorf("under Resume: %v, want %v", got, want)
+			}
+		}
+	})
+}
+
+func TestAFindingSpeaksOnlyForItsOwnWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lost := func(context.Context) (int, error) { return 0, io.EOF }
+		ctx, _ := policy.Begin(t.Context(), "")
+		doFinding(ctx, policy.Unkeyed(), policy.Undecided, lost)
+		if got := doFinding(ctx, policy.Unkeyed(), policy.Applied, func(context.Context) (int, error) { return 1, nil }); got != policy.Unknown {
+			t.Errorf("a function that never ran is %v", got)
+		}
+
+		if got := doFinding(ctx, policy.Unkeyed(), policy.Applied, lost); got != policy.Succeeded {
+			t.Errorf("the function that was found applied is %v", got)
+		}
+		base := answering(reply(201))
+		if got := callThrough(over(base, policy.Keyed()), request(ctx, "POST", apiURL, "x")); got.Outcome != policy.Unknown || base.sent() != 0 {
+			t.Errorf("a later POST is %v, with %d sent", got.Outcome, base.sent())
+		}
+	})
+}

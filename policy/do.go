@@ -43,7 +43,7 @@ func OnRetry(hook func(rep Report, wait time.Duration)) DoOption {
 func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error), options ...DoOption) (value T, err error) {
 	ctx, record := operation.BeginRun(ctx, reflect.ValueOf(fn).Pointer())
 	r := runner{policy: p.WithDefaults(), record: record, start: time.Now(), result: reflect.ValueOf(&value).Elem()}
-	defer func() { record.Finish(err == nil) }()
+	defer func() { record.Finish(OutcomeOf(err) == Succeeded, err != nil) }()
 	if err := r.configure(options); err != nil {
 		return value, r.fail(r.report(Mark(err, Permanent)), ReasonPermanent)
 	}
@@ -257,6 +257,9 @@ func (r *runner) timeLeft(ctx context.Context) time.Duration {
 }
 
 func (r *runner) fail(rep Report, reason Reason) error {
+	if r.runs == 0 && rep.Outcome == Succeeded {
+		rep.Outcome, rep.SettledBy = Unknown, "" // what succeeded may be another function's write
+	}
 	if reason != theChainsReason {
 		rep.Reason = reason
 	}

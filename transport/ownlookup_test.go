@@ -55,3 +55,28 @@ func TestAFindingSpeaksOnlyForItsOwnWrite(t *testing.T) {
 		}
 	})
 }
+
+func TestOtherWorkOnAContextDoesNotFreeAFunctionToRunAgain(t *testing.T) {
+	for name, c := range map[string]struct {
+		err     error
+		between func(context.Context, *policy.Operation)
+	}{
+		"another function": {io.EOF, func(ctx context.Context, _ *policy.Operation) {
+			_, _ = policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), nil })
+		}},
+		"a POST": {io.EOF, func(ctx context.Context, _ *policy.Operation) {
+			callThrough(over(answering(reply(201)), policy.Keyed()), request(ctx, "POST", apiURL, "x"))
+		}},
+		"a finding":            {io.EOF, func(_ context.Context, op *policy.Operation) { _ = op.Settle(policy.Applied) }},
+		"a failure afterwards": {policy.Mark(io.EOF, policy.Succeeded), func(context.Context, *policy.Operation) {}},
+	} {
+		ctx, op := policy.Begin(t.Context(), "order-9")
+		runs := 0
+		publish := func(ctx context.Context) (string, error) { runs++; return policy.KeyOf(ctx), c.err }
+		_, _ = policy.Do(ctx, policy.Unkeyed(), publish)
+		c.between(ctx, op)
+		if _, err := policy.Do(ctx, policy.Unkeyed(), publish); runs != 1 || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("after %s: %d runs, %v", name, runs, err)
+		}
+	}
+}

@@ -28,6 +28,12 @@ func (op *Op) operationFor(code uintptr, outer *Scope) *Op {
 		return op
 	}
 
+	for run := range d.runs.doubts {
+		if run.code == code {
+			return op // this function has left doubt there, under that key
+		}
+	}
+
 	free := len(d.followers)
 	for i, f := range slices.Backward(d.followers) {
 		switch use := f.use(); {

@@ -97,7 +97,7 @@ func (op *Op) refusesRun(a safety.Attempt, enclosing int32) error {
 		return errors.New("an earlier run made the write of a nested operation, which may have been applied")
 	}
 	// The chain guards its own write, once that is known to be applied.
-	guarded := op.state.Applied() && op.decl.write != nil
+	guarded := op.state.Applied() && op.decl.write != nil && len(runs.doubts) == 0
 	if guarded || !op.state.InDoubt() && !op.state.Applied() && len(runs.doubts) == 0 && runs.running <= enclosing {
 		return nil
 	}
@@ -171,11 +171,11 @@ func (r *Run) Ended(outcome safety.Outcome) {
 	}
 }
 
-// Finish ends the use of Do.
-func (r *Run) Finish(succeeded bool) {
+// Finish ends the use of Do. Its write may have succeeded although it failed.
+func (r *Run) Finish(succeeded, failed bool) {
 	speaker, own := r.Op(), r.scope.op
 	speaker.mu.Lock()
-	speaker.decl.runs.failed = !succeeded
+	speaker.decl.runs.failed = failed
 	if succeeded && r.enclosing == 0 && (r.TookKey() || speaker.decl.found == safety.Applied) && speaker.decl.write == nil {
 		speaker.decl.runs.done, speaker.decl.runs.code = true, r.code
 	}

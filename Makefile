@@ -9,6 +9,10 @@ BENCHCOUNT    ?= 20
 FUZZTIME      ?= 10s
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
 
+# The linter's cache holds absolute paths. Shared with another checkout, it reports
+# findings that this one excuses with a nolint comment.
+export GOLANGCI_LINT_CACHE ?= $(CURDIR)/.lint-cache
+
 # Runs a command in every module, and fails at the end if it failed in any.
 each = failed=; for m in $(MODULES); do (cd $$m && $(1)) || failed="$$failed $$m"; done; \
 	[ -z "$$failed" ] || { echo "failed in:$$failed"; exit 1; }

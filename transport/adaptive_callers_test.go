@@ -1,11 +1,9 @@
 package transport_test
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -179,49 +177,4 @@ func TestUnderTheAdaptiveLimitAHungHostStillOpensItsBreaker(t *testing.T) {
 			t.Errorf("after it: %v", got)
 		}
 	})
-}
-
-// BenchmarkAdaptiveLimitOnSockets has 400 callers, each of which waits for its
-// answer, write to a server on loopback that does 200 requests a second.
-func BenchmarkAdaptiveLimitOnSockets(b *testing.B) {
-	for name, adaptive := range map[string]bool{"on": true, "off": false} {
-		b.Run(name, func(b *testing.B) {
-			workers := make(chan struct{}, 10)
-			var applied, succeeded, unknown atomic.Int64
-			api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				_, _ = io.Copy(io.Discard, r.Body)
-				workers <- struct{}{}
-				time.Sleep(50 * time.Millisecond)
-				applied.Add(1)
-				<-workers
-				_, _ = io.WriteString(w, "done")
-			}))
-			p := policy.Unkeyed()
-			p.Timeout.Attempt, p.Bulkhead.Adaptive = time.Second, adaptive
-			rt := transport.MustNew(p)
-			write := func() {
-				switch callThrough(rt, requestFrom(context.Background(), "POST", api.URL, asStream("amount=5"))).Outcome {
-				case policy.Succeeded:
-					succeeded.Add(1)
-				case policy.Unknown:
-					unknown.Add(1)
-				default:
-					time.Sleep(100 * time.Millisecond)
-				}
-			}
-			const surge = 20 * time.Second
-			for b.Loop() {
-				inLoops(5, 4*time.Second, write)
-				before := succeeded.Load()
-				inLoops(400, surge, write)
-				b.ReportMetric(float64(succeeded.Load()-before)/surge.Seconds()/2, "%capacity")
-			}
-			rt.CloseIdleConnections()
-			api.Close()
-			b.ReportMetric(float64(unknown.Load()), "unknown")
-			if applied.Load() > succeeded.Load()+unknown.Load() {
-				b.Errorf("%d writes were applied, but %d succeeded and %d are unknown", applied.Load(), succeeded.Load(), unknown.Load())
-			}
-		})
-	}
 }

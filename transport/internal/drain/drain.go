@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/transport/internal/deadline"
+	"github.com/saferetry/saferetry/transport/internal/replay"
 )
 
 // Upload describes one attempt's upload.
@@ -54,6 +55,8 @@ type Watch struct {
 	end     uint64 // the count of acked at which the body's bytes so far have all arrived
 	frames  uint64 // received bytes that were taken for progress
 	guessed time.Duration
+
+	hasLooked bool
 }
 
 // Start begins to watch. It returns nil if the connection has no counters to read.
@@ -113,10 +116,14 @@ func (w *Watch) look() {
 		w.given, w.end = given, now.acked+now.queued
 	}
 	if w.hasMoved(now, clock.Elapsed()-w.looked) {
-		w.moved = clock.Uploaded(w.moved)
+		// The first look sees every upload move, even one that took no time, and a
+		// small body never waits. To credit those would take a slow server for a slow upload.
+		if w.hasLooked && w.given > replay.SmallBody {
+			w.moved = clock.Uploaded(w.moved)
+		}
 		w.upload.Moved()
 	}
-	w.last, w.looked = now, clock.Elapsed()
+	w.last, w.looked, w.hasLooked = now, clock.Elapsed(), true
 	w.timer.Reset(w.upload.Every)
 }
 

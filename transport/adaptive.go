@@ -16,12 +16,12 @@ import (
 
 // adaptiveLimit comes after every queue of ours, so that it times the downstream alone.
 func adaptiveLimit(next step) step {
-	return &gated[*adaptiveGate, adaptivePass]{next: next, create: func() *adaptiveGate { return &adaptiveGate{start: time.Now()} }, find: func(x *exchange) *gateSet {
-		if !x.to.limitRule.bulkhead.Adaptive {
-			return nil
-		}
-		return x.hostGates()
-	}}
+	return &gated[*adaptiveGate, adaptivePass]{
+		on:     func(x *exchange) bool { return x.to.limitRule.bulkhead.Adaptive },
+		find:   (*exchange).hostGates,
+		create: func() *adaptiveGate { return &adaptiveGate{start: time.Now()} },
+		next:   next,
+	}
 }
 
 // adaptiveGate gives an [adaptive.Controller] its clock and its lock. An attempt

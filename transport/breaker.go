@@ -43,15 +43,19 @@ func (h *hostHealth) enter(state circuit.State) {
 	}
 }
 
-func (b *breaker) roundTrip(x *exchange) (r *result) {
+func (b *breaker) enter(x *exchange) handler {
 	if x.to.policy.Breaker.Disabled {
-		return b.next.roundTrip(x)
+		return b.next.enter(x)
 	}
+	return b
+}
+
+func (b *breaker) roundTrip(x *exchange) (r *result) {
 	if x.closing {
 		return b.passClose(x)
 	}
 	if failed, ok := x.host.health.probes.around(x); ok {
-		if r = b.next.roundTrip(x); r.health == circuit.Failure {
+		if r = b.next.enter(x).roundTrip(x); r.health == circuit.Failure {
 			failed.Store(true)
 		}
 		return r
@@ -64,7 +68,7 @@ func (b *breaker) roundTrip(x *exchange) (r *result) {
 	if err == nil {
 		err = x.to.state.breakers.DoTimed(x.req.Context(), x.hostName, func() (circuit.Result, time.Duration) {
 			if v.begin(); v.sharedFailed == nil || !x.mayNeverEnd() {
-				r = b.next.roundTrip(x)
+				r = b.next.enter(x).roundTrip(x)
 			} else if r, running = b.probeBriefly(x); running != nil {
 				return circuit.Ignored, 0
 			}
@@ -94,7 +98,7 @@ func (x *exchange) mayNeverEnd() bool {
 func (b *breaker) probeBriefly(x *exchange) (*result, *runner) {
 	timer := time.NewTimer(x.to.tripRule.OpenFor)
 	defer timer.Stop()
-	probe := run(func() {}, func() *result { return b.next.roundTrip(x) })
+	probe := run(func() {}, func() *result { return b.next.enter(x).roundTrip(x) })
 	select {
 	case <-probe.done:
 		return probe.win(), nil

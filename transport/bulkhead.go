@@ -17,12 +17,12 @@ func Bulkhead(p policy.Policy) Layer {
 }
 
 func bulkhead(next step) step {
-	return &gated[*bulkheadGate, slot]{next: next, create: func() *bulkheadGate { return new(bulkheadGate) }, find: func(x *exchange) *gateSet {
-		if x.to.limitRule.bulkhead.MaxInFlight == 0 {
-			return nil
-		}
-		return x.gates()
-	}}
+	return &gated[*bulkheadGate, slot]{
+		on:     func(x *exchange) bool { return x.to.limitRule.bulkhead.MaxInFlight != 0 },
+		find:   (*exchange).gates,
+		create: func() *bulkheadGate { return new(bulkheadGate) },
+		next:   next,
+	}
 }
 
 var errNoSlot = errors.New("no slot is free; a response holds its slot until its body is closed, so look for one that is left open")

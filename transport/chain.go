@@ -74,6 +74,6 @@ func (r *router) broken(err error) http.RoundTripper {
 
 type misconfigured struct{ err error }
 
-func (m misconfigured) roundTrip(x *exchange) *result {
-	return x.refuse(policy.Permanent, policy.ReasonPermanent, m.err)
+func (m misconfigured) enter(x *exchange) handler {
+	return refused{x.refuse(policy.Permanent, policy.ReasonPermanent, m.err)}
 }

@@ -52,7 +52,7 @@ func (x *exchange) closesItself() bool {
 func (t *retry) closeKey(x *exchange, last *result) *result {
 	if !x.call.closed.CompareAndSwap(false, true) { // another retry layer does the closing
 		if last == nil {
-			return t.next.roundTrip(x)
+			return t.next.enter(x).roundTrip(x)
 		}
 		return last
 	}
@@ -134,7 +134,7 @@ func (b *breaker) passClose(x *exchange) *result {
 	if rests || x.to.state.breakers.State(x.hostName) == circuit.ForcedOpen {
 		return x.refuse(policy.Transient, policy.ReasonBreaker, circuit.ErrOpen)
 	}
-	return b.next.roundTrip(x)
+	return b.next.enter(x).roundTrip(x)
 }
 
 // withClose returns a copy of h that asks for the key to be closed.

@@ -14,9 +14,16 @@ import (
 // a read counts as a success only at its end, until one gets there.
 type delivery struct{ next step }
 
+func (d *delivery) enter(x *exchange) handler {
+	if !x.call.read || x.to.policy.Breaker.Disabled {
+		return d.next.enter(x)
+	}
+	return d
+}
+
 func (d *delivery) roundTrip(x *exchange) *result {
-	r := d.next.roundTrip(x)
-	if !x.call.read || r.health != circuit.Success || r.resp == nil || x.to.policy.Breaker.Disabled || !resume.Applies(r.resp) {
+	r := d.next.enter(x).roundTrip(x)
+	if r.health != circuit.Success || r.resp == nil || !resume.Applies(r.resp) {
 		return r
 	}
 	body := &deliveredBody{ReadCloser: r.resp.Body, x: x, sized: r.resp.ContentLength > 0}

@@ -17,9 +17,16 @@ import (
 // a cut, with the attempts that the call has left.
 type resuming struct{ next step }
 
+func (s *resuming) enter(x *exchange) handler {
+	if !x.call.read || x.call.method == http.MethodHead {
+		return s.next.enter(x)
+	}
+	return s
+}
+
 func (s *resuming) roundTrip(x *exchange) *result {
-	r := s.next.roundTrip(x)
-	if x.call.read && r.resp != nil && r.Outcome == policy.Succeeded && x.body.CanCopy() && x.call.method != http.MethodHead &&
+	r := s.next.enter(x).roundTrip(x)
+	if r.resp != nil && r.Outcome == policy.Succeeded && x.body.CanCopy() &&
 		int(x.call.sends.Load()) < x.to.policy.Retry.MaxAttempts && resume.Applies(r.resp) {
 		d := &download{x: x, next: s.next, sendsBelow: r.sendsBelow, earned: true}
 		d.body.Replace(r.resp, d, x.call.method == http.MethodGet)
@@ -67,7 +74,7 @@ func (d *download) Again(ctx context.Context, header http.Header, cause error) *
 	if x.sleep(wait) != nil || !x.spend() {
 		return nil
 	}
-	r := d.next.roundTrip(&x)
+	r := d.next.enter(&x).roundTrip(&x)
 	x.call.latest.Store(nil)
 	if d.earned = r.Outcome == policy.Succeeded; r.local {
 		x.earn(r, true)

@@ -15,13 +15,6 @@ import (
 	"github.com/saferetry/saferetry/transport/internal/replay"
 )
 
-// step is a layer as this package sees it: a RoundTripper that also passes the
-// call's state down, and the attempt's verdict up. Its receiver is a pointer, as
-// a value would put a wrapper's frame on the stack for each layer.
-type step interface {
-	roundTrip(x *exchange) *result
-}
-
 // exchange is a request on its way down. Each segment has its own, and so has
 // each runner of a hedge; its steps fill it in for those below them.
 type exchange struct {

@@ -40,7 +40,7 @@ type leg struct {
 
 type findEndpoints struct{ next step }
 
-func (f *findEndpoints) roundTrip(x *exchange) *result {
+func (f *findEndpoints) enter(x *exchange) handler {
 	steered := x.tour != nil // by a chain that is stacked on this one
 	x.tour = nil
 	if set := x.to.router.endpoints.find(x.req.URL); set != nil {
@@ -49,10 +49,10 @@ func (f *findEndpoints) roundTrip(x *exchange) *result {
 		x.host.noteEndpoints(set, x.req.URL)
 	} else if !steered && x.call.context.IsLookup() {
 		if s := x.steering(); s.namesEndpoints(x.req) {
-			return x.refuseLookup(s) // the host has lost its endpoints since the write
+			return refused{x.refuseLookup(s)} // the host has lost its endpoints since the write
 		}
 	}
-	return f.next.roundTrip(x)
+	return f.next.enter(x)
 }
 
 // calledHost returns the host that the caller named. The downstream's limits go by it.
@@ -65,15 +65,15 @@ func (x *exchange) calledHost() string {
 
 type chooseEndpoint struct{ next step }
 
-func (c *chooseEndpoint) roundTrip(x *exchange) *result {
+func (c *chooseEndpoint) enter(x *exchange) handler {
 	if x.tour == nil {
-		return c.next.roundTrip(x)
+		return c.next.enter(x)
 	}
-	return c.tryEach(x)
+	return c
 }
 
-// tryEach goes on to the next endpoint for as long as one refuses the attempt.
-func (c *chooseEndpoint) tryEach(x *exchange) (r *result) {
+// roundTrip goes on to the next endpoint for as long as one refuses the attempt.
+func (c *chooseEndpoint) roundTrip(x *exchange) (r *result) {
 	if x.allForcedOpen() {
 		return x.refuse(policy.Transient, policy.ReasonBreaker, circuit.ErrOpen)
 	}
@@ -102,7 +102,7 @@ func (c *chooseEndpoint) visit(l *leg) (r *result) {
 	x.host = x.to.state.hosts.Get(x.hostName)
 	x.host.noteEndpoint()
 	defer func() { l.end(r, x.call.isStream() || x.uploadTime() > uploaded+slowUpload) }() // after a panic too
-	return c.next.roundTrip(x)
+	return c.next.enter(x).roundTrip(x)
 }
 
 // choose begins an attempt at the best endpoint. It returns nil if there is none.

@@ -39,19 +39,23 @@ type fallback struct{ next step }
 // fallback, which might never end.
 type inFallback struct{}
 
+func (f *fallback) enter(x *exchange) handler {
+	if rule := &x.to.policy.Fallback; !x.call.read || rule.Disabled || rule.Status == 0 && rule.Body == "" && x.bound().fallback == nil {
+		return f.next.enter(x)
+	}
+	return f
+}
+
 func (f *fallback) roundTrip(x *exchange) *result {
-	r := f.next.roundTrip(x)
-	if r.Outcome == policy.Succeeded || !x.mayFallBack(r) {
+	r := f.next.enter(x).roundTrip(x)
+	if r.Outcome == policy.Succeeded || r.fellBack || !x.mayFallBack(r) {
 		return r
 	}
 	return x.fallBack(r)
 }
 
 func (x *exchange) mayFallBack(r *result) bool {
-	c, rule := x.call, &x.to.policy.Fallback
-	if !c.read || rule.Disabled || rule.Status == 0 && rule.Body == "" && x.bound().fallback == nil || r.fellBack {
-		return false
-	}
+	c := x.call
 	// An answer such as 404 is the downstream's own, and a mistake of the caller's should show.
 	unanswered := r.Outcome == policy.Transient || r.misconfiguredHost()
 	judgesWrite := c.followsWrite() || c.context.IsLookup() || c.context.AnyInDoubt()

@@ -32,19 +32,21 @@ type gateState interface {
 
 // gated is the step that takes each attempt through a gate of type G.
 type gated[G gate[P], P any] struct {
-	find   func(x *exchange) *gateSet // returns nil while the limit is off
+	on     func(x *exchange) bool
+	find   func(x *exchange) *gateSet
 	create func() G
 	next   step
 }
 
-func (s *gated[G, P]) roundTrip(x *exchange) *result {
-	if set := s.find(x); set != nil {
-		return s.pass(x, set)
+func (s *gated[G, P]) enter(x *exchange) handler {
+	if !s.on(x) {
+		return s.next.enter(x)
 	}
-	return s.next.roundTrip(x)
+	return s
 }
 
-func (s *gated[G, P]) pass(x *exchange, set *gateSet) (r *result) {
+func (s *gated[G, P]) roundTrip(x *exchange) (r *result) {
+	set := s.find(x)
 	set.inside.Add(1)
 	defer set.inside.Add(-1)
 	g := s.gateIn(set)
@@ -54,7 +56,7 @@ func (s *gated[G, P]) pass(x *exchange, set *gateSet) (r *result) {
 	}
 	defer func() { g.done(x, pass, r) }()
 	began := x.call.clock.Now()
-	r = s.next.roundTrip(x)
+	r = s.next.enter(x).roundTrip(x)
 	x.timeAnswer(r, began)
 	return r
 }

@@ -15,14 +15,14 @@ func Hedge(p policy.Policy) Layer {
 
 type hedge struct{ next step }
 
-func (h *hedge) roundTrip(x *exchange) *result {
+func (h *hedge) enter(x *exchange) handler {
 	if x.to.policy.Hedge.After == 0 || !x.call.read {
-		return h.next.roundTrip(x)
+		return h.next.enter(x)
 	}
-	return h.race(x)
+	return h
 }
 
-func (h *hedge) race(x *exchange) *result {
+func (h *hedge) roundTrip(x *exchange) *result {
 	sendsBefore := x.call.sends.Load()
 	first := h.start(*x, func(*result) {})
 	timer := time.NewTimer(x.to.policy.Hedge.After)
@@ -77,7 +77,7 @@ func (h *hedge) start(x exchange, after func(*result)) *runner {
 	ctx, cancel := context.WithCancel(x.req.Context())
 	x.req = x.req.WithContext(ctx)
 	return run(cancel, func() *result {
-		r := h.next.roundTrip(&x)
+		r := h.next.enter(&x).roundTrip(&x)
 		after(r)
 		return r
 	})

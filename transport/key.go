@@ -26,9 +26,9 @@ type carriedKey struct {
 	add   bool        // the request does not hold it yet, or not in the quotes that it needs
 }
 
-func (k *key) roundTrip(x *exchange) *result {
+func (k *key) enter(x *exchange) handler {
 	if x.call.read {
-		return k.next.roundTrip(x)
+		return k.next.enter(x)
 	}
 	rule, op := &x.to.policy.Key, x.call.op
 	found, err := findKey(x.req.Header, rule, op.BodyKey())
@@ -43,10 +43,10 @@ func (k *key) roundTrip(x *exchange) *result {
 		}
 	}
 	if err != nil {
-		return x.refuse(policy.Permanent, policy.ReasonPermanent, err)
+		return refused{x.refuse(policy.Permanent, policy.ReasonPermanent, err)}
 	}
 	x.key = found
-	return k.next.roundTrip(x)
+	return k.next.enter(x)
 }
 
 func getsKey(rule *policy.Key, method string, given bool) bool {

@@ -71,7 +71,7 @@ func (t *retry) ask(x *exchange, last *result) (r *result) {
 		return &result{err: errNoBudget, Verdict: verdictOf(policy.Transient, policy.ReasonBudget), local: true}
 	}
 	defer func() { q.end(r != nil && !r.local, r != nil && r.answered()) }() // after a panic too
-	return t.next.roundTrip(x)
+	return t.next.enter(x).roundTrip(x)
 }
 
 // answered reports whether the downstream itself has answered, and is well.

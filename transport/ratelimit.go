@@ -22,24 +22,30 @@ func RateLimit(p policy.Policy) Layer {
 }
 
 func rateLimit(next step) step {
-	return &gated[*rateGate, turn]{next: next, create: func() *rateGate { return &rateGate{background: new(slots.Slots)} }, find: func(x *exchange) *gateSet {
-		if rule := x.to.limitRule; rule.rate.PerSecond == 0 && !rule.rate.FollowServer && rule.limiter == nil {
-			return nil
-		}
-		return x.gates()
-	}}
+	return &gated[*rateGate, turn]{
+		on: func(x *exchange) bool {
+			rule := x.to.limitRule
+			return rule.rate.PerSecond != 0 || rule.rate.FollowServer || rule.limiter != nil
+		},
+		find:   (*exchange).gates,
+		create: func() *rateGate { return &rateGate{background: new(slots.Slots)} },
+		next:   next,
+	}
 }
 
 // tenantRateLimit is each tenant's own rate, and the pace that the server sets
 // for it. It comes before the breaker and the bulkhead, so that a tenant which
 // is held back occupies nothing that the others need.
 func tenantRateLimit(next step) step {
-	return &gated[*rateGate, turn]{next: next, create: func() *rateGate { return &rateGate{ofTenant: true} }, find: func(x *exchange) *gateSet {
-		if rule := x.to.limitRule; rule.rate.PerTenant == 0 && !rule.rate.FollowServer || x.tenant() == "" {
-			return nil
-		}
-		return x.tenantGates()
-	}}
+	return &gated[*rateGate, turn]{
+		on: func(x *exchange) bool {
+			rule := x.to.limitRule
+			return (rule.rate.PerTenant != 0 || rule.rate.FollowServer) && x.tenant() != ""
+		},
+		find:   (*exchange).tenantGates,
+		create: func() *rateGate { return &rateGate{ofTenant: true} },
+		next:   next,
+	}
 }
 
 // rateGate makes attempts wait for the server's pace, and then for a token.

@@ -23,12 +23,14 @@ type retry struct{ next step }
 // keepWait bounds the time spent reading a response that is about to be retried.
 const keepWait = 100 * time.Millisecond
 
+func (t *retry) enter(*exchange) handler { return t }
+
 func (t *retry) roundTrip(x *exchange) *result {
 	x.chosenContract, x.contractFinal = &x.to.policy, true
 	if x.call.onlyCloses {
 		return t.closeKey(x, nil)
 	}
-	last := t.next.roundTrip(x)
+	last := t.next.enter(x).roundTrip(x)
 	x.earn(last, false)
 	if last.Outcome == policy.Succeeded && !x.call.read {
 		return last
@@ -87,7 +89,7 @@ func (t *retry) sendAgain(x *exchange, last *result, wait time.Duration) (_ *res
 	}
 
 	x.sendsBelow = last.sendsBelow
-	next := t.next.roundTrip(x)
+	next := t.next.enter(x).roundTrip(x)
 	x.earn(next, true)
 	if next.local && next.resp == nil {
 		return x.afterRefusal(last, next), false

@@ -69,7 +69,7 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 	if err := c.enter(x); err != nil {
 		r = x.refuseEntry(err)
 	} else {
-		r = s.first.roundTrip(x)
+		r = s.first.enter(x).roundTrip(x)
 	}
 	c.finish(x, r, &c.receipt, c.op.Leave)
 	c.context.CallEnded(safety.Outcome(c.receipt.outcome))
@@ -102,7 +102,7 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, k
 	if err := outer.vet(x, kin); err != nil {
 		r = x.refuseEntry(err)
 	} else {
-		r = s.first.roundTrip(x)
+		r = s.first.enter(x).roundTrip(x)
 	}
 	receipt := new(receipt)
 	x.call.finish(x, r, receipt, x.call.op.SummaryAt)

@@ -26,6 +26,8 @@ func newSend(next http.RoundTripper) *send { return &send{next: next, below: wha
 var errNoOperation = fmt.Errorf("%w: the policy requires an operation, and the request's context has none; "+
 	"use policy.Begin, and pass its context to http.NewRequestWithContext", ErrOperation)
 
+func (s *send) enter(*exchange) handler { return s }
+
 func (s *send) roundTrip(x *exchange) *result {
 	now := x.call.clock.Now()
 	until := deadline.Sooner(x.deadline, deadline.After(now, x.attempt))

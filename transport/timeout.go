@@ -27,18 +27,18 @@ func AttemptTimeout(p policy.Policy) Layer {
 // that, and send arms one timer for both.
 type totalTimeout struct{ next step }
 
-func (t *totalTimeout) roundTrip(x *exchange) *result {
+func (t *totalTimeout) enter(x *exchange) handler {
 	x.deadline = deadline.Sooner(x.deadline, deadline.After(x.entered, x.timeouts().Total))
-	return t.next.roundTrip(x)
+	return t.next.enter(x)
 }
 
 type attemptTimeout struct{ next step }
 
-func (t *attemptTimeout) roundTrip(x *exchange) *result {
+func (t *attemptTimeout) enter(x *exchange) handler {
 	timeouts := x.timeouts()
 	x.attempt, x.bodyIdle = timeouts.Attempt, timeouts.BodyIdle
 	x.defaultAttempt = x.to.defaultAttempt && x.call.declared.timeouts.Attempt == 0
-	return t.next.roundTrip(x)
+	return t.next.enter(x)
 }
 
 // limit returns the deadline past which nothing extends the attempt.

@@ -59,10 +59,12 @@ const longestFetch = 30 * time.Second
 // holds nothing while it waits for one.
 type authorize struct{ next step }
 
+func (t *authorize) enter(*exchange) handler { return t }
+
 func (t *authorize) roundTrip(x *exchange) *result {
 	cache := x.bound().tokens
 	if cache == nil || cache.IsFetching(x.req.Context()) || x.req.Header.Get("Authorization") != "" || x.redirectedAway() {
-		return t.next.roundTrip(x)
+		return t.next.enter(x).roundTrip(x)
 	}
 	first, token := t.send(x, cache)
 	if !first.unauthenticated() {
@@ -106,7 +108,7 @@ func (t *authorize) send(x *exchange, cache *tokens.Cache) (*result, *tokens.Tok
 	with.req.Header = make(http.Header, len(x.req.Header)+1)
 	maps.Copy(with.req.Header, x.req.Header)
 	maps.Copy(with.req.Header, token.Header.Clone())
-	return t.next.roundTrip(&with), token
+	return t.next.enter(&with).roundTrip(&with), token
 }
 
 func (x *exchange) tokenFrom(cache *tokens.Cache) (*tokens.Token, error) {

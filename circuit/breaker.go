@@ -60,8 +60,8 @@ func (b *breaker) newMachine() *gobreaker.CircuitBreaker[struct{}] {
 	var last failure
 	var machine *gobreaker.CircuitBreaker[struct{}]
 	machine = gobreaker.NewCircuitBreaker[struct{}](gobreaker.Settings{
-		// A machine's Timeout cannot change, and OpenFor can: do keeps work
-		// away from an open machine for the rest of that time.
+		// A machine's Timeout cannot change, and OpenFor can: doUnlessResting
+		// keeps work away from an open machine for the rest of that time.
 		Timeout:    trip.MinOpenFor - 1,
 		IsExcluded: func(err error) bool { return errors.Is(err, errIgnored) },
 		IsSuccessful: func(err error) bool {
@@ -84,8 +84,47 @@ func (b *breaker) newMachine() *gobreaker.CircuitBreaker[struct{}] {
 	return machine
 }
 
-func (b *breaker) do(ctx context.Context, host string, work func() (Result, time.Duration)) error {
-	now := b.current.Load()
+// count takes in the result of work that began while the breaker was closed.
+// It does not count if the breaker has changed since.
+func (b *breaker) count(ctx context.Context, host string, began *phase, result Result, took time.Duration) {
+	if result == Ignored || result == Success && !b.failedLately() || b.current.Load() != began {
+		return
+	}
+	defer b.tell(ctx, host)
+	_, _ = began.machine.Execute(func() (struct{}, error) {
+		if b.current.Load() != began {
+			return struct{}{}, errIgnored
+		}
+		return struct{}{}, b.note(result, took)
+	})
+}
+
+// failedLately reports whether a success would end a run of failures, or lower
+// their share of a window. Any other success changes nothing, so the calls to a
+// healthy host do not meet at the machine's lock.
+func (b *breaker) failedLately() bool {
+	at := b.failedAt.Load()
+	return at != nil && (b.failing.Load() || time.Since(*at) <= b.settings.Load().rule.Window)
+}
+
+// note keeps a result, and returns it as the machine takes it.
+func (b *breaker) note(result Result, took time.Duration) error {
+	switch result {
+	case Success:
+		if b.failing.Load() {
+			b.failing.Store(false)
+		}
+		return nil
+	case Failure:
+		b.failing.Store(true)
+		b.failedAt.Store(new(time.Now()))
+		return failure{took}
+	}
+	return errIgnored
+}
+
+// doUnlessResting runs work as a probe, or past a breaker that is forced closed.
+func (b *breaker) doUnlessResting(ctx context.Context, host string, now *phase, work func() (Result, time.Duration)) error {
 	switch {
 	case now.state == ForcedClosed:
 		work()
@@ -103,18 +142,7 @@ func (b *breaker) do(ctx context.Context, host string, work func() (Result, time
 			return struct{}{}, errIgnored
 		}
 		b.tell(ctx, host)
-		switch result, took := work(); result {
-		case Success:
-			if b.failing.Load() {
-				b.failing.Store(false)
-			}
-			return struct{}{}, nil
-		case Failure:
-			b.failing.Store(true)
-			b.failedAt.Store(new(time.Now()))
-			return struct{}{}, failure{took}
-		}
-		return struct{}{}, errIgnored
+		return struct{}{}, b.note(work())
 	})
 	if !ran {
 		return ErrOpen

@@ -52,7 +52,21 @@ func (b *Breakers) Do(ctx context.Context, host string, work func() Result) erro
 // DoTimed is [Breakers.Do] for work that may wait in a queue of its own, and so
 // says how long the host took.
 func (b *Breakers) DoTimed(ctx context.Context, host string, work func() (Result, time.Duration)) error {
-	return b.hosts.Get(host).do(ctx, host, work)
+	own := b.hosts.Get(host)
+	began := own.current.Load()
+	if began.state != Closed {
+		return own.doUnlessResting(ctx, host, began, work)
+	}
+
+	// A closed breaker admits all work, so its machine need only hear the result.
+	own.running.Add(1)
+	result, took := Failure, time.Duration(0) // unless work returns
+	defer func() {
+		defer own.running.Add(-1)
+		own.count(ctx, host, began, result, took)
+	}()
+	result, took = work()
+	return nil
 }
 
 // State returns the state of a host's breaker. One that has been open long

@@ -14,7 +14,7 @@ type declarations struct {
 	read            bool
 	keyed, keyedSet bool
 	timeouts        policy.Timeouts
-	tenant          string
+	tenant          tenant
 
 	// The scopes in which AsRead and AsKeyed were used. A write that is declared
 	// later is not what they spoke of.
@@ -28,7 +28,7 @@ type declarationsKey = later.Key
 // ForWrite implements [later.Source].
 func (d *declarations) ForWrite() later.Declared {
 	t := d.timeouts
-	kept := later.Declared{Tenant: d.tenant, Total: t.Total, Attempt: t.Attempt, BodyIdle: t.BodyIdle, Settle: t.Settle}
+	kept := later.Declared{Tenant: d.tenant.id, Total: t.Total, Attempt: t.Attempt, BodyIdle: t.BodyIdle, Settle: t.Settle}
 	// A promise that was made for one operation's write does not pass to the next.
 	if madeFor := d.keyedIn.Op(); d.keyedSet && (!d.keyed || madeFor == nil || !madeFor.Used()) {
 		kept.Keyed = new(d.keyed)
@@ -64,7 +64,7 @@ func Within(ctx context.Context, timeouts policy.Timeouts) context.Context {
 // id goes into tickets, so it should not be a secret. A write that may have been
 // applied for one tenant is not repeated for another, whose keys may be kept apart.
 func ForTenant(ctx context.Context, tenant string) context.Context {
-	return declare(ctx, func(d *declarations) { d.tenant = tenant })
+	return declare(ctx, func(d *declarations) { d.tenant = tenantNamed(tenant) })
 }
 
 func declare(ctx context.Context, change func(*declarations)) context.Context {
@@ -93,13 +93,20 @@ func overlay(over, under policy.Timeouts) policy.Timeouts {
 }
 
 func (x *exchange) timeouts() policy.Timeouts {
-	return overlay(x.call.declared.timeouts, x.call.rpcTimeouts(x.to.policy.Timeout))
+	t := x.call.rpcTimeouts(x.to.policy.Timeout)
+	if own := x.call.declared.timeouts; own != (policy.Timeouts{}) {
+		return overlay(own, t)
+	}
+	return t
 }
 
 // contract returns the policy by which keys travel and answers are read. In a
 // chain of separate layers it is the retry layer's, or else the first layer's.
 func (x *exchange) contract() *policy.Policy {
-	return cmp.Or(x.chosenContract, &x.to.policy)
+	if x.chosenContract != nil {
+		return x.chosenContract
+	}
+	return &x.to.policy
 }
 
 func (x *exchange) keyed() bool {

@@ -44,7 +44,7 @@ func (x *exchange) evidenceOf(r *result) balance.Result {
 	if r == nil || r.local || r.from == nil {
 		return balance.Result{}
 	}
-	took := max(x.call.clock.Now()-r.from.began, 1)
+	took := max(r.from.result.took, 1)
 	switch {
 	case r.Throttled && x.tenant() != "":
 		return balance.Result{} // it speaks of the tenant

@@ -130,6 +130,7 @@ type member = balance.Member[endpoint]
 type endpoint struct {
 	policy.Endpoint
 	address route.Address
+	names   *endpointNames // nil until it is called
 }
 
 func (set *endpointSet) now() time.Duration { return time.Since(set.start) }

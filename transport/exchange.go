@@ -51,7 +51,7 @@ type result struct {
 	classify.Verdict
 	from       *attempt      // the send nearest the base; nil if nothing was sent
 	rare       *rare         // nil for most
-	took       time.Duration // set after a failure, or for an observer
+	took       time.Duration // as its timeout counts it
 	sendsBelow int32         // the number of sends further down that it came back through
 	health     circuit.Result
 	local      bool // it was refused here, and nothing was sent

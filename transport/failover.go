@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/saferetry/saferetry/circuit"
-	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/balance"
 )
@@ -125,11 +124,14 @@ func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool)
 	t.tried = append(t.tried, pass.Member)
 
 	e := &pass.Member.Value
-	l.pass, l.x, l.req = pass, *x, *x.req
-	e.addressTo(&l.req, &l.url)
-	l.x.req, l.x.hostName, l.x.manyStores = &l.req, route.Host(&l.url), x.manyStores || set.manyStores
+	names := e.namesFor(x.req)
+	l.pass = pass
+	l.x = *x
+	l.req = *x.req
+	e.addressTo(&l.req, &l.url, names.urlHost)
+	l.x.req, l.x.hostName, l.x.manyStores = &l.req, names.hostName, x.manyStores || set.manyStores
 	if !x.call.read {
-		l.x.keyStore = e.storeFor(x.req)
+		l.x.keyStore = names.store
 	}
 	return l
 }
@@ -163,11 +165,11 @@ func (t *tour) standing(s steering, refused []*member) func(*member) balance.Sta
 	}
 }
 
-// addressTo sends req, a copy of the caller's request, to e. room holds its new URL.
-func (e *endpoint) addressTo(req *http.Request, room *url.URL) {
+// addressTo sends req, a copy of the caller's request, to e at host. room holds its new URL.
+func (e *endpoint) addressTo(req *http.Request, room *url.URL, host string) {
 	called := req.URL
 	*room = *called
-	room.Host = e.hostIn(called)
+	room.Host = host
 	if e.KeepHost || req.Host != "" && req.Host != called.Host {
 		req.Host = cmp.Or(req.Host, called.Host)
 	} else {

@@ -55,9 +55,8 @@ func (s *gated[G, P]) roundTrip(x *exchange) (r *result) {
 		return refusal
 	}
 	defer func() { g.done(x, pass, r) }()
-	began := x.call.clock.Now()
 	r = s.next.enter(x).roundTrip(x)
-	x.timeAnswer(r, began)
+	x.timeAnswer(r)
 	return r
 }
 

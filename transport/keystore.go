@@ -23,13 +23,35 @@ const (
 	readdressed = "\n"
 )
 
-// storeFor returns the name of the key store that the caller's req reaches at e.
-func (e *endpoint) storeFor(req *http.Request) string {
-	if e.KeyStore != "" {
-		return hostHeader(req) + namedStore + e.KeyStore
-	}
-	return hostHeader(req) + ownStore + e.nameIn(req.URL)
+// endpointNames are what an endpoint is called when a request is addressed in one way.
+type endpointNames struct {
+	scheme, calledHost, calledHeader string // that way
+
+	urlHost, hostName, store string
 }
+
+// namesFor returns the names of e for the caller's req. It keeps the latest, which
+// nearly always serve the next request too. The set's lock guards them.
+func (e *endpoint) namesFor(req *http.Request) *endpointNames {
+	called := req.URL
+	if n := e.names; n != nil && n.scheme == called.Scheme && n.calledHost == called.Host && n.calledHeader == req.Host {
+		return n
+	}
+	n := &endpointNames{ // each may be a slice of a long URL
+		scheme: strings.Clone(called.Scheme), calledHost: strings.Clone(called.Host), calledHeader: strings.Clone(req.Host),
+		urlHost: e.hostIn(called), hostName: e.nameIn(called),
+	}
+	if e.KeyStore != "" {
+		n.store = hostHeader(req) + namedStore + e.KeyStore
+	} else {
+		n.store = hostHeader(req) + ownStore + n.hostName
+	}
+	e.names = n
+	return n
+}
+
+// storeFor returns the name of the key store that the caller's req reaches at e.
+func (e *endpoint) storeFor(req *http.Request) string { return e.namesFor(req).store }
 
 // readdress notes that a layer has changed the Host header of an attempt at an
 // endpoint. The new host may keep other keys, and the endpoints still differ.

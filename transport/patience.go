@@ -40,13 +40,10 @@ func (a *answerTimes) needed(has time.Duration) time.Duration {
 	return min(slow, max(a.mean, has-has/5))
 }
 
-// timeAnswer notes how long the host took over an attempt that passed a gate at began.
-func (x *exchange) timeAnswer(r *result, began time.Duration) {
+// timeAnswer notes how long the host took over an attempt that has passed a gate.
+func (x *exchange) timeAnswer(r *result) {
 	if r.local || x.call.isStream() {
 		return
-	}
-	if r.took == 0 { // no gate further down has timed it
-		r.took = x.call.clock.Now() - began
 	}
 	switch {
 	case r.health == circuit.Success:

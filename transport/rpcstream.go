@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/saferetry/saferetry/circuit"
 	"github.com/saferetry/saferetry/internal/safety"
@@ -63,16 +64,14 @@ func (r *result) stream() *rpcStream {
 }
 
 // awaitStatus keeps the attempt in flight, and its call open, until the stream ends.
-func (a *attempt) awaitStatus(r *result) {
+func (a *attempt) awaitStatus(r *result, under safety.Protection) {
 	s, op, late := r.stream(), a.x.call.op, *r
 	status, _, _ := s.frames.Status()
 	if status.Messages == 0 && r.health == circuit.Success {
 		r.health = circuit.Ignored // headers alone do not show that the host is well
 	}
 	counted := r.health
-	var under safety.Protection
 	if op != nil {
-		under, _ = a.x.protection() // admit has checked it
 		op.Enter()
 	}
 	s.judge = func() *result {
@@ -82,7 +81,7 @@ func (a *attempt) awaitStatus(r *result) {
 			a.x.tellBreaker(late.health)
 		}
 		if op != nil {
-			a.record(&late, under)
+			a.record(&late, &under, time.Now())
 			late.Outcome = policy.Outcome(op.Leave(ending(&late)).Outcome)
 		}
 		return &late

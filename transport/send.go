@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
 	"github.com/saferetry/saferetry/transport/internal/deadline"
@@ -29,7 +30,8 @@ var errNoOperation = fmt.Errorf("%w: the policy requires an operation, and the r
 func (s *send) enter(*exchange) handler { return s }
 
 func (s *send) roundTrip(x *exchange) *result {
-	now := x.call.clock.Now()
+	date := time.Now()
+	now := x.call.clock.At(date)
 	until := deadline.Sooner(x.deadline, deadline.After(now, x.attempt))
 	if refusal := x.refuseIfLate(until, now); refusal != nil {
 		return refusal
@@ -40,7 +42,8 @@ func (s *send) roundTrip(x *exchange) *result {
 
 	a := x.call.newAttempt()
 	a.x, a.began, a.deadline, a.below, a.tentative = x, now, until, s.below, x.handsOn(s.below)
-	if err := a.admit(); errors.Is(err, ErrOperation) {
+	var under safety.Protection
+	if err := a.admit(date, &under); errors.Is(err, ErrOperation) {
 		return x.refuse(policy.Permanent, policy.ReasonUnsafe, err)
 	} else if err != nil {
 		return x.refuse(policy.Permanent, policy.ReasonPermanent, err)
@@ -62,7 +65,8 @@ func (s *send) roundTrip(x *exchange) *result {
 			a.end()
 		}
 	}()
-	r = a.judge(s.next.RoundTrip(a.start(body)))
+	resp, err := s.next.RoundTrip(a.start(body))
+	r = a.judge(resp, err, &under)
 	return r
 }
 
@@ -77,16 +81,18 @@ func (x *exchange) refuseIfLate(until deadline.Deadline, now time.Duration) *res
 	return nil
 }
 
-// admit describes the attempt, and has the operation admit a write.
-func (a *attempt) admit() error {
+// admit describes the attempt, and has the operation admit a write. It sets p
+// to the protection of that write.
+func (a *attempt) admit(now time.Time, p *safety.Protection) error {
 	x, c := a.x, a.x.call
 	a.facts = classify.Attempt{Read: c.read, Delete: c.method == http.MethodDelete}
 	if !c.read {
-		p, err := x.protection()
+		var err error
+		*p, err = x.protection()
 		if err = cmp.Or(err, x.checkFirstSent(p.Key)); err != nil {
 			return err
 		}
-		asked := x.attemptUnder(p, time.Now(), a.deadline.Left(a.began))
+		asked := x.attemptUnder(*p, now, a.deadline.Left(a.began))
 		asked.Tentative = a.tentative
 		admission, err := c.op.Admit(asked, x.mayGetKey(a.below))
 		if err != nil {

@@ -23,7 +23,7 @@ type target struct {
 	keyStore string
 }
 
-func (x *exchange) tenant() string { return x.call.declared.tenant }
+func (x *exchange) tenant() string { return x.call.declared.tenant.id }
 
 // storeName returns the key store that the request goes to.
 func (x *exchange) storeName() string {

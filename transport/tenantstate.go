@@ -1,9 +1,8 @@
 package transport
 
 import (
+	"encoding/binary"
 	"hash/maphash"
-	"strconv"
-	"strings"
 
 	"github.com/saferetry/saferetry/internal/hostmap"
 	"github.com/saferetry/saferetry/internal/trip"
@@ -18,18 +17,35 @@ type tenantState struct {
 	fuse   trip.Fuse
 }
 
-var tenantSeed = maphash.MakeSeed()
-
-// tenantHash stands for the tenant's id, which may be of any length. It is 0 for no tenant.
-func (x *exchange) tenantHash() uint64 {
-	if id := x.tenant(); id != "" {
-		return maphash.String(tenantSeed, id) | 1
-	}
-	return 0
+// tenant is the one on whose behalf a call is made. Its zero value is none.
+type tenant struct {
+	id   string
+	hash uint64 // stands for the id, which may be of any length
 }
 
-func (x *exchange) tenantKey(host string) string {
-	return host + " " + strconv.FormatUint(x.tenantHash(), 36)
+var tenantSeed = maphash.MakeSeed()
+
+func tenantNamed(id string) tenant {
+	if id == "" {
+		return tenant{}
+	}
+	return tenant{id: id, hash: maphash.String(tenantSeed, id) | 1}
+}
+
+func (x *exchange) tenantHash() uint64 { return x.call.declared.tenant.hash }
+
+// tenantHashSize is the length of the hash that follows the host in the key of a tenant's state.
+const tenantHashSize = 8
+
+// tenantIn returns the state of the tenant of x at a host. If there is none, it
+// returns nil unless it is told to make one.
+func (x *exchange) tenantIn(s *state, host string, create bool) *tenantState {
+	key := binary.BigEndian.AppendUint64(append(make([]byte, 0, 128), host...), x.tenantHash())
+	t, found := s.tenants.FindBytes(key)
+	if !found && create {
+		return s.tenants.Get(string(key))
+	}
+	return t
 }
 
 // knownTenant returns the state of the tenant of x at its host, or nil if there is none.
@@ -37,14 +53,11 @@ func (x *exchange) knownTenant() *tenantState {
 	if x.tenant() == "" {
 		return nil
 	}
-	t, _ := x.to.state.tenants.Find(x.tenantKey(x.hostName))
-	return t
+	return x.tenantIn(x.to.state, x.hostName, false)
 }
 
 // tenantAtHost is knownTenant, but makes the state if need be.
-func (x *exchange) tenantAtHost() *tenantState {
-	return x.to.state.tenants.Get(x.tenantKey(x.hostName))
-}
+func (x *exchange) tenantAtHost() *tenantState { return x.tenantIn(x.to.state, x.hostName, true) }
 
 // tenantGates returns the gates that the tenant of x has to itself.
 func (x *exchange) tenantGates() *gateSet {
@@ -52,7 +65,7 @@ func (x *exchange) tenantGates() *gateSet {
 	if x.to.limitRule.perHost {
 		host = x.hostName
 	}
-	return owner.tenants.Get(x.tenantKey(host)).gates.follow(&owner.limitRule)
+	return x.tenantIn(owner, host, true).gates.follow(&owner.limitRule)
 }
 
 func (s *state) tenantWorth(_ string, t *tenantState) hostmap.Worth {
@@ -65,7 +78,7 @@ type tenantCounts struct{ failing, limited int }
 func (s *state) countTenants() map[string]tenantCounts {
 	byHost := map[string]tenantCounts{}
 	for key, t := range s.tenants.Unordered() {
-		host := key[:strings.LastIndexByte(key, ' ')]
+		host := key[:len(key)-tenantHashSize]
 		counts := byHost[host]
 		if fuseWorth(&t.fuse) == hostmap.Holds {
 			counts.failing++

@@ -22,7 +22,8 @@ import (
 )
 
 // judge says what the base's answer proves, and records that in the operation.
-func (a *attempt) judge(resp *http.Response, err error) *result {
+// under is the protection with which a write was admitted.
+func (a *attempt) judge(resp *http.Response, err error, under *safety.Protection) *result {
 	a.alarm.Clear()
 	a.link.settle()
 	below, running := a.takeBack()
@@ -46,15 +47,14 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 	} else {
 		a.judgeError(r, err)
 	}
-	c := a.x.call
+	c, now := a.x.call, time.Now()
+	r.took = c.clock.At(now) - a.began
 	if r.stream() != nil {
-		a.awaitStatus(r)
+		a.awaitStatus(r, *under)
 	} else if c.op != nil {
-		under, _ := a.x.protection() // admit has checked it
-		a.record(r, under)
+		a.record(r, under, now)
 	}
-	if a.x.observed() || r.health == circuit.Failure {
-		r.took = c.clock.Now() - a.began
+	if a.x.observed() {
 		e := Event{Kind: EventAttempt, Attempt: int(a.number), Outcome: r.Outcome, Status: r.status(), Err: r.err, Duration: r.took}
 		if r.stream() != nil {
 			e.Reason = policy.ReasonPending
@@ -65,12 +65,12 @@ func (a *attempt) judge(resp *http.Response, err error) *result {
 }
 
 // record has the state machine weigh a write's evidence, and tells the operation.
-func (a *attempt) record(r *result, under safety.Protection) {
+func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	x, op := a.x, a.x.call.op
 	proved := safety.Weigh(safety.Evidence{
 		Outcome: safety.Outcome(r.Outcome), Failed: r.Failed || r.resp != nil && r.status()/100 != 2,
 		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Accepted: r.Accepted, Repeated: r.resp != nil && a.witness.Repeated(),
-	}, under, time.Now())
+	}, *under, now)
 	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), proved.Settles
 
 	by := operation.ByRepeat
@@ -82,7 +82,7 @@ func (a *attempt) record(r *result, under safety.Protection) {
 	op.Record(operation.Result{
 		Result: proved, Tentative: a.tentative, Replayed: r.Replayed, KeyReused: r.Stop == policy.ReasonKeyReused, First: !a.facts.InDoubt, By: by,
 	})
-	if proved.Under != under || proved.Accepted {
+	if proved.Under != *under || proved.Accepted {
 		_ = op.SaveTickets(context.WithoutCancel(x.req.Context())) // the ticket has changed, and there is no send to stop
 	}
 }
@@ -93,6 +93,9 @@ func (a *attempt) passOn(below *heard, running bool, resp *http.Response, err er
 	r, op := &a.result, a.x.call.op
 	*r = below.result
 	r.sendsBelow++
+	if r.health != circuit.Failure { // a breaker asks how long the host itself took to fail
+		r.took = a.x.call.clock.Now() - a.began
+	}
 	if err == nil {
 		r.resp, r.err = resp, nil
 	} else if r.resp = nil; err != below.delivered { //nolint:errorlint // only that very error is unwrapped

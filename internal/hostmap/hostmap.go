@@ -67,8 +67,18 @@ func (m *Map[V]) SetLimit(limit int, onForget func(forgotten int)) {
 func (m *Map[V]) Find(key string) (value V, ok bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	e, ok := m.entries[key]
-	if !ok {
+	return m.entries[key].use()
+}
+
+// FindBytes is Find for a key that the caller has put together, and spares it a string.
+func (m *Map[V]) FindBytes(key []byte) (value V, ok bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.entries[string(key)].use()
+}
+
+func (e *entry[V]) use() (value V, ok bool) {
+	if e == nil {
 		return value, false
 	}
 	if !e.used.Load() {

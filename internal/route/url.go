@@ -10,11 +10,16 @@ import (
 // Host returns the one spelling of a URL's host: in lower case, and without the
 // scheme's default port.
 func Host(u *url.URL) string {
-	host := strings.ToLower(u.Host)
-	if colon := strings.LastIndexByte(host, ':'); colon >= 0 && host[colon+1:] == defaultPort(u.Scheme) {
-		return host[:colon]
+	host := u.Host
+	switch u.Scheme {
+	case "http":
+		host = strings.TrimSuffix(host, ":80")
+	case "https":
+		host = strings.TrimSuffix(host, ":443")
+	default:
+		host = strings.TrimSuffix(host, ":")
 	}
-	return host
+	return strings.ToLower(host)
 }
 
 // IsOneHost reports whether a route's host names a single host, and not a

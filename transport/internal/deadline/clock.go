@@ -13,19 +13,27 @@ import (
 
 // Clock tells how much of a call's time has been used.
 type Clock struct {
-	start      time.Time
-	credit     atomic.Int64 // time spent uploading
-	creditedTo atomic.Int64 // the Elapsed up to which it has been credited
+	start      time.Duration // since the epoch
+	credit     atomic.Int64  // time spent uploading
+	creditedTo atomic.Int64  // the Elapsed up to which it has been credited
 }
 
+// epoch is any fixed moment. The time since then costs half as much to read as time.Now.
+var epoch = time.Now()
+
 // Start sets the clock going.
-func (c *Clock) Start() { c.start = time.Now() }
+func (c *Clock) Start() { c.start = time.Since(epoch) }
 
 // Elapsed returns all the time since the start.
-func (c *Clock) Elapsed() time.Duration { return time.Since(c.start) }
+func (c *Clock) Elapsed() time.Duration { return time.Since(epoch) - c.start }
 
 // Now returns the time that counts toward deadlines.
 func (c *Clock) Now() time.Duration { return c.Elapsed() - time.Duration(c.credit.Load()) }
+
+// At is [Clock.Now] for a caller who has just called time.Now.
+func (c *Clock) At(now time.Time) time.Duration {
+	return now.Sub(epoch) - c.start - time.Duration(c.credit.Load())
+}
 
 // Uploaded says that an upload has moved since an earlier [Clock.Elapsed], so
 // the time between does not count. It returns the new Elapsed.

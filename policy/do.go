@@ -29,8 +29,10 @@ func OnRetry(hook func(rep Report, wait time.Duration)) DoOption {
 // Do runs fn as an operation, and retries it with the attempts, backoff and total
 // time of p. The function reads its key with [KeyOf].
 //
-// The operation is that of ctx, or a new one. If that of ctx already has a write,
-// fn shares its verdict only if it makes the same write again.
+// The operation is that of ctx, or a new one. While that of ctx is Unknown or
+// Transient, fn is taken for its repeat and gets its key. Once it has had its write,
+// fn runs as an operation of its own, or is refused if it could be repeating that
+// write. It shares the verdict only of a write that it makes itself.
 //
 // Do repeats a [Transient] failure, and an [Unknown] one only if p is [Keyed] or
 // [Idempotent]; an error without a [Mark] is Unknown. It never runs fn again
@@ -41,9 +43,9 @@ func OnRetry(hook func(rep Report, wait time.Duration)) DoOption {
 // Do returns the last value of fn. Its error is an [*Error] that wraps the last
 // error of fn. If fn returns nil although its write failed, Do still fails.
 func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error), options ...DoOption) (value T, err error) {
-	ctx, record := operation.BeginRun(ctx, reflect.ValueOf(fn).Pointer())
+	ctx, record := operation.BeginRun(ctx, operation.Function{Code: reflect.ValueOf(fn).Pointer(), Harmless: p.Keyed && p.Harmless})
 	r := runner{policy: p.WithDefaults(), record: record, start: time.Now(), result: reflect.ValueOf(&value).Elem()}
-	defer func() { record.Finish(OutcomeOf(err) == Succeeded, err != nil) }()
+	defer func() { record.Finish(err != nil) }()
 	if err := r.configure(options); err != nil {
 		return value, r.fail(r.report(Mark(err, Permanent)), ReasonPermanent)
 	}
@@ -171,7 +173,7 @@ func (r *runner) attemptAt(when time.Time) safety.Attempt {
 }
 
 func (r *runner) report(err error) Report {
-	rep := (&Operation{op: r.record.Op()}).Report(err)
+	rep := reportOf(r.record.Summary(), err, false)
 	rep.Attempts = max(rep.Attempts, r.runs)
 	return rep
 }
@@ -182,7 +184,7 @@ func (r *runner) gaveUp(err error, callsBefore uint64) bool {
 	if _, reported := errors.AsType[*Error](err); reported {
 		return true
 	}
-	if s := r.record.Op().Summary(); s.Recorded && !s.Found && s.Outcome != safety.Succeeded {
+	if s := r.record.Summary(); s.Recorded && !s.Found && s.Outcome != safety.Succeeded {
 		return true
 	}
 	calls, last := r.record.LastCall()
@@ -204,7 +206,7 @@ func (r *runner) pause(ctx context.Context, rep Report, err error) Reason {
 	if next.Outcome == safety.Succeeded {
 		next.Outcome = safety.Unknown // the report did not believe it
 	}
-	if op := r.record.Op(); op.NestedAtRisk() || op.State().Applied() {
+	if op := r.record.Op(); op.NestedAtRisk() || op.State().Applied() && r.record.Summary().Recorded {
 		next.Refusal = safety.Unprotected
 	} else if refusal := r.record.Refuses(r.attemptAt(time.Now().Add(wait))); refusal != nil {
 		next.Refusal, r.refusal = safety.Unprotected, refusal.Error()
@@ -257,9 +259,6 @@ func (r *runner) timeLeft(ctx context.Context) time.Duration {
 }
 
 func (r *runner) fail(rep Report, reason Reason) error {
-	if r.runs == 0 && rep.Outcome == Succeeded {
-		rep.Outcome, rep.SettledBy = Unknown, "" // what succeeded may be another function's write
-	}
 	if reason != theChainsReason {
 		rep.Reason = reason
 	}

@@ -198,9 +198,39 @@ func TestADoThatHasMadeItsWriteIsNotRepeatedUnderAnotherKey(t *testing.T) {
 	if _, err := policy.Do(ctx, policy.Keyed(), publish.run); len(publish.keys) != 1 || policy.OutcomeOf(err) != policy.Unknown {
 		t.Errorf("keys %q: %v", publish.keys, err)
 	}
-	key, err := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), nil })
-	if key == "order-9" || key == "" || err != nil {
-		t.Errorf("other work got the key %q, and %v", key, err)
+	ran, err := policy.Do(ctx, policy.Keyed(), func(context.Context) (bool, error) { return true, nil })
+	if ran || !strings.Contains(err.Error(), "its own policy.Begin") {
+		t.Errorf("another literal, which may make the same write, ran: %t, %v", ran, err)
+	}
+	if ran, err = policy.Do(ctx, policy.Idempotent(), func(context.Context) (bool, error) { return true, nil }); !ran || err != nil {
+		t.Errorf("a query ran: %t, %v", ran, err)
+	}
+}
+
+func TestAnyDoAfterAFailureKeepsTheKey(t *testing.T) {
+	for _, failure := range []error{io.EOF, errTransient} {
+		ctx, _ := policy.Begin(t.Context(), "")
+		first, _ := policy.Do(ctx, policy.Policy{Keyed: true, Retry: policy.Retries{MaxAttempts: 1}},
+			func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), failure })
+		second, err := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), nil })
+		if first != second || err != nil {
+			t.Errorf("after %v: keys %q and %q, %v", failure, first, second, err)
+		}
+	}
+}
+
+func TestAFunctionWhoseInnerDoWroteRunsAgainOnlyUnderItsKey(t *testing.T) {
+	for keyed, want := range map[bool]int{true: 4, false: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			publish := &failing{errs: []error{nil}}
+			_, err := policy.Do(t.Context(), policy.Policy{Keyed: keyed}, func(ctx context.Context) (int, error) {
+				_, _ = policy.Do(ctx, policy.Policy{Keyed: keyed}, publish.run)
+				return 0, errTransient
+			})
+			if len(publish.keys) != want || len(slices.Compact(publish.keys)) != 1 || policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("keyed %t: keys %q, %v", keyed, publish.keys, err)
+			}
+		})
 	}
 }
 

@@ -130,8 +130,11 @@ func (o *Operation) GiveUp(ctx context.Context) Report {
 // with. If a write passed through the chain, the chain's record decides.
 // Otherwise [OutcomeOf] does, except that under [Resume] any error is [Unknown].
 // After [Restore], a write that has been sent stays Unknown until it is settled.
-func (o *Operation) Report(err error) Report {
-	s := o.op.Summary()
+func (o *Operation) Report(err error) Report { return reportOf(o.op.Summary(), err, o.sent) }
+
+// reportOf weighs an operation's record against the error that the work ended with.
+// sent says that an earlier process is known to have sent the write.
+func reportOf(s operation.Summary, err error, sent bool) Report {
 	rep := Report{
 		Outcome:    Outcome(s.Outcome),
 		Key:        s.Key,
@@ -144,13 +147,13 @@ func (o *Operation) Report(err error) Report {
 		Replayed:   s.Replayed,
 	}
 	if !s.Recorded {
-		rep.Outcome = o.outcomeWithoutWrite(err, s.InDoubt)
+		rep.Outcome = outcomeWithoutWrite(s, err, sent)
 		if failed, ok := errors.AsType[*Error](err); ok {
 			read := failed.Report
 			rep.Attempts, rep.Request, rep.Status, rep.Reason = read.Attempts, read.Request, read.Status, read.Reason
 		}
-	} else if mark, ok := errors.AsType[*markedError](err); ok && notApplied(rep.Outcome) && !notApplied(mark.outcome) && !s.Found {
-		rep.Outcome = Unknown // the caller knows of something that the chain did not see
+	} else if unseenWrite(s, err) {
+		rep.Outcome = Unknown
 	}
 	if rep.Outcome != Unknown {
 		rep.SettledBy = Settlement(s.SettledBy.String())
@@ -158,12 +161,22 @@ func (o *Operation) Report(err error) Report {
 	return rep
 }
 
-func (o *Operation) outcomeWithoutWrite(err error, inDoubt bool) Outcome {
+// unseenWrite reports whether the work's result may speak of another write than the
+// one on record, and contradicts that record.
+func unseenWrite(s operation.Summary, err error) bool {
+	if s.Outcome == safety.Succeeded {
+		return err != nil && s.Doubted && !s.Found
+	}
+	mark, marked := errors.AsType[*markedError](err)
+	return err == nil && s.Done || marked && !notApplied(mark.outcome) && !s.Found
+}
+
+func outcomeWithoutWrite(s operation.Summary, err error, sent bool) Outcome {
 	outcome := OutcomeOf(err)
 	_, marked := errors.AsType[*markedError](err)
 	switch {
-	case err == nil && !o.sent:
-	case o.op.Resumed(), notApplied(outcome) && inDoubt:
+	case err == nil && !sent:
+	case s.Resumed, notApplied(outcome) && s.InDoubt:
 		return Unknown
 	case outcome == Succeeded && !marked:
 		return Unknown // what succeeded was some other operation

@@ -31,6 +31,11 @@ type Policy struct {
 	// RequireOperation refuses a write whose context has no [Operation]. It
 	// catches a call that forgot its context, as http.Client.Post always does.
 	RequireOperation bool
+
+	// Harmless tells [Do] that its function needs no key to be repeated safely, as
+	// a query does not. Do then runs it whatever else its context has been used
+	// for. It counts only with Keyed, and the transport ignores it.
+	Harmless bool
 }
 
 // Keyed returns the policy for a downstream that deduplicates writes by their
@@ -42,8 +47,8 @@ func Keyed() Policy { return Policy{Keyed: true} }
 func Unkeyed() Policy { return Policy{} }
 
 // Idempotent returns the policy for giving [Do] a function that is harmless to
-// repeat, such as a query. It equals [Keyed], which makes the same promise.
-func Idempotent() Policy { return Keyed() }
+// repeat, such as a query. It is [Keyed], with [Policy.Harmless] set.
+func Idempotent() Policy { return Policy{Keyed: true, Harmless: true} }
 
 // Key says how the idempotency key travels.
 type Key struct {

@@ -96,7 +96,7 @@ func (c *call) enter(x *exchange) (err error) {
 	}
 	var unreadable error
 	write.Digest, write.Digested, unreadable = c.body.Digest(req.Context(), deadline.After(0, x.timeouts().Total))
-	if c.op, err = c.context.Bind(write); err != nil || unreadable == nil {
+	if c.op, err = c.context.Bind(req.Context(), write); err != nil || unreadable == nil {
 		return err
 	}
 	return fmt.Errorf("reading the request's body: %w", cmp.Or(interruption(req), redact.Error(unreadable, req.URL)))

@@ -31,15 +31,19 @@ func TestALaterDoNeverTakesThePaymentsVerdict(t *testing.T) {
 			if finished := paid == policy.Succeeded || paid == policy.Permanent; policy.OutcomeOf(err) != want || finished == (key == "order-9") {
 				t.Errorf("after a %d, an event that met %v has key %s and is %v", status, failure, key, policy.OutcomeOf(err))
 			}
-			wantOutcome(t, payment, paying.Err(), paid)
+			stands := paid
+			if paid == policy.Transient && want == policy.Unknown {
+				stands = policy.Unknown // the function had the payment's key, and may have used it
+			}
+			wantOutcome(t, payment, paying.Err(), stands)
 		}
 	}
 }
 
-func TestALaterDoMakesItsOwnWriteUnderAKeyThatSurvivesARestart(t *testing.T) {
+func TestALaterDoMakesItsOwnWriteUnderAKeyDerivedFromTheFirst(t *testing.T) {
 	r := onSockets(t, policy.Keyed())
 	for range 2 {
-		ctx, _ := policy.Resume(t.Context(), "order-9")
+		ctx, _ := policy.Begin(t.Context(), "order-9")
 		r.post(ctx)
 		_, err := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (int, error) {
 			return 0, exchangeWith(r.client, request(ctx, "POST", r.api.URL+"/events", "paid")).Err()

@@ -45,14 +45,68 @@ func quickClient(p policy.Policy, o ...transport.Option) *http.Client {
 	return &http.Client{Transport: transport.MustNew(p, o...)}
 }
 
-func TestAResumedContextServesNoThirdWrite(t *testing.T) {
+func TestAResumedContextServesQueriesButNoSecondWrite(t *testing.T) {
 	r := onSockets(t, policy.Keyed())
-	ctx, _ := policy.Resume(t.Context(), "order-9")
+	ctx, op := policy.Resume(t.Context(), "order-9")
 	r.post(ctx)
-	_, mailed := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), nil })
 	ran, err := policy.Do(ctx, policy.Keyed(), func(context.Context) (bool, error) { return true, nil })
-	if mailed != nil || ran || !strings.Contains(err.Error(), "its own policy.Resume") {
-		t.Errorf("the second write: %v; the third ran: %t, %v", mailed, ran, err)
+	if ran || !strings.Contains(err.Error(), "its own policy.Resume") {
+		t.Errorf("the second write ran: %t, %v", ran, err)
+	}
+	if ran, err = policy.Do(ctx, policy.Idempotent(), func(context.Context) (bool, error) { return true, nil }); !ran || err != nil {
+		t.Errorf("the query ran: %t, %v", ran, err)
+	}
+	wantOutcome(t, op, nil, policy.Succeeded)
+}
+
+func TestASecondWriteDoesNotGetTheFirstsKeyAfterARestart(t *testing.T) {
+	r := onSockets(t, policy.Keyed())
+	var ticket string
+	var keys []string
+	publish := func(ctx context.Context) (int, error) { keys = append(keys, policy.KeyOf(ctx)); return 0, io.EOF }
+	ctx, op := policy.Begin(t.Context(), "")
+	op.OnTicket(func(_ context.Context, newest string) error { ticket = newest; return nil })
+	r.post(ctx)
+	_, _ = policy.Do(ctx, once(policy.Keyed()), publish)
+
+	ctx, _, _ = policy.Restore(t.Context(), ticket) // the work knows that it has paid, and skips that
+	if _, err := policy.Do(ctx, once(policy.Keyed()), publish); len(keys) != 1 || policy.OutcomeOf(err) != policy.Unknown {
+		t.Errorf("published under %q: %v", keys, err)
+	}
+}
+
+func TestAQueryRunsWhileAnUnkeyedWriteIsInDoubt(t *testing.T) {
+	ctx, op := policy.Begin(t.Context(), "order-9")
+	paying := callThrough(over(answering(reply(502)), policy.Unkeyed()), request(ctx, "POST", apiURL, "x"))
+	key, err := policy.Do(ctx, policy.Idempotent(), func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), nil })
+	if key != "order-9" || err != nil {
+		t.Errorf("the query got the key %q, and %v", key, err)
+	}
+	wantOutcome(t, op, paying.Err(), policy.Unknown)
+}
+
+func TestAPostDoesNotAnswerForAFunctionInDoubt(t *testing.T) {
+	ctx, op := policy.Begin(t.Context(), "")
+	_, lost := policy.Do(ctx, policy.Unkeyed(), func(context.Context) (int, error) { return 0, io.EOF })
+	callThrough(over(answering(reply(201)), policy.Keyed()), request(ctx, "POST", apiURL, "x")).want(t, policy.Succeeded, 1)
+	wantOutcome(t, op, lost, policy.Unknown)
+	wantOutcome(t, op, nil, policy.Succeeded)
+}
+
+func TestAWriteBesideARunningFunctionDoesNotDecideIt(t *testing.T) {
+	for status, result := range map[int]error{201: io.EOF, 402: nil} {
+		outer, _ := policy.Begin(t.Context(), "")
+		runs := 0
+		publish := func(context.Context) (int, error) {
+			runs++
+			callThrough(over(answering(reply(status)), policy.Keyed()), request(outer, "POST", apiURL, "x")) // as another goroutine might
+			return 0, result
+		}
+		for range 2 {
+			if _, err := policy.Do(outer, policy.Unkeyed(), publish); runs != 1 || policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("beside a %d: %d runs, %v", status, runs, err)
+			}
+		}
 	}
 }
 

@@ -80,3 +80,20 @@ func TestOtherWorkOnAContextDoesNotFreeAFunctionToRunAgain(t *testing.T) {
 		}
 	}
 }
+
+func TestAFindingLiftsNoOtherWritesDoubtUnderResume(t *testing.T) {
+	for _, finding := range []policy.Finding{policy.Failed, policy.NotFound} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, _ := policy.Resume(t.Context(), "order-9")
+			doFinding(ctx, policy.Unkeyed(), finding, func(context.Context) (int, error) { return 0, policy.Mark(io.EOF, policy.Transient) })
+
+			ran := false
+			got := doFinding(ctx, policy.Unkeyed(), finding, func(context.Context) (int, error) { ran = true; return 0, nil })
+			base := answering(reply(201))
+			posted := callThrough(over(base, policy.Unkeyed()), request(ctx, "POST", apiURL, "x"))
+			if ran || got != policy.Unknown || base.sent() != 0 || posted.Outcome != policy.Unknown {
+				t.Errorf("after %v: another function ran: %t, and is %v; %d POSTs sent, %v", finding, ran, got, base.sent(), posted.Outcome)
+			}
+		})
+	}
+}

@@ -53,7 +53,7 @@ func Probe(ctx context.Context) (_ context.Context, arrived func() bool) {
 // AnswerProbe is the chain's answer to a probe with the given context.
 func AnswerProbe(ctx context.Context) error {
 	if op := operation.From(ctx); op != nil {
-		op, _ = op.Bind(&operation.Write{Method: ProbeMethod}) // being bound is all that counts
+		op, _ = op.Bind(ctx, &operation.Write{Method: ProbeMethod}) // being bound is all that counts
 		op.Leave(operation.Ending{})
 	}
 	return errProbed

@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -49,17 +50,18 @@ func (op *Op) Enter() {
 
 // Bind begins a call of w, and returns the operation that it belongs to. That
 // operation's [Op.Leave] must end the call, even after an error.
-func (op *Op) Bind(w *Write) (*Op, error) {
-	op = op.ownerOf(w)
-	if err := op.bind(w); err != nil {
-		return op, err
+func (op *Op) Bind(ctx context.Context, w *Write) (*Op, error) {
+	scope, owner := ScopeOf(ctx), op.ownerOf(w)
+	err := owner.bind(scope, w)
+	op.credit(scope, owner, err == nil)
+	if err == nil {
+		owner.inheritDoubt(w)
 	}
-	op.inheritDoubt(w)
-	return op, nil
+	return owner, err
 }
 
 // bind ties the operation to its first write, and refuses any other.
-func (op *Op) bind(w *Write) error {
+func (op *Op) bind(scope *Scope, w *Write) error {
 	op.mu.Lock()
 	defer op.unlock()
 	d, busy := op.decl, op.busy()
@@ -71,9 +73,13 @@ func (op *Op) bind(w *Write) error {
 		op.strayed = true
 		return op.refusal("the operation's write has been found applied, and this request cannot be shown to be the same; " +
 			"give each write its own policy.Begin")
+	case first == nil && len(d.runs.makers) > 0 && !op.madeIn(scope):
+		op.strayed = true
+		return op.refusal("the operation is bound to the write of a function, whose lookup has spoken of it; " +
+			"give each write its own policy.Begin, and send it with the context that policy.Do passes in")
 	case first == nil:
 	case !w.sameURL(first), w.comparable(first) && w.Digest != first.Digest:
-		op.strayed = op.strayed || busy
+		op.strayed = op.strayed || busy || d.resumed // an earlier process may have sent this one
 		return op.refusal("the operation is bound to another write (" + first.Label + ", with its query and body); " +
 			"give each write its own policy.Begin, or mark a request that changes nothing with transport.AsRead")
 	case !w.comparable(first) && busy:

@@ -3,171 +3,228 @@ package operation
 import (
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/newkey"
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
-// Do may be given a context whose operation already has its write. The function
-// then either repeats that write, or does something else, and only running it
-// shows which. So it runs as a follower: an operation of its own, which joins the
-// one that it follows if the function makes that write again.
+// While an operation is unfinished, every Do on its context is taken for its
+// repeat. Once the chain has finished its write, Do runs in a follower: an
+// operation of its own, with a key of its own. A function that has left something
+// in an operation goes back to it.
 
-// operationFor returns the operation in which Do runs a function on op's context.
-// code identifies the function.
-func (op *Op) operationFor(code uintptr, outer *Scope) *Op {
-	if !op.Used() {
-		return op
+// uses is what an operation knows of the uses of Do on its context.
+type uses struct {
+	mu        sync.Mutex // taken before any operation's lock
+	open      []*Run     // in the order in which they began
+	visits    map[uintptr]visit
+	latest    *Op // the newest follower
+	followers int
+	writes    map[target]*Op // the followers that have written through the chain
+}
+
+// visit is where a function last left something.
+type visit struct {
+	op      *Op
+	returns bool // it must run there again; otherwise the chain would know its repeat
+}
+
+type target struct{ method, path string }
+
+// place chooses the operation in which the function runs.
+func (r *Run) place() {
+	op := r.given
+	u := &op.decl.uses
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	last := u.visits[r.Code]
+	r.last = last.op
+	switch {
+	case last.returns:
+		r.scope.op = last.op
+	case !op.finished():
+		r.scope.op = op
+	default:
+		r.scope.op = u.follower(r)
 	}
-	next := declare(outer, "")
+	u.open = append(u.open, r)
+}
+
+// finished reports whether the chain has made the write, and no repeat is to be expected.
+func (op *Op) finished() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	d := op.decl
-	if d.runs.code == code && d.write != nil && op.state.InDoubt() {
-		return op
-	}
-
-	for run := range d.runs.doubts {
-		if run.code == code {
-			return op // this function has left doubt there, under that key
-		}
-	}
-
-	free := len(d.followers)
-	for i, f := range slices.Backward(d.followers) {
-		switch use := f.use(); {
-		case use.holdsKey && use.code == code, use.inDoubt && !use.open:
-			return f // this may be its repeat
-		case !use.holdsKey && !use.open:
-			free = i
-		}
-	}
-	next.follow(op, code, free)
-	if free == len(d.followers) {
-		d.followers = append(d.followers, nil)
-	}
-	d.followers[free] = next
-	return next
-}
-
-// follow makes a new operation the follower of one that is locked. place counts
-// the followers before it that have a key.
-func (op *Op) follow(earlier *Op, code uintptr, place int) {
-	d, was := op.decl, earlier.decl
-	outcome := earlier.summary(was.last, earlier.calls).Outcome
-	unfinished := outcome == safety.Unknown || outcome == safety.Transient || was.runs.failed
-	d.follows, d.resumed, d.runs.code, d.runs.fresh = earlier, was.resumed, code, true
-	d.lends = was.write != nil && (unfinished || was.runs.code == code)
-	if earlier.key != "" {
-		// After a restart, the same work must come by the same key.
-		op.key, op.madeKey = newkey.Derive("after", earlier.key, strconv.Itoa(place)), earlier.madeKey
-	}
-	if d.resumed { // the earlier process may have run this function too
-		op.state = safety.Resume(safety.Memory{Protection: safety.Protection{Key: op.key}}, time.Now())
-	}
-}
-
-// use is what a follower has been used for.
-type use struct {
-	code     uintptr
-	holdsKey bool // its function has taken its key, or made a write under it
-	inDoubt  bool // its function may have written by other means than the chain
-	open     bool // a use of Do has not returned yet
-	done     bool // its function took the key and succeeded
-}
-
-func (op *Op) use() use {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	d := op.decl
-	own := d.joined == nil
-	return use{
-		code: d.runs.code, open: d.runs.fresh || d.runs.running > 0, done: d.runs.done, inDoubt: own && len(d.runs.doubts) > 0 && d.keyReads.Load() > 0,
-		holdsKey: own && (d.write != nil || len(d.runs.doubts) > 0 || d.keyReads.Load() > 0 && (!d.lends || d.runs.done)),
-	}
-}
-
-// mayRepeat returns why a follower's function may not run because of the other
-// functions on its context, or "".
-func (op *Op) mayRepeat(code uintptr) string {
-	earlier := op.decl.follows
-	if earlier == nil {
-		return ""
-	}
-	earlier.mu.Lock()
-	others := append([]*Op{earlier}, earlier.decl.followers...)
-	earlier.mu.Unlock()
-	for _, other := range others {
-		switch use := other.use(); {
-		case use.done && use.code == code:
-			return "this function has already succeeded in the context's operation, and may be about to repeat " +
-				"its write; give each write its own policy.Begin"
-		case op.decl.resumed && other != op && other != earlier && use.holdsKey && !op.lendsKey():
-			return "the context's resumed operation has been used for two writes already, and a third could not be " +
-				"given the key that it had before the restart; give each write its own policy.Resume"
-		}
-	}
-	return ""
-}
-
-// lendsKey reports whether a follower's function gets the key of the operation
-// that it follows. It does if that one is unfinished, as this may be its repeat.
-func (op *Op) lendsKey() bool {
-	if !op.decl.lends {
+	if d.write == nil || d.runs.doubted() {
 		return false
 	}
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.decl.write == nil
+	if op.state.Applied() {
+		return !d.runs.failedAfter
+	}
+	return !op.busy() && outcomeOf(d.found, d.last.Outcome) == safety.Permanent
 }
 
-// ownerOf returns the operation that a write on op's context belongs to.
+// follower returns the newest follower if it is in doubt or unused, or else a new one.
+func (u *uses) follower(r *Run) *Op {
+	for _, other := range u.open {
+		if other.Function == r.Function && other.scope.op != r.given {
+			return other.scope.op
+		}
+	}
+	running := slices.ContainsFunc(u.open, func(other *Run) bool { return other.scope.op == u.latest })
+	if u.latest != nil && !running && u.latest.takesAnother() {
+		return u.latest
+	}
+
+	earlier, op := r.given, declare(r.scope.outer, "")
+	earlier.mu.Lock()
+	defer earlier.mu.Unlock()
+	op.decl.follows, op.decl.resumed = earlier, earlier.decl.resumed
+	if earlier.key != "" {
+		op.key, op.madeKey = newkey.Derive("after", earlier.key, strconv.Itoa(u.followers)), earlier.madeKey
+	}
+	if op.decl.resumed { // the earlier process may have run this function too
+		op.state = safety.Resume(safety.Memory{Protection: safety.Protection{Key: op.key}}, time.Now())
+	}
+	u.latest = op
+	u.followers++
+	return op
+}
+
+func (op *Op) takesAnother() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	d := op.decl
+	if d.runs.doneBy != 0 || op.state.Applied() {
+		return false
+	}
+	unused := d.write == nil && len(d.runs.doubts) == 0 && len(d.runs.makers) == 0 && !op.NestedAtRisk()
+	return unused || d.runs.doubted() || op.state.InDoubt()
+}
+
+// rival returns a use of Do that began before this one in the same operation, has
+// not returned, and is neither harmless nor around this one.
+func (r *Run) rival() *Run {
+	u := &r.given.decl.uses
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	var rival *Run
+	for _, other := range u.open[:slices.Index(u.open, r)] {
+		around := r.scope.within(func(around *Run) bool { return around == other })
+		if other.scope.op == r.scope.op && !other.Harmless && !around && (rival == nil || other.Code != r.Code) {
+			rival = other
+		}
+	}
+	return rival
+}
+
+// leave remembers what the function has left, for its next use.
+func (r *Run) leave(failed bool) {
+	u := &r.given.decl.uses
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.open = slices.DeleteFunc(u.open, func(other *Run) bool { return other == r })
+	if r.owns {
+		return
+	}
+
+	op := r.scope.op
+	op.mu.Lock()
+	runs := &op.decl.runs
+	doubt := slices.ContainsFunc(runs.doubts, func(other *Run) bool { return other.Code == r.Code })
+	left := doubt || runs.doneBy == r.Code || r.found || runs.nestedWrote && r.began
+	op.mu.Unlock()
+	next := visit{op: op, returns: true}
+	if wrote := r.wrote.Load(); wrote != nil && !left {
+		next = visit{op: wrote, returns: failed || r.TookKey()}
+	} else if !left {
+		return
+	}
+	if u.visits == nil {
+		u.visits = map[uintptr]visit{}
+	}
+	u.visits[r.Code] = next
+}
+
+// ownerOf returns the operation that a write on op's context belongs to. That of
+// a follower may turn out to repeat an earlier one.
 func (op *Op) ownerOf(w *Write) *Op {
 	if op.decl.follows == nil || op.Used() {
 		return op
 	}
-	keyRead := op.decl.keyReads.Load() > 0
+	at := target{w.Method, w.Path}
 	for earlier := op.decl.follows; earlier != nil; earlier = earlier.decl.follows {
-		earlier.mu.Lock()
-		was, busy := earlier.decl.write, earlier.busy()
-		earlier.mu.Unlock()
-		lent := op.decl.lends && earlier == op.decl.follows
-		// A repeat may differ in its query or body, as by a timestamp. It is then
-		// refused, which is better than sending it under a new key.
-		alike := was != nil && was.Method == w.Method && was.Path == w.Path
-		if lent && keyRead || alike && (busy || lent) {
-			op.mu.Lock()
-			defer op.mu.Unlock()
-			op.decl.joined = earlier
-			return earlier
+		u := &earlier.decl.uses
+		u.mu.Lock()
+		sibling := u.writes[at]
+		u.mu.Unlock()
+		for _, other := range [...]*Op{earlier, sibling} {
+			if other != nil && other.isRepeatedBy(w, op.decl.keyReads.Load() > 0) {
+				return other
+			}
 		}
 	}
+	u := &op.decl.follows.decl.uses
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.writes == nil {
+		u.writes = map[target]*Op{}
+	}
+	u.writes[at] = op
 	return op
 }
 
-// speaker returns the operation whose record speaks for op.
-func (op *Op) speaker() *Op {
-	if op.decl == nil || op.decl.follows == nil {
-		return op
-	}
+// isRepeatedBy reports whether w may be the operation's write again. A repeat may
+// differ in its query or body, as by a timestamp. While the write is at risk it is
+// then refused, which is better than sending it under a new key.
+func (op *Op) isRepeatedBy(w *Write, underOtherKey bool) bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	if op.decl.joined != nil {
-		return op.decl.joined
-	}
-	return op
-}
-
-// followsDoubt reports whether op's function may be the repeat of a write at risk.
-func (op *Op) followsDoubt() bool {
-	if op.decl == nil {
+	was := op.decl.write
+	if was == nil || was.Method != w.Method || was.Path != w.Path {
 		return false
 	}
-	for later := op; later.decl.follows != nil; later = later.decl.follows {
-		if state := later.decl.follows.State(); state.InDoubt() || later.decl.lends && state.AtRisk() {
-			return true
+	return op.busy() || !underOtherKey && w.sameURL(was) && w.comparable(was) && w.Digest == was.Digest
+}
+
+// credit tells the functions that have made a write on op's context that it is
+// the given owner's. If its context is no function's, any that is running may have
+// made it, having kept the context from outside.
+func (op *Op) credit(scope *Scope, owner *Op, bound bool) {
+	var runs []*Run
+	for s := scope; s != nil && (s.op == op || s.op == owner); s = s.outer {
+		if s.run != nil {
+			runs = append(runs, s.run)
 		}
 	}
-	return false
+	unsure := len(runs) == 0
+	if unsure {
+		u := &op.decl.uses
+		u.mu.Lock()
+		runs = slices.Clone(u.open)
+		u.mu.Unlock()
+	}
+	for _, r := range runs {
+		if r.wrote.CompareAndSwap(nil, owner) {
+			r.unsure.Store(unsure)
+		} else if !unsure {
+			r.wrote.Store(owner)
+			r.unsure.Store(false)
+		}
+		if bound {
+			owner.mu.Lock()
+			owner.addMaker(r)
+			owner.mu.Unlock()
+		}
+	}
+}
+
+// running reports whether a function is running in the operation.
+func (op *Op) running() bool {
+	u := &op.decl.uses
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return slices.ContainsFunc(u.open, func(r *Run) bool { return r.scope.op == op })
 }

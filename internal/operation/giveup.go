@@ -5,7 +5,6 @@ import "context"
 // WhyNoClose says why [Op.GiveUp] can send no close for a write in doubt. It is ""
 // if it can, or if there is no such doubt.
 func (op *Op) WhyNoClose(ctx context.Context) string {
-	op = op.speaker()
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	_, ageKnown := op.state.FirstSent()

@@ -192,7 +192,7 @@ func (op *Op) wrappedWith(earlier *Op) bool {
 				return !s.op.Used()
 			}
 		}
-		if s.run {
+		if s.run != nil {
 			break // Do checks its own repeats
 		}
 	}

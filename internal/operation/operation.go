@@ -42,14 +42,13 @@ type declaration struct {
 	resumed     bool   // an earlier process may have sent the write
 	underResume bool   // that is true of an operation around this one
 	follows     *Op    // see follower.go
-	lends       bool   // its key is that of the operation that it follows
 	asksAt      string // the key store that a lookup asks about
 
 	keyReads  atomic.Uint32 // the times that the user's code has asked for the key
 	keyUnread atomic.Bool   // given was chosen for the user, who has not asked for it
 	nest      nest
+	uses      uses
 	saving    sync.Mutex // held while the ticket's hook runs
-	admitting sync.Mutex // held while Do admits a run
 
 	lookupCutShort atomic.Bool
 	misdirected    atomic.Bool // see asker.go
@@ -64,8 +63,6 @@ type declaration struct {
 	otherHost bool           // the latest call names another host than the one that put the write at risk
 	readOnly  bool
 	announced bool // the operations around it count it as possibly applied
-	followers []*Op
-	joined    *Op // the operation whose write this follower's function made
 	save      func(context.Context, string) error
 	closeKey  func(context.Context)
 }
@@ -75,7 +72,7 @@ type declaration struct {
 type Scope struct {
 	op    *Op
 	outer *Scope
-	run   bool
+	run   *Run
 }
 
 type scopeKey struct{}
@@ -118,6 +115,7 @@ func Begin(ctx context.Context, key string) (context.Context, *Op) {
 func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time) (context.Context, *Op) {
 	op := declare(ScopeOf(ctx), "")
 	op.key, op.state, op.decl.resumed = m.Key, safety.Resume(m, lastEnd), true
+	op.decl.runs.outgrown = m.Outgrown
 	if given {
 		op.decl.given = m.Key
 	}
@@ -176,7 +174,7 @@ func (op *Op) Used() bool {
 	return op.used()
 }
 
-func (op *Op) used() bool { return op.decl.write != nil || op.decl.runs.done }
+func (op *Op) used() bool { return op.decl.write != nil || op.decl.runs.doneBy != 0 }
 
 // Key returns the operation's key, and makes one if there is none yet. It is
 // empty if the write may have gone out without a known key, since a new one
@@ -198,9 +196,6 @@ func (op *Op) makeKey() string {
 func (op *Op) ReadKey() string {
 	op.decl.keyUnread.Store(false)
 	op.decl.keyReads.Add(1)
-	if op.lendsKey() {
-		return op.decl.follows.ReadKey()
-	}
 	return op.Key()
 }
 
@@ -238,14 +233,6 @@ func (op *Op) ForbidLookups() {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	op.blind = true
-}
-
-// ForbidWrites makes the operation one that only lends its key to a lookup. Those
-// that begin inside it cannot write either.
-func (op *Op) ForbidWrites() {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	op.decl.readOnly = true
 }
 
 // unlock ends a change to the record.

@@ -3,6 +3,7 @@ package operation
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/safety"
@@ -45,13 +46,13 @@ func (op *Op) find(state safety.State, f safety.Finding, asked time.Time, settle
 	op.state, op.settledBy = next, by
 	if op.decl != nil {
 		op.decl.found = f
-		clear(op.decl.runs.doubts)
 	}
 	return true
 }
 
 // Settle takes in the caller's own finding.
 func (op *Op) Settle(f safety.Finding) error {
+	running := op.running()
 	op.mu.Lock()
 	defer op.unlock()
 	state, d, now := op.whole(), op.decl, time.Now()
@@ -70,13 +71,18 @@ func (op *Op) Settle(f safety.Finding) error {
 		return errors.New("the operation was used for more than one write, so one finding cannot speak for it")
 	case f == safety.Applied && state.Applied():
 		return nil
+	case f == safety.Failed && d.write == nil && d.runs.doneBy != 0:
+		return errors.New("a function has made the write under the operation's key, and succeeded")
 	case state.Applied():
 		return errors.New("the downstream confirmed that the write was applied")
-	case f == safety.Failed && (op.calls > 0 || d.runs.running > 0):
+	case f == safety.Failed && (op.calls > 0 || running):
 		return errors.New("the write is still being tried; settle it once the call has returned")
 	case f == safety.Failed && op.NestedAtRisk():
 		return errors.New("an operation inside this one may have been applied; settle that one")
 	case op.find(state, f, now.Add(time.Nanosecond), time.Nanosecond, ByCaller): // the caller vouches that it has settled
+		if f == safety.Failed {
+			d.runs.doubts = nil
+		}
 		return nil
 	case f == safety.Failed && !state.AtRisk():
 		return nil
@@ -93,6 +99,8 @@ type Lookup struct {
 	// left Undecided.
 	Pause  func(atLeast time.Duration, failures int) bool
 	Settle time.Duration
+	// For is the use of Do that the lookup was given to, or nil for the chain's.
+	For *Run
 }
 
 // LookUp asks until a finding is believed, and returns that, or else Undecided.
@@ -106,8 +114,14 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		}
 
 		op.mu.Lock()
-		state := op.whole()
+		state := op.state
+		if l.For != nil {
+			state = op.whole()
+		}
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
+		if believed && l.For != nil {
+			op.bindTo(l.For, f)
+		}
 		op.unlock()
 		absent := f == safety.NotFound || f == safety.Failed
 		switch {
@@ -127,6 +141,16 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 	}
 }
 
+// bindTo notes that a function's lookup has spoken for the operation, so that the
+// finding is not taken to speak of any other write.
+func (op *Op) bindTo(r *Run, f safety.Finding) {
+	r.found = true
+	op.addMaker(r)
+	if runs := &op.decl.runs; f != safety.Applied {
+		runs.doubts = slices.DeleteFunc(runs.doubts, func(other *Run) bool { return !other.Harmless || other.Code == r.Code })
+	}
+}
+
 func (op *Op) cutLookupShort() safety.Finding {
 	if op.decl != nil {
 		op.decl.lookupCutShort.Store(true)
@@ -140,13 +164,15 @@ func (op *Op) LookupCutShort() bool { return op.decl != nil && op.decl.lookupCut
 
 // CanLookUp reports whether the operation is in doubt, and a lookup by its key
 // would speak of all that doubt.
-func (op *Op) CanLookUp() bool {
+func (op *Op) CanLookUp() bool { return op.mayLookUp() && op.State().InDoubt() }
+
+func (op *Op) mayLookUp() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	if d := op.decl; d != nil && (d.repeats && op.state.Memory("").Key != op.key || op.NestedAtRisk()) {
 		return false
 	}
-	return op.whole().InDoubt() && !op.strayed && !op.blind
+	return !op.strayed && !op.blind
 }
 
 // ForLookup returns a context whose operation has this one's key and key store,
@@ -179,7 +205,6 @@ func (op *Op) OnGiveUp(closeKey func(context.Context)) {
 
 // GiveUp closes the key of a write in doubt, if the chain has left the means.
 func (op *Op) GiveUp(ctx context.Context) {
-	op = op.speaker()
 	op.mu.Lock()
 	closeKey, inDoubt := op.decl.closeKey, op.state.InDoubt()
 	op.mu.Unlock()

@@ -1,6 +1,10 @@
 package operation
 
-import "github.com/saferetry/saferetry/internal/safety"
+import (
+	"slices"
+
+	"github.com/saferetry/saferetry/internal/safety"
+)
 
 // Summary is the state of an operation at one moment.
 type Summary struct {
@@ -15,6 +19,9 @@ type Summary struct {
 	Found    bool // a finding has settled it
 	// InDoubt says that an error which claims "not applied" cannot be believed.
 	InDoubt bool
+	Resumed bool
+	// These say that a function may have written, or has, by other means than the chain.
+	Doubted, Done bool
 
 	Replayed  bool // the last answer came from the key's record
 	NotNew    bool // the key was said to be new, and the downstream had a record of it
@@ -23,17 +30,13 @@ type Summary struct {
 
 // Summary returns the operation's state. It is Unknown while a call is in flight.
 func (op *Op) Summary() Summary {
-	op = op.speaker()
-	followsDoubt := op.followsDoubt()
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	var last Ending
 	if op.decl != nil {
 		last = op.decl.last
 	}
-	s := op.summary(last, op.calls)
-	s.InDoubt = s.InDoubt || followsDoubt
-	return s
+	return op.summary(last, op.calls)
 }
 
 // SummaryAt returns the state as it would be if one call in flight ended now.
@@ -49,9 +52,10 @@ func (op *Op) summary(end Ending, calls int32) Summary {
 		Replayed: op.replayed, NotNew: op.notNew, SettledBy: op.settledBy,
 	}
 	if d := op.decl; d != nil {
-		s.InDoubt = s.InDoubt || len(d.runs.doubts) > 0 || op.NestedAtRisk()
+		s.InDoubt = s.InDoubt || op.NestedAtRisk() || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return !r.aside })
+		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted(), d.runs.doneBy != 0
 		s.Found = d.found != safety.Undecided
-		s.Recorded = d.write != nil || s.Found
+		s.Recorded = d.write != nil || s.Found || op.strayed
 		if d.write != nil {
 			s.Label = d.write.Label
 		}

@@ -39,6 +39,7 @@ type ticketFields struct {
 
 	Accepted bool `json:"accepted,omitzero"`
 	Rejected bool `json:"rejected,omitzero"`
+	Outgrown bool `json:"outgrown,omitzero"`
 }
 
 var basisNames = []string{safety.Nothing: "nothing", safety.Method: "method", safety.Key: "key", safety.KeyOnSuccess: "key on success"}
@@ -50,11 +51,19 @@ func (op *Op) Memory() safety.Memory {
 	defer op.mu.Unlock()
 	op.decl.ticketed, op.state = true, op.state.Stamp(time.Now())
 	m := op.state.Memory(op.makeKey())
+	m.Outgrown = op.decl.runs.outgrown
 	if op.decl.repeats && m.Key != op.key {
 		// The doubt is that of another operation, whose key this one must not borrow.
 		m.Protection, m.Sent = safety.Protection{Key: op.key}, true
 	}
 	return m
+}
+
+// Outgrown reports whether the operation's context has gone on to another write.
+func (op *Op) Outgrown() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl.runs.outgrown
 }
 
 // Backdate starts the key's age at an earlier attempt, which was not applied.
@@ -72,7 +81,7 @@ func (op *Op) Ticket() string {
 
 // EncodeTicket returns a memory as text. given says that the user chose the key.
 func EncodeTicket(m safety.Memory, given bool) string {
-	f := ticketFields{Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected}
+	f := ticketFields{Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected, Outgrown: m.Outgrown}
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
 	}
@@ -112,7 +121,7 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	if err != nil || json.Unmarshal(fields, &f) != nil || f.Basis != "" && !slices.Contains(basisNames, f.Basis) {
 		return m, false, errors.New("the ticket is damaged: its fields cannot be read")
 	}
-	m = safety.Memory{Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected}
+	m = safety.Memory{Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected, Outgrown: f.Outgrown}
 	if f.Basis != "" {
 		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true
 		m.Header, m.Quoted, m.Tenant, m.Store = f.Header, f.Quoted, string(f.Tenant), f.Store

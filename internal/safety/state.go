@@ -137,6 +137,7 @@ type Memory struct {
 	FirstSent          time.Time // zero if it is not known
 	MayBeOlder         bool      // the key may have been sent before FirstSent
 	Accepted, Rejected bool      // the downstream has taken an attempt as a job, or rejected one
+	Outgrown           bool      // its context went on to another write, under another key
 }
 
 // Memory returns what [Resume] needs. key is the one that the write will carry.

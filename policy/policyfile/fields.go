@@ -13,6 +13,7 @@ func policyFields(p *policy.Policy, where lines) []setting {
 	return []setting{
 		{name: "keyed", set: into(&p.Keyed, boolean)},
 		{name: "requireOperation", set: into(&p.RequireOperation, boolean)},
+		{name: "harmless", set: into(&p.Harmless, boolean)},
 		{name: "key", fields: keyFields(&p.Key)},
 		{name: "answers", fields: answerFields(&p.Answers)},
 		{name: "proxy", fields: []setting{

@@ -155,7 +155,7 @@ func (m *move[T]) learn(record *operation.Op, rep policy.Report) {
 	confirmed := m.current().is(policy.Succeeded) // so this run only fetched the result
 	m.ran(rep.Outcome, attemptsOf(rep), m.now)
 	r, memory := m.current(), record.State().Memory(record.Key())
-	r.Replayed = rep.Replayed
+	r.Replayed, memory.Outgrown = rep.Replayed, record.Outgrown()
 	if !confirmed {
 		r.SettledBy = rep.SettledBy
 	}

@@ -1,0 +1,244 @@
+package operation
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/saferetry/saferetry/internal/safety"
+)
+
+// Function describes what policy.Do runs.
+type Function struct {
+	// Code is the address of its code. That is only a hint at what it does, since
+	// one wrapper may run many writes, and two literals may make the same one.
+	Code     uintptr
+	Harmless bool // its policy says that it can be repeated without a key
+}
+
+// runs is what an operation knows of the functions that have run in it. A
+// function may write by other means than the chain, and then only its error tells.
+type runs struct {
+	callsEnded  uint64 // reads and writes, those of nested operations too
+	lastOutcome safety.Outcome
+
+	makers  []uintptr // the functions that made the chain's write, or whose lookup found the write
+	doubts  []*Run    // the uses of Do whose function may have written by other means
+	lastEnd time.Time // of the last run that raised a doubt
+	doneBy  uintptr   // the function that took the key and succeeded by other means
+
+	succeeded   bool // a function succeeded by other means, with or without the key
+	failedAfter bool // the last Do that made the chain's write returned an error
+	nestedWrote bool // a run that has ended made the write of a nested operation
+	outgrown    bool // a follower has run a function that may write
+}
+
+// Run is one use of Do.
+type Run struct {
+	Function
+	scope Scope
+	given *Op // the operation of the context that Do was given
+	last  *Op // the operation in which the function last left something, or nil
+	owns  bool
+
+	rises, keyReads uint32 // the operation's counts as the use began
+	began, found    bool   // the function has run; its lookup has settled the write
+	wasDone         bool   // the key had been used as the latest run began
+
+	// wrote is the operation of the write that the function made through the chain.
+	// If unsure is set, that write did not carry the function's own context.
+	wrote  atomic.Pointer[Op]
+	unsure atomic.Bool
+
+	// These are guarded by the operation's lock.
+	finished bool
+	aside    bool // its doubt is that of a harmless function, beside the chain's write
+}
+
+// BeginRun begins a use of Do, and returns the context for its function.
+// [Run.Finish] must follow.
+func BeginRun(ctx context.Context, fn Function) (context.Context, *Run) {
+	outer := ScopeOf(ctx)
+	r := &Run{Function: fn, owns: outer.Op() == nil}
+	if r.owns {
+		outer = &declare(nil, "").decl.scope
+	}
+	r.given, r.scope = outer.op, Scope{outer: outer, run: r}
+	r.place()
+	r.rises, r.keyReads = r.scope.op.decl.nest.rises.Load(), r.scope.op.decl.keyReads.Load()
+	return context.WithValue(ctx, scopeKey{}, &r.scope), r
+}
+
+// Op returns the operation of the function's write.
+func (r *Run) Op() *Op {
+	if op := r.wrote.Load(); op != nil {
+		return op
+	}
+	return r.scope.op
+}
+
+// Owns reports whether nobody can use the operation once Do has returned.
+func (r *Run) Owns() bool { return r.owns }
+
+// TookKey reports whether the function has asked for its key.
+func (r *Run) TookKey() bool { return r.scope.op.decl.keyReads.Load() != r.keyReads }
+
+// within reports whether the scope is that of a matching use of Do, or lies inside
+// one in the same operation.
+func (s *Scope) within(match func(*Run) bool) bool {
+	for op := s.Op(); s != nil && s.op == op; s = s.outer {
+		if s.run != nil && match(s.run) {
+			return true
+		}
+	}
+	return false
+}
+
+// madeIn reports whether the operation's write is known to be that of the scope's function.
+func (op *Op) madeIn(s *Scope) bool {
+	return s.within(func(r *Run) bool { return slices.Contains(op.decl.runs.makers, r.Code) })
+}
+
+func (op *Op) addMaker(r *Run) {
+	if runs := &op.decl.runs; !slices.Contains(runs.makers, r.Code) {
+		runs.makers = append(runs.makers, r.Code)
+	}
+}
+
+// doubted reports whether a function that is not harmless has left doubt.
+func (runs *runs) doubted() bool {
+	return slices.ContainsFunc(runs.doubts, func(r *Run) bool { return !r.Harmless })
+}
+
+// Admit lets the function run, or refuses it. [Run.Ended] must follow a run.
+func (r *Run) Admit(a safety.Attempt) error {
+	if err := r.Refuses(a); err != nil {
+		return err
+	}
+	op := r.scope.op
+	if earlier := op.decl.follows; earlier != nil && !r.Harmless {
+		earlier.mu.Lock()
+		earlier.decl.runs.outgrown = true
+		earlier.mu.Unlock()
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	d := op.decl
+	anyones := d.write == nil && len(d.runs.makers) == 0 && !r.Harmless
+	if !op.state.Applied() && (anyones || op.madeIn(&r.scope)) {
+		d.found = safety.Undecided // it spoke of the runs before this one
+	}
+	op.state = op.state.Stamp(a.Now)
+	r.began, r.found, r.wasDone = true, false, d.runs.doneBy != 0
+	return nil
+}
+
+// Ended records a run, with the outcome that its error gives.
+func (r *Run) Ended(outcome safety.Outcome) {
+	wrote := r.wrote.Load()
+	applied := wrote != nil && wrote.State().Applied()
+	op := r.scope.op
+	op.mu.Lock()
+	defer op.unlock()
+	runs := &op.decl.runs
+	runs.nestedWrote = runs.nestedWrote || op.decl.nest.rises.Load() != r.rises && op.NestedAtRisk()
+	switch {
+	case wrote != nil && r.unsure.Load() && applied != (outcome == safety.Succeeded):
+		r.raiseDoubt() // the chain's write may have been someone else's
+	case applied:
+		r.liftDoubt()
+	case wrote != nil: // the chain's record decides
+	case outcome == safety.Succeeded:
+		r.liftDoubt()
+		runs.succeeded = true
+		// A query may read the key of the context's operation, to ask about its write.
+		mayWrite := !r.Harmless || op.decl.follows != nil
+		if mayWrite && (r.TookKey() || op.decl.write == nil && op.madeIn(&r.scope)) {
+			runs.doneBy = r.Code
+		}
+	case runs.doneBy != 0 && !r.wasDone && !r.Harmless:
+		runs.doneBy = 0 // a Do inside it has used the key, and a keyed run may do so again
+		r.raiseDoubt()
+	case outcome == safety.Unknown:
+		r.raiseDoubt()
+	}
+}
+
+func (r *Run) raiseDoubt() {
+	d := r.scope.op.decl
+	if !slices.Contains(d.runs.doubts, r) {
+		d.runs.doubts, r.aside = append(d.runs.doubts, r), r.Harmless && d.write != nil
+	}
+	d.runs.lastEnd = time.Now()
+}
+
+// liftDoubt lifts only the doubt of this use of Do. Any other may be another write's.
+func (r *Run) liftDoubt() {
+	runs := &r.scope.op.decl.runs
+	runs.doubts = slices.DeleteFunc(runs.doubts, func(other *Run) bool { return other == r })
+}
+
+// Finish ends the use of Do, which failed if it returns an error.
+func (r *Run) Finish(failed bool) {
+	if wrote := r.wrote.Load(); wrote != nil {
+		wrote.mu.Lock()
+		wrote.decl.runs.failedAfter = failed
+		wrote.mu.Unlock()
+	}
+	op := r.scope.op
+	op.mu.Lock()
+	runs := &op.decl.runs
+	r.finished = true
+	// A loop of Do leaves one doubt, however long it runs.
+	if slices.ContainsFunc(runs.doubts, func(other *Run) bool {
+		return other != r && other.finished && other.Function == r.Function && other.aside == r.aside
+	}) {
+		r.liftDoubt()
+	}
+	op.mu.Unlock()
+	r.leave(failed)
+}
+
+// Summary returns what is known of the function's write. The operation's record
+// speaks for it only if the function made that write, or its lookup found it.
+func (r *Run) Summary() Summary {
+	op := r.Op()
+	s := op.Summary()
+	repeats := r.last != nil && r.last != op && r.last.State().AtRisk()
+
+	host := r.scope.op
+	host.mu.Lock()
+	defer host.mu.Unlock()
+	if r.wrote.Load() != nil || r.found {
+		if slices.Contains(host.decl.runs.doubts, r) && r.unsure.Load() && !s.Found {
+			s.Outcome = safety.Unknown
+		}
+		return s
+	}
+	own := Summary{Key: s.Key, Resumed: s.Resumed, InDoubt: s.InDoubt || repeats || len(host.decl.runs.doubts) > 0}
+	if host.madeIn(&r.scope) {
+		own.Ending, own.Attempts, own.Label = s.Ending, s.Attempts, s.Label
+	}
+	return own
+}
+
+// CallEnded notes that the chain has finished with a call on this operation's
+// context. A nil operation ignores it.
+func (op *Op) CallEnded(outcome safety.Outcome) {
+	for ; op != nil; op = op.decl.parent {
+		op.mu.Lock()
+		op.decl.runs.callsEnded++
+		op.decl.runs.lastOutcome = outcome
+		op.mu.Unlock()
+	}
+}
+
+// LastCall returns how many calls have ended on the run's context, and the outcome
+// of the last.
+func (r *Run) LastCall() (ended uint64, outcome safety.Outcome) {
+	op := r.scope.op
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl.runs.callsEnded, op.decl.runs.lastOutcome
+}

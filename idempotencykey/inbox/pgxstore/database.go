@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox/internal/table"
@@ -13,9 +12,10 @@ import (
 
 // database implements [table.DB].
 type database struct {
-	pool  *pgxpool.Pool
-	begin string
-	ended pgx.Tx // answers for every transaction that is over
+	pool   *pgxpool.Pool
+	begin  string
+	ended  pgx.Tx // answers for every transaction that is over
+	direct bool   // see [sendsDirectly]
 }
 
 func (db *database) Exec(ctx context.Context, s table.Statement) (int64, error) {
@@ -59,24 +59,6 @@ type transaction struct {
 	shared sharedTx
 }
 
-// send runs a write in one round trip with the commands, if any, before and after it. It
-// reports whether all succeeded and the write changed a row.
-func (t *transaction) send(ctx context.Context, before string, write table.Statement, after string) (changed bool, err error) {
-	var batch pgx.Batch
-	if before != "" {
-		batch.Queue(before)
-	}
-	batch.Queue(write.Query, write.Args...).Exec(func(tag pgconn.CommandTag) error {
-		changed = tag.RowsAffected() > 0
-		return nil
-	})
-	if after != "" {
-		batch.Queue(after)
-	}
-	err = t.conn.SendBatch(ctx, &batch).Close()
-	return changed && err == nil, err
-}
-
 func (t *transaction) Shared() any { return &t.shared }
 
 var errRolledBack = errors.New("the work rolled back the inbox's transaction; leave Commit and Rollback to the inbox, or nest a transaction with pgx.BeginFunc")
@@ -87,7 +69,7 @@ func (t *transaction) CommitWith(ctx context.Context, last table.Statement) (boo
 	} else if !open {
 		return false, errRolledBack
 	}
-	return t.send(ctx, "", last, "commit")
+	return t.send(ctx, "", last, commit)
 }
 
 // Replace takes another connection if the work has broken this one, or left rows open on it.

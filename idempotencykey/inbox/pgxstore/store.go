@@ -46,9 +46,9 @@ func WithIsolation(level pgx.TxIsoLevel) Option {
 func (s settings) begin() (string, error) {
 	switch s.isolation {
 	case "":
-		return "begin", nil
+		return begin, nil
 	case pgx.Serializable, pgx.RepeatableRead, pgx.ReadCommitted, pgx.ReadUncommitted:
-		return "begin isolation level " + string(s.isolation), nil
+		return begin + " isolation level " + string(s.isolation), nil
 	}
 	return "", fmt.Errorf("the isolation level is %q, want one of pgx's, such as pgx.Serializable", s.isolation)
 }
@@ -89,7 +89,7 @@ func open(ctx context.Context, pool *pgxpool.Pool, s settings) (*table.Records, 
 	if err != nil {
 		return nil, err
 	}
-	db := &database{pool: pool, begin: begin, ended: ended}
+	db := &database{pool: pool, begin: begin, ended: ended, direct: sendsDirectly(pool.Config().ConnConfig)}
 	return table.New(ctx, db, table.Config{Dialect: sqlschema.PostgreSQL, Began: began, Leased: s.leased})
 }
 

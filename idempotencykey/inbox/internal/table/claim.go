@@ -13,16 +13,31 @@ import (
 type row struct {
 	records *Records
 	terms   driver.Terms
+	expires int64 // as the claim set it
+}
+
+// begin sets the expiry of a claim that begins now, and returns now and the end of its lease.
+func (r *row) begin(state driver.State) (now, leaseUntil int64) {
+	start := time.Now()
+	end := start.Add(r.terms.Lease)
+	r.expires = r.terms.Expires(state, end).UnixMilli()
+	return start.UnixMilli(), end.UnixMilli()
 }
 
 func (r *row) claim(state driver.State, answer []byte) Statement {
-	now, t, q := time.Now(), &r.terms, &r.records.queries
-	leaseUntil := now.Add(t.Lease)
-	expires := t.Expires(state, leaseUntil).UnixMilli()
+	t, q := &r.terms, &r.records.queries
+	now, leaseUntil := r.begin(state)
 	if t.TakeOver {
-		return q.takeOver.with(t.ID[:], t.Fingerprint[:], t.Owner, leaseUntil.UnixMilli(), expires, now.UnixMilli(), answer)
+		return q.takeOver.with(t.ID[:], t.Fingerprint[:], t.Owner, leaseUntil, r.expires, now, answer)
 	}
-	return q.insert.with(t.ID[:], t.Fingerprint[:], t.Owner, leaseUntil.UnixMilli(), expires, now.UnixMilli(), string(state), answer)
+	return q.insert.with(t.ID[:], t.Fingerprint[:], t.Owner, leaseUntil, r.expires, now, string(state), answer)
+}
+
+// claimNew claims a key that has no record, not even one that has expired.
+func (r *row) claimNew() Statement {
+	t := &r.terms
+	_, leaseUntil := r.begin(driver.Claimed)
+	return r.records.queries.insertNew.with(t.ID[:], t.Fingerprint[:], t.Owner, leaseUntil, r.expires, t.Note, lockNumber(t.ID))
 }
 
 func (r *row) lease(d time.Duration) Statement {
@@ -31,8 +46,12 @@ func (r *row) lease(d time.Duration) Statement {
 }
 
 func (r *row) save(state driver.State, answer []byte) Statement {
-	expires := r.terms.Expires(state, time.Now())
-	return r.records.queries.save.with(r.terms.ID[:], r.terms.Owner, string(state), answer, expires.UnixMilli(), expires.Add(r.terms.Lease).UnixMilli())
+	expires := r.terms.Expires(state, time.Now()).UnixMilli()
+	if spare := r.expires - expires; spare >= 0 && spare <= r.terms.Lease.Milliseconds() {
+		// If the expiry stays as it is, PostgreSQL updates the row without touching an index.
+		expires = r.expires
+	}
+	return r.records.queries.save.with(r.terms.ID[:], r.terms.Owner, string(state), answer, expires)
 }
 
 func (r *row) free() Statement {

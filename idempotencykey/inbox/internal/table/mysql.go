@@ -45,7 +45,7 @@ func (r *Records) chooseProbe(ctx context.Context) error {
 // lock the gap around it, and hold up other keys.
 func (r *Records) probe(ctx context.Context, terms driver.Terms) (driver.Record, error) {
 	found, err := r.read(ctx, r.queries.probe, terms.ID)
-	if err == nil && found.State == driver.Absent && !found.Expires.IsZero() {
+	if err == nil && expired(found) {
 		_, err = r.db.Exec(ctx, r.queries.evict.with(terms.ID[:], time.Now().UnixMilli()))
 	}
 	if Contended(err) {

@@ -1,10 +1,12 @@
 package table
 
 import (
+	"encoding/binary"
 	"fmt"
 	"regexp"
 	"strconv"
 
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
 	"github.com/saferetry/saferetry/internal/sqlschema"
 )
 
@@ -15,6 +17,7 @@ type queries struct {
 	find, locate, unknown, release, settle query
 	purge                                  query
 	probe, evict                           query // only MySQL has these
+	insertNew                              query // only PostgreSQL has this
 }
 
 // query is written with the placeholders $1, $2 and so on.
@@ -51,8 +54,14 @@ func bind(d sqlschema.Dialect, text string) (q query) {
 // tryLock keeps a duplicate from queueing behind PostgreSQL's lock on a row that
 // is not yet committed. It is only that: the primary key decides who runs. The
 // table's oid keeps inboxes in different schemas apart.
-const tryLock = `pg_try_advisory_xact_lock(
-	('x' || encode(substr($1::bytea, 1, 8), 'hex'))::bit(64)::bigint # 'saferetry_inbox'::regclass::oid::bigint)`
+func tryLock(number string) string {
+	return `pg_try_advisory_xact_lock(` + number + `::bigint # 'saferetry_inbox'::regclass::oid::bigint)`
+}
+
+// lockNumber and lockNumberOfID must agree with each other, and with the first release.
+func lockNumber(id driver.Digest) int64 { return int64(binary.BigEndian.Uint64(id[:])) }
+
+const lockNumberOfID = `('x' || encode(substr($1::bytea, 1, 8), 'hex'))::bit(64)`
 
 const (
 	selectRecord = `SELECT state, fingerprint, lease_until, expires_at, answer, owner FROM saferetry_inbox `
@@ -67,7 +76,7 @@ func queriesFor(d sqlschema.Dialect) queries {
 	purge := `DELETE FROM saferetry_inbox WHERE rowid IN (
 		SELECT rowid FROM saferetry_inbox WHERE expires_at <= $1 ORDER BY expires_at LIMIT %d)`
 	if d == sqlschema.PostgreSQL {
-		unlocked = tryLock
+		unlocked = tryLock(lockNumberOfID)
 		purge = `DELETE FROM saferetry_inbox WHERE expires_at <= $1 AND ctid = ANY (ARRAY(
 			SELECT ctid FROM saferetry_inbox WHERE expires_at <= $1 ORDER BY expires_at LIMIT %d FOR UPDATE SKIP LOCKED))`
 	}
@@ -79,11 +88,7 @@ func queriesFor(d sqlschema.Dialect) queries {
 			WHERE id = $1 AND fingerprint = $2 AND state = 'claimed' AND lease_until <= $6 AND expires_at > $6 AND `+unlocked),
 		lease: bind(d, `UPDATE saferetry_inbox SET lease_until = $3, expires_at = $4
 			WHERE id = $1 AND owner = $2 AND state = 'claimed'`),
-		// The claim's expiry is usually close enough, and if it stays as it is,
-		// PostgreSQL updates the row without touching an index.
-		save: bind(d, `UPDATE saferetry_inbox SET state = $3, answer = $4,
-			expires_at = CASE WHEN expires_at BETWEEN $5 AND $6 THEN expires_at ELSE $5 END
-			WHERE id = $1 AND owner = $2`),
+		save:    bind(d, `UPDATE saferetry_inbox SET state = $3, answer = $4, expires_at = $5 WHERE id = $1 AND owner = $2`),
 		free:    bind(d, `DELETE FROM saferetry_inbox WHERE id = $1 AND owner = $2`),
 		find:    bind(d, selectRecord+`WHERE id = $1`),
 		locate:  bind(d, `SELECT id FROM saferetry_inbox WHERE owner = $1 LIMIT 1`),
@@ -93,8 +98,13 @@ func queriesFor(d sqlschema.Dialect) queries {
 			WHERE id = $2 AND owner = $3 AND `+isUnknown),
 		purge: bind(d, fmt.Sprintf(purge, purgeBatch)),
 	}
-	if d == sqlschema.MySQL {
+	switch d {
+	case sqlschema.MySQL:
 		q.useMySQL()
+	case sqlschema.PostgreSQL:
+		// It leaves an expired record to insert, which costs more to start, and which
+		// locks the row that it finds.
+		q.insertNew = bind(d, insertRecord+`SELECT $1, $2, $3, $4, $5, 'claimed', $6 WHERE `+tryLock("$7")+` ON CONFLICT (id) DO NOTHING`)
 	}
 	return q
 }

@@ -71,25 +71,46 @@ func (r *Records) Claim(ctx context.Context, terms driver.Terms) (driver.Claim, 
 		return nil, found, err
 	}
 
-	own := row{records: r, terms: terms}
-	tx, err := r.db.Begin(ctx, own.claim(driver.Claimed, terms.Note))
+	claim := &sharedClaim{row: row{records: r, terms: terms}}
+	tx, rival, err := r.open(ctx, &claim.row)
 	switch {
 	case err != nil:
 		return nil, driver.Record{}, err
 	case tx == nil:
-		found, err := r.findRival(ctx, terms)
-		return nil, found, err
+		return nil, rival, nil
 	case r.config.Leased:
-		claim, err := commitLease(ctx, own, tx)
-		return claim, driver.Record{}, err
+		leased, err := commitLease(ctx, claim.row, tx)
+		return leased, driver.Record{}, err
 	}
-	r.running.Store(terms.ID, terms.Fingerprint)
-	return &sharedClaim{row: own, tx: tx}, driver.Record{}, nil
+	claim.tx = tx
+	r.running.Store(terms.ID, &claim.row.terms.Fingerprint)
+	return claim, driver.Record{}, nil
+}
+
+// open begins a transaction that holds the claim, or returns the record that beat it.
+func (r *Records) open(ctx context.Context, own *row) (Tx, driver.Record, error) {
+	if r.config.Dialect == sqlschema.PostgreSQL && !own.terms.TakeOver {
+		tx, found, err := r.beginOrFind(ctx, own.claimNew(), own.terms.ID)
+		if !expired(found) {
+			return tx, rivalOf(own.terms, found), err
+		}
+	}
+	tx, found, err := r.beginOrFind(ctx, own.claim(driver.Claimed, own.terms.Note), own.terms.ID)
+	return tx, rivalOf(own.terms, found), err
+}
+
+func (r *Records) beginOrFind(ctx context.Context, claim Statement, id driver.Digest) (Tx, driver.Record, error) {
+	tx, err := r.db.Begin(ctx, claim)
+	if tx != nil || err != nil {
+		return tx, driver.Record{}, err
+	}
+	found, err := r.read(ctx, r.queries.find, id)
+	return nil, found, err
 }
 
 func (r *Records) runningHere(id driver.Digest) (driver.Record, bool) {
 	if fingerprint, ok := r.running.Load(id); ok {
-		return driver.Record{State: driver.Claimed, Fingerprint: fingerprint.(driver.Digest)}, true
+		return driver.Record{State: driver.Claimed, Fingerprint: *fingerprint.(*driver.Digest)}, true
 	}
 	return driver.Record{}, false
 }
@@ -105,13 +126,12 @@ func (r *Records) lookFirst(ctx context.Context, terms driver.Terms) (driver.Rec
 	return r.read(ctx, r.queries.find, terms.ID)
 }
 
-// findRival returns the record that beat a claim.
-func (r *Records) findRival(ctx context.Context, terms driver.Terms) (driver.Record, error) {
-	found, err := r.read(ctx, r.queries.find, terms.ID)
+// rivalOf returns the record that beat a claim, given what was found in its place.
+func rivalOf(terms driver.Terms, found driver.Record) driver.Record {
 	if found.State == driver.Absent || found.State == driver.Abandoned && terms.TakeOver && found.Fingerprint == terms.Fingerprint {
-		return unseenRival(terms), err
+		return unseenRival(terms)
 	}
-	return found, err
+	return found
 }
 
 // unseenRival stands for a claim that is not yet committed. It is taken for the same
@@ -135,6 +155,10 @@ func (r *Records) read(ctx context.Context, q query, id driver.Digest) (found dr
 		return err
 	})
 	return found, err
+}
+
+func expired(found driver.Record) bool {
+	return found.State == driver.Absent && !found.Expires.IsZero()
 }
 
 func scanRecord(row Row) (found driver.Record, err error) {

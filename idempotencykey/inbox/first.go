@@ -54,6 +54,9 @@ func (f *first) serve(run *run) error {
 
 	err := run.do(&f.held, cancel, f.work)
 	switch {
+	case err == nil && f.err != nil && run.commitIgnored():
+		// Whoever answers the error would name a row that has been rolled back.
+		commitRolledBack.write(f.w)
 	case err == nil && f.err != nil:
 		response.drop()
 		return f.err

@@ -74,7 +74,8 @@ func (b *Inbox) Wrap(next http.Handler) http.Handler {
 // Serve is [Inbox.Wrap] for a framework whose handlers return an error. An error
 // from next means that the work failed, as a 5xx does. The inbox then drops the status
 // and body that it was holding back, and returns the error for the caller to answer.
-// It returns nil whenever it has answered the request itself.
+// It returns nil whenever it has answered the request itself, as it does for an error
+// after [Commit].
 func (b *Inbox) Serve(w http.ResponseWriter, r *http.Request, next func(http.ResponseWriter, *http.Request) error) error {
 	x := exchange{inbox: b, w: w, r: r, next: next}
 	if r.Header[keyrecord.CloseHeader] != nil {
@@ -108,8 +109,9 @@ func (b *Inbox) Serve(w http.ResponseWriter, r *http.Request, next func(http.Res
 // answer is a 4xx that is recorded, such as a 402 that names a declined charge. ctx
 // is the request's. The commit itself still happens when the handler returns.
 //
-// It changes nothing for any other answer: a 5xx, or a 429 that lets a repeat run, is
-// still rolled back. Nor does it for a message.
+// A 5xx, a 429 that lets a repeat run, and a message that fails are still rolled back, and
+// the inbox logs that. So is a handler that returns an error to [Inbox.Serve]. The inbox
+// then answers 500 itself, so that no later answer names what was rolled back.
 func Commit(ctx context.Context) {
 	if w := work.From(ctx); w != nil {
 		w.Keep.Store(true)

@@ -58,6 +58,8 @@ var (
 		"The request may have taken effect. Send it again with the same key to find out.")
 	outcomeUnknown = newProblem(http.StatusInternalServerError, "outcome-unknown", "The outcome is unknown",
 		"A request with this key may have taken effect. Look the operation up before repeating or undoing it.")
+	commitRolledBack = newProblem(http.StatusInternalServerError, "commit-rolled-back", "The request's work could not be kept",
+		"The handler asked to keep its work, and then returned an error in place of an answer. The work was rolled back.")
 
 	recordUnknown = outcomeUnknown.means(EventUnknown, keyrecord.Unknown)
 	forgotten     = recordUnknown.because("The key is older than the server's records. Look the operation up before repeating or undoing it.")

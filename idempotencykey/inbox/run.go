@@ -106,6 +106,11 @@ func (r *run) record(ctx context.Context, end ending, answer []byte) error {
 	return r.claim.Save(ctx, driver.Failed, answer)
 }
 
+// commitIgnored reports whether work that has called [Commit] was rolled back all the same.
+func (r *run) commitIgnored() bool {
+	return r.work.Keep.Load() && !r.settled && r.keeper.records.Transactional()
+}
+
 func (r *run) kindOf(end ending, saveErr error) EventKind {
 	switch {
 	case saveErr != nil:
@@ -131,6 +136,9 @@ func (r *run) report(ctx context.Context, e Event, started time.Time) {
 	case e.Kind == EventUnknown:
 		// The work's own error or panic is left out, since it may hold a secret.
 		k.log(ctx, slog.LevelWarn, "inbox: the work did not succeed, and its outcome is unknown", r.key, nil, claimAttr(r.owner), kept())
+	case r.commitIgnored():
+		k.log(ctx, slog.LevelError, "inbox: the work was rolled back in spite of inbox.Commit, which keeps it only if "+
+			"the handler itself writes a 4xx that is recorded, such as 402", r.key, nil)
 	}
 	if k.observers != nil {
 		e.Duration = time.Since(started)

@@ -3,7 +3,9 @@ package inboxstacks_test
 import (
 	"errors"
 	"io"
+	"log/slog"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/gin-gonic/gin"
@@ -32,18 +34,19 @@ func TestGinCommitsOnlyWorkThatSucceeded(t *testing.T) {
 		body          string
 		runs, charges int
 	}{
-		"JSON":                       {func(c *gin.Context) { c.JSON(201, gin.H{"id": 1}) }, 201, `{"id":1}`, 1, 1},
-		"a status alone":             {func(c *gin.Context) { c.Status(204) }, 204, "", 1, 1},
-		"nothing":                    {func(*gin.Context) {}, 200, "", 1, 1},
-		"a stream":                   {func(c *gin.Context) { c.Stream(func(w io.Writer) bool { _, _ = io.WriteString(w, "a"); return false }) }, 200, "a", 1, 1},
-		"a status that is corrected": {func(c *gin.Context) { c.Status(201); c.String(500, "no") }, 500, "no", 2, 0},
-		"a failure with no body":     {func(c *gin.Context) { c.Status(503) }, 503, "", 2, 0},
-		"a rejection":                {func(c *gin.Context) { c.AbortWithStatusJSON(402, "no") }, 402, `"no"`, 1, 0},
-		"a decline that is kept":     {func(c *gin.Context) { inbox.Commit(c); c.JSON(402, "no") }, 402, `"no"`, 1, 1},
-		"an error":                   {func(c *gin.Context) { _ = c.Error(errBank) }, 502, errBank.Error(), 2, 0},
-		"an error after a status":    {func(c *gin.Context) { c.Status(201); _ = c.Error(errBank) }, 502, errBank.Error(), 2, 0},
-		"an error that is only told": {func(c *gin.Context) { _ = c.Error(errBank); c.AbortWithStatus(201) }, 201, "", 1, 1},
-		"a panic":                    {func(c *gin.Context) { c.String(201, "half"); panic("boom") }, 500, "", 2, 0},
+		"JSON":                         {func(c *gin.Context) { c.JSON(201, gin.H{"id": 1}) }, 201, `{"id":1}`, 1, 1},
+		"a status alone":               {func(c *gin.Context) { c.Status(204) }, 204, "", 1, 1},
+		"nothing":                      {func(*gin.Context) {}, 200, "", 1, 1},
+		"a stream":                     {func(c *gin.Context) { c.Stream(func(w io.Writer) bool { _, _ = io.WriteString(w, "a"); return false }) }, 200, "a", 1, 1},
+		"a status that is corrected":   {func(c *gin.Context) { c.Status(201); c.String(500, "no") }, 500, "no", 2, 0},
+		"a failure with no body":       {func(c *gin.Context) { c.Status(503) }, 503, "", 2, 0},
+		"a rejection":                  {func(c *gin.Context) { c.AbortWithStatusJSON(402, "no") }, 402, `"no"`, 1, 0},
+		"a decline that is kept":       {func(c *gin.Context) { inbox.Commit(c); c.JSON(402, "no") }, 402, `"no"`, 1, 1},
+		"a kept decline and its error": {func(c *gin.Context) { inbox.Commit(c); c.Status(402); _ = c.Error(errBank) }, 402, "", 1, 1},
+		"an error":                     {func(c *gin.Context) { _ = c.Error(errBank) }, 502, errBank.Error(), 2, 0},
+		"an error after a status":      {func(c *gin.Context) { c.Status(201); _ = c.Error(errBank) }, 502, errBank.Error(), 2, 0},
+		"an error that is only told":   {func(c *gin.Context) { _ = c.Error(errBank); c.AbortWithStatus(201) }, 201, "", 1, 1},
+		"a panic":                      {func(c *gin.Context) { c.String(201, "half"); panic("boom") }, 500, "", 2, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t)
@@ -75,6 +78,25 @@ func TestGinErrorThatNobodyAnswersIsNoSuccess(t *testing.T) {
 	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c); _ = c.Error(errBank) })
 	wantTwice(t, router, "k", 500, "")
 	s.wantLedger(2, 0)
+}
+
+func TestGinFailsLoudlyIfADeclineToKeepIsLeftToErrorMiddleware(t *testing.T) {
+	var log strings.Builder
+	s, router := newShop(t), gin.New()
+	box, err := inbox.New(s.store, func(*http.Request) string { return "account-1" }, inbox.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	must(t, err)
+	router.Use(func(c *gin.Context) {
+		c.Next()
+		c.Status(http.StatusPaymentRequired)
+	})
+	router.POST("/charges", gininbox.Middleware(box), func(c *gin.Context) { s.charge(c); inbox.Commit(c); _ = c.Error(errBank) })
+	if got := send(router, "POST", "k"); got.Code != 500 || !strings.Contains(got.Body.String(), "commit-rolled-back") {
+		t.Errorf("got %d %s, want the inbox's own 500", got.Code, got.Body)
+	}
+	if !strings.Contains(log.String(), "in spite of inbox.Commit") {
+		t.Errorf("the log is %q", &log)
+	}
+	s.wantLedger(1, 0)
 }
 
 func TestGinMiddlewareMayCoverARouterAndARouteAtOnce(t *testing.T) {

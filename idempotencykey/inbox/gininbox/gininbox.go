@@ -22,7 +22,9 @@ var errUnanswered = errors.New("the handler left an error for outer middleware t
 // handler. Put authentication before it. It panics if box is nil.
 //
 // A handler that calls c.Error and writes nothing has failed: its work is rolled back,
-// and middleware further out answers. If none does, the client gets 500.
+// and middleware further out answers. If none does, the client gets 500. After
+// [inbox.Commit], an error status set with c.Status counts as written. Without one,
+// the inbox rolls back, logs why, and answers 500 itself.
 //
 // The Tx function of a store, and [inbox.Commit], take either c or its request's context.
 func Middleware(box *inbox.Inbox) gin.HandlerFunc {
@@ -66,6 +68,8 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 
 	switch {
 	case inner.Written():
+	case guarded && inner.status >= http.StatusBadRequest && work.From(r.Context()).Keep.Load():
+		inner.WriteHeaderNow()
 	case len(c.Errors) > errorsBefore && guarded:
 		// gin would otherwise answer 200 for work that has been rolled back.
 		if inner.status < http.StatusBadRequest {

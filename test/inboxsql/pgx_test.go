@@ -177,7 +177,7 @@ func TestHandlerThatMisusesItsPgxTransactionCausesNoSecondEffect(t *testing.T) {
 		"commit":                          {func(ctx context.Context, tx pgx.Tx) { _ = tx.Commit(ctx) }, 500, 500, 201, 1},
 		"roll back":                       {func(ctx context.Context, tx pgx.Tx) { _ = tx.Rollback(ctx) }, 201, 503, 201, 1},
 		"commit on the connection":        {commitBehind, 201, 201, 201, 1},
-		"commit on it and fail":           {commitBehind, 500, 500, 409, 1},
+		"commit on it and fail":           {commitBehind, 500, 503, 409, 1},
 		"commit on it and reject":         {commitBehind, 402, 503, 409, 1},
 		"leave rows open":                 {leaveRows, 201, 503, 201, 1},
 		"ignore a failure":                {failStatement, 201, 503, 201, 1},
@@ -185,7 +185,7 @@ func TestHandlerThatMisusesItsPgxTransactionCausesNoSecondEffect(t *testing.T) {
 		"write after a raw rollback": {func(ctx context.Context, tx pgx.Tx) {
 			_, _ = tx.Exec(ctx, "ROLLBACK")
 			_, _ = tx.Exec(ctx, insertEffect("alone"))
-		}, 201, 503, 500, 1},
+		}, 201, 503, 500, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := newLedger(t)

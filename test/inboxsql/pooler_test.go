@@ -1,6 +1,7 @@
 package inboxsql_test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -9,10 +10,13 @@ import (
 	osexec "os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/pgxstore"
 	"github.com/saferetry/saferetry/internal/testenv"
 	"github.com/saferetry/saferetry/test/testdb"
 )
@@ -78,4 +82,34 @@ func TestBothStoresWorkBehindPgBouncerWithTheSettingInTheManual(t *testing.T) {
 	wg.Wait()
 	wantRows(t, db, "effects", 20)
 	must(t, errorOf(native.Purge(t.Context())))
+}
+
+func TestPgBouncerWithoutTheSettingRepeatsNothingAndTheErrorNamesIt(t *testing.T) {
+	direct := newLedger(t)
+	d := behindPgBouncer(t, direct)
+	d.DSN = strings.Replace(d.DSN, "&default_query_exec_mode=exec", "", 1)
+	failures := make(chan error, 200)
+	store, err := pgxstore.New(t.Context(), d.Pool(t))
+	if err != nil {
+		failures <- err
+	} else {
+		h := wrap(t, store, applyInPgx, inbox.WithObserver(func(_ context.Context, e inbox.Event) {
+			if e.Err != nil {
+				failures <- e.Err
+			}
+		}))
+		var wg sync.WaitGroup
+		for i := range 100 {
+			wg.Go(func() { post(h, strconv.Itoa(i%20), "") })
+		}
+		wg.Wait()
+	}
+	close(failures)
+	for err := range failures { // a PgBouncer that tracks prepared statements causes none
+		if !strings.Contains(err.Error(), "default_query_exec_mode=exec") {
+			t.Errorf("the error is %q", err)
+		}
+	}
+	db := direct.Open(t)
+	wantRows(t, db, "effects", count(t, db, "SELECT count(*) FROM saferetry_inbox"))
 }

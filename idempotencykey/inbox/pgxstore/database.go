@@ -42,8 +42,8 @@ func (db *database) Begin(ctx context.Context, first table.Statement) (table.Tx,
 	if err != nil {
 		return nil, err
 	}
-	t := &transaction{db: db, conn: conn}
-	t.shared.conn, t.shared.ended = conn.Conn(), db.ended
+	t := &transaction{db: db, conn: conn, loan: loan{conn: conn.Conn(), ended: db.ended}}
+	t.lent.loan = &t.loan
 	if changed, err := t.send(ctx, db.begin, first, ""); !changed {
 		t.Close(ctx)
 		return nil, err
@@ -54,27 +54,46 @@ func (db *database) Begin(ctx context.Context, first table.Statement) (table.Tx,
 // transaction implements [table.Tx]. It sends BEGIN and COMMIT itself, since pgx would
 // spend a round trip on each.
 type transaction struct {
-	db     *database
-	conn   *pgxpool.Conn // nil once it is back in the pool
-	shared sharedTx
+	db   *database
+	conn *pgxpool.Conn // nil once it has been given up
+	loan loan
+	lent lentTx
 }
 
-func (t *transaction) Shared() any { return &t.shared }
+func (t *transaction) Shared() any { return &t.lent }
 
-var errRolledBack = errors.New("the work rolled back the inbox's transaction; leave Commit and Rollback to the inbox, or nest a transaction with pgx.BeginFunc")
+var (
+	errRolledBack = errors.New("the work rolled back the inbox's transaction; leave Commit and Rollback to the inbox, or nest a transaction with pgx.BeginFunc")
+	errInUse      = errors.New("the work is still using the inbox's transaction; close its rows and batches, and wait for its goroutines, before it returns")
+)
+
+// recall takes the transaction away from the work, and reports whether the work has called
+// Rollback. If the connection is still in use, it is dropped, and the server rolls back.
+func (t *transaction) recall(ctx context.Context) (rolledBack bool, err error) {
+	if t.conn == nil {
+		return false, errInUse
+	}
+	inUse, rolledBack := t.loan.recall()
+	if inUse {
+		_ = t.conn.Hijack().PgConn().Conn().Close() // only the socket is safe to touch
+		t.conn = nil
+		return rolledBack, errInUse
+	}
+	return rolledBack, t.loan.endNative(ctx)
+}
 
 func (t *transaction) CommitWith(ctx context.Context, last table.Statement) (bool, error) {
-	if open, err := t.shared.end(ctx); err != nil {
+	if rolledBack, err := t.recall(ctx); err != nil {
 		return false, err
-	} else if !open {
+	} else if rolledBack {
 		return false, errRolledBack
 	}
 	return t.send(ctx, "", last, commit)
 }
 
-// Replace takes another connection if the work has broken this one, or left rows open on it.
+// Replace takes another connection if the work has broken this one, or is still using it.
 func (t *transaction) Replace(ctx context.Context, only table.Statement) (bool, error) {
-	if t.Rollback(ctx) == nil {
+	if err := t.Rollback(ctx); err == nil || errors.Is(err, table.ErrEnded) {
 		return t.send(ctx, "", only, "")
 	}
 	t.Close(ctx)
@@ -88,20 +107,20 @@ func (t *transaction) Commit(ctx context.Context) error {
 }
 
 func (t *transaction) Rollback(ctx context.Context) error {
-	_, _ = t.shared.end(ctx) // a connection that fails there fails here too
-	if t.conn.Conn().PgConn().TxStatus() == idle {
-		return nil
+	rolledBack, err := t.recall(ctx)
+	switch {
+	case err != nil:
+	case t.conn.Conn().PgConn().TxStatus() != idle:
+		_, err = t.conn.Exec(ctx, "rollback")
+	case !rolledBack:
+		err = table.ErrEnded
 	}
-	_, err := t.conn.Exec(ctx, "rollback")
 	return err
 }
 
-// idle is the status of a connection that is in no transaction.
-const idle = 'I'
-
 func (t *transaction) Close(ctx context.Context) {
+	_ = t.Rollback(ctx) // the pool discards a connection that is still in a transaction
 	if t.conn != nil {
-		_ = t.Rollback(ctx) // the pool discards a connection that is still in a transaction
 		t.conn.Release()
 		t.conn = nil
 	}

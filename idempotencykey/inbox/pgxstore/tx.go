@@ -3,21 +3,20 @@ package pgxstore
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// sharedTx is the inbox's transaction as the work sees it. Once it is over, it answers
-// [pgx.ErrTxClosed] and leaves the connection to its next user.
-type sharedTx struct {
-	conn  *pgx.Conn
-	ended pgx.Tx
-	over  atomic.Bool
-	own   pgx.Tx // pgx's view of the same transaction, made only if the work needs it
+// lentTx is the inbox's transaction as the work sees it, or one that is nested in it. Once
+// the loan is over, it answers [pgx.ErrTxClosed].
+type lentTx struct {
+	*loan
+	nested pgx.Tx // nil for the inbox's own
 }
+
+var _ pgx.Tx = (*lentTx)(nil)
 
 // querier is what a connection and a transaction have in common.
 type querier interface {
@@ -29,11 +28,15 @@ type querier interface {
 	QueryRow(context.Context, string, ...any) pgx.Row
 }
 
-func (s *sharedTx) querier() querier {
-	if s.over.Load() {
-		return s.ended
+// querier returns where a statement goes, and a use that the caller must end.
+func (t *lentTx) querier() (querier, use) {
+	switch {
+	case !t.enter():
+		return t.ended, use{}
+	case t.nested != nil:
+		return t.nested, use{t.loan}
 	}
-	return s.conn
+	return t.conn, use{t.loan}
 }
 
 // endedTx returns a transaction that has ended.
@@ -50,87 +53,115 @@ func endedTx(ctx context.Context, pool *pgxpool.Pool) (tx pgx.Tx, err error) {
 // emptyQuery does nothing, so pgx can be made to begin and commit without effect.
 const emptyQuery = ";"
 
-// native returns pgx's own transaction, for savepoints and large objects.
-func (s *sharedTx) native(ctx context.Context) (pgx.Tx, error) {
-	if s.over.Load() {
-		return nil, pgx.ErrTxClosed
+// native calls do with pgx's own transaction, for savepoints and large objects.
+func (t *lentTx) native(ctx context.Context, do func(pgx.Tx) error) error {
+	if !t.enter() {
+		return pgx.ErrTxClosed
 	}
-	if s.own == nil {
-		own, err := s.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: emptyQuery, CommitQuery: emptyQuery})
+	defer t.leave()
+	if t.nested != nil {
+		return do(t.nested)
+	}
+	if t.own == nil {
+		own, err := t.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: emptyQuery, CommitQuery: emptyQuery})
 		if err != nil {
-			return nil, err
+			return err
 		}
-		s.own = own
+		t.own = own
 	}
-	return s.own, nil
+	return do(t.own)
 }
 
-// end takes the transaction away from the work, and reports whether it was still open.
+// endNative ends pgx's own transaction, and with it the large objects that the work holds.
 // It sends neither COMMIT nor ROLLBACK.
-func (s *sharedTx) end(ctx context.Context) (open bool, err error) {
-	if s.over.Swap(true) {
-		return false, nil
+func (l *loan) endNative(ctx context.Context) error {
+	own := l.own
+	if l.own = nil; own == nil {
+		return nil
 	}
-	if s.own != nil {
-		err = s.own.Commit(ctx) // ends the transactions that are nested in it
-	}
-	return true, err
+	return own.Commit(ctx)
 }
 
-func (s *sharedTx) Begin(ctx context.Context) (pgx.Tx, error) {
-	own, err := s.native(ctx)
+func (t *lentTx) Begin(ctx context.Context) (pgx.Tx, error) {
+	inner := &lentTx{loan: t.loan}
+	err := t.native(ctx, func(tx pgx.Tx) (err error) {
+		inner.nested, err = tx.Begin(ctx)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	return own.Begin(ctx)
+	return inner, nil
 }
 
 // LargeObjects cannot return an error, so after one its methods return [pgx.ErrTxClosed].
-func (s *sharedTx) LargeObjects() pgx.LargeObjects {
-	own, err := s.native(context.Background())
-	if err != nil {
-		return s.ended.LargeObjects()
-	}
-	return own.LargeObjects()
+func (t *lentTx) LargeObjects() pgx.LargeObjects {
+	objects := t.ended.LargeObjects()
+	_ = t.native(context.Background(), func(tx pgx.Tx) error {
+		objects = tx.LargeObjects()
+		return nil
+	})
+	return objects
 }
 
-func (s *sharedTx) Commit(context.Context) error {
+func (t *lentTx) Commit(ctx context.Context) error {
+	if t.nested != nil {
+		return t.native(ctx, func(tx pgx.Tx) error { return tx.Commit(ctx) })
+	}
 	return errors.New("pgxstore: the inbox commits this transaction when the handler returns; to end one yourself, nest it with pgx.BeginFunc")
 }
 
 // Rollback does roll back, so that the inbox never commits what the work meant to undo.
-func (s *sharedTx) Rollback(ctx context.Context) error {
-	if open, _ := s.end(ctx); !open {
+func (t *lentTx) Rollback(ctx context.Context) error {
+	if t.nested != nil {
+		return t.native(ctx, func(tx pgx.Tx) error { return tx.Rollback(ctx) })
+	}
+	if !t.enter() {
 		return pgx.ErrTxClosed
 	}
-	_, err := s.conn.Exec(ctx, "rollback")
+	defer t.leave()
+	t.noteRollback()
+	_ = t.endNative(ctx) // a connection that fails there fails here too
+	_, err := t.conn.Exec(ctx, "rollback")
 	return err
 }
 
-func (s *sharedTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, source pgx.CopyFromSource) (int64, error) {
-	return s.querier().CopyFrom(ctx, table, columns, source)
+func (t *lentTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, source pgx.CopyFromSource) (int64, error) {
+	q, use := t.querier()
+	defer use.end()
+	return q.CopyFrom(ctx, table, columns, source)
 }
 
-func (s *sharedTx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
-	return s.querier().SendBatch(ctx, b)
+func (t *lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
+	q, use := t.querier()
+	defer use.end()
+	return q.Prepare(ctx, name, sql)
 }
 
-func (s *sharedTx) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
-	return s.querier().Prepare(ctx, name, sql)
+func (t *lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	q, use := t.querier()
+	defer use.end()
+	return q.Exec(ctx, sql, args...)
 }
 
-func (s *sharedTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	return s.querier().Exec(ctx, sql, args...)
+func (t *lentTx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
+	q, use := t.querier()
+	return &lentBatch{q.SendBatch(ctx, b), use}
 }
 
-func (s *sharedTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	return s.querier().Query(ctx, sql, args...)
+func (t *lentTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	q, use := t.querier()
+	rows, err := q.Query(ctx, sql, args...)
+	if err != nil {
+		use.end()
+		return rows, err
+	}
+	return &lentRows{rows, use}, nil
 }
 
-func (s *sharedTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	return s.querier().QueryRow(ctx, sql, args...)
+func (t *lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	q, use := t.querier()
+	return &lentRow{q.QueryRow(ctx, sql, args...), use}
 }
 
-func (s *sharedTx) Conn() *pgx.Conn { return s.conn }
-
-var _ pgx.Tx = (*sharedTx)(nil)
+func (t *lentTx) Conn() *pgx.Conn { return t.conn }

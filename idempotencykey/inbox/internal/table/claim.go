@@ -61,6 +61,12 @@ func (r *row) free() Statement {
 	return r.records.queries.free.with(r.terms.ID[:], r.terms.Owner)
 }
 
+// stands reports whether the key has a committed record with this owner.
+func (r *row) stands(ctx context.Context) (bool, error) {
+	found, err := r.records.read(ctx, r.records.queries.find, r.terms.ID)
+	return found.State != driver.Absent && found.Owner == r.terms.Owner, err
+}
+
 // sharedClaim is a row in a transaction that is still open. If its process dies,
 // the database undoes the claim together with the work.
 type sharedClaim struct {
@@ -86,7 +92,21 @@ func (c *sharedClaim) Save(ctx context.Context, state driver.State, answer []byt
 }
 
 func (c *sharedClaim) Reject(ctx context.Context, answer []byte) error {
-	return c.end(ctx, func(ctx context.Context) error { return c.recordAlone(ctx, driver.Settled, answer) })
+	return c.end(ctx, func(ctx context.Context) error {
+		if err := c.rollBack(ctx); errors.Is(err, ErrEnded) {
+			return err
+		}
+		return c.recordAlone(ctx, driver.Settled, answer)
+	})
+}
+
+// rollBack leaves the key unknown if it was too late to undo the work.
+func (c *sharedClaim) rollBack(ctx context.Context) error {
+	err := c.tx.Rollback(ctx)
+	if errors.Is(err, ErrEnded) {
+		return errors.Join(err, c.recordAlone(ctx, driver.Failed, c.row.terms.Note))
+	}
+	return err
 }
 
 // recordAlone undoes the work and saves the record in a second transaction, which
@@ -100,14 +120,27 @@ func (c *sharedClaim) recordAlone(ctx context.Context, state driver.State, answe
 	return err
 }
 
-func (c *sharedClaim) Free(ctx context.Context) error { return c.end(ctx, c.tx.Rollback) }
+// Free makes sure that the claim is gone, because a rollback succeeds after the work has
+// committed too. A client must not hear then that nothing happened.
+func (c *sharedClaim) Free(ctx context.Context) error {
+	if err := c.end(ctx, c.rollBack); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, writePatience)
+	defer cancel()
+	stands, err := c.row.stands(ctx)
+	if stands {
+		return ErrEnded
+	}
+	return err
+}
 
 func (c *sharedClaim) end(ctx context.Context, how func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, writePatience)
 	defer cancel()
 	defer c.tx.Close(ctx)
 	defer c.row.records.running.Delete(c.row.terms.ID)
-	return how(ctx)
+	return explain(how(ctx))
 }
 
 // leasedClaim is a committed row, which the owner's token guards.
@@ -150,12 +183,11 @@ func (c *leasedClaim) write(ctx context.Context, s Statement) error {
 	records := c.row.records
 	rows, err := records.db.Exec(ctx, s)
 	if err != nil || rows > 0 {
-		return err
+		return explain(err)
 	}
 	if records.config.Dialect == sqlschema.MySQL {
 		// It does not count a row that already had the new values.
-		found, err := records.read(ctx, records.queries.find, c.row.terms.ID)
-		if err != nil || found.State != driver.Absent && found.Owner == c.row.terms.Owner {
+		if stands, err := c.row.stands(ctx); err != nil || stands {
 			return err
 		}
 	}

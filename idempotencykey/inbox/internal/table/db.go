@@ -3,7 +3,11 @@
 // only a [DB], which knows how to run statements through its driver.
 package table
 
-import "context"
+import (
+	"context"
+	"errors"
+	"fmt"
+)
 
 // Statement is a query with its arguments.
 type Statement struct {
@@ -41,8 +45,27 @@ type Tx interface {
 	Replace(ctx context.Context, only Statement) (bool, error)
 
 	Commit(ctx context.Context) error
+
+	// Rollback returns [ErrEnded] if it can tell that the transaction had ended unseen.
 	Rollback(ctx context.Context) error
 
 	// Close rolls back whatever is still open, and gives up what the transaction holds.
 	Close(ctx context.Context)
+}
+
+// ErrEnded means that the work has ended the transaction by a statement of its own, so
+// that what it wrote may have lasted.
+var ErrEnded = errors.New("the work ended the inbox's transaction, and its writes may have lasted; leave COMMIT and ROLLBACK to the inbox")
+
+// explain adds advice to PostgreSQL's error for a prepared statement that is missing, or
+// that exists already. Both come from a pooler that has changed the connection.
+func explain(err error) error {
+	refusal, ok := errors.AsType[interface {
+		error
+		SQLState() string
+	}](err)
+	if ok && (refusal.SQLState() == "26000" || refusal.SQLState() == "42P05") {
+		return fmt.Errorf("%w; behind PgBouncer, add default_query_exec_mode=exec to the connection string", err)
+	}
+	return err
 }

@@ -75,7 +75,7 @@ func (r *Records) Claim(ctx context.Context, terms driver.Terms) (driver.Claim, 
 	tx, rival, err := r.open(ctx, &claim.row)
 	switch {
 	case err != nil:
-		return nil, driver.Record{}, err
+		return nil, driver.Record{}, explain(err)
 	case tx == nil:
 		return nil, rival, nil
 	case r.config.Leased:

@@ -66,7 +66,7 @@ func Prepare(ctx context.Context, db *sql.DB, d sqlschema.Dialect) (began time.T
 	var rows int
 	existed := db.QueryRowContext(ctx, "SELECT count(*) FROM saferetry_inbox WHERE 1 = 0").Scan(&rows) == nil
 	if err := Schema.Migrate(ctx, db, d); err != nil {
-		return time.Time{}, err
+		return time.Time{}, explain(err)
 	}
 	// The table exists now, so now is a safe answer. It serves a user who has no right to
 	// create or write the table that would give an earlier one.

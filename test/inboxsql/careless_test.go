@@ -1,0 +1,119 @@
+package inboxsql_test
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox/pgxstore"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
+	"github.com/saferetry/saferetry/test/testdb"
+)
+
+// http.TimeoutHandler inside the inbox leaves such a goroutine behind.
+func TestGoroutineThatOutlivesItsHandlerWritesNothing(t *testing.T) {
+	writes := map[string]func(context.Context, pgx.Tx) error{
+		"Exec": func(ctx context.Context, tx pgx.Tx) error { return errorOf(tx.Exec(ctx, insertEffect("late"))) },
+		"QueryRow": func(ctx context.Context, tx pgx.Tx) error {
+			return tx.QueryRow(ctx, insertEffect("late")+" RETURNING name").Scan(new(string))
+		},
+		"Query": func(ctx context.Context, tx pgx.Tx) error {
+			rows, _ := tx.Query(ctx, insertEffect("late")+" RETURNING name")
+			return errorOf(pgx.CollectRows(rows, pgx.RowTo[string]))
+		},
+		"SendBatch": func(ctx context.Context, tx pgx.Tx) error {
+			var batch pgx.Batch
+			batch.Queue(insertEffect("late"))
+			return tx.SendBatch(ctx, &batch).Close()
+		},
+		"nested": func(ctx context.Context, tx pgx.Tx) error {
+			return pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return errorOf(tx.Exec(ctx, insertEffect("late"))) })
+		},
+	}
+	d := newLedger(t)
+	db := d.Open(t)
+	d.DSN += "&pool_max_conns=1"
+	store := newPgxStore(t, d.Pool(t))
+	for name, write := range writes {
+		for i := range 4 {
+			var left sync.WaitGroup
+			got := post(wrap(t, store, func(w http.ResponseWriter, r *http.Request) {
+				tx, wrote := pgxstore.Tx(r.Context()), make(chan struct{})
+				left.Go(func() {
+					err := write(t.Context(), tx)
+					for close(wrote); err == nil; {
+						err = write(t.Context(), tx)
+					}
+				})
+				<-wrote
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}), name+strconv.Itoa(i), "")
+			want(t, got, 503, false)
+			want(t, post(wrap(t, store, applyInPgx), "after "+name+strconv.Itoa(i), ""), 201, false)
+			left.Wait()
+		}
+	}
+	wantRows(t, db, "effects WHERE name = 'late'", 0)
+}
+
+// A 429 tells the client that nothing happened.
+func TestRefusalIsNotPassedOnOnceTheHandlerHasCommittedInSQL(t *testing.T) {
+	check := func(t *testing.T, d testdb.Database, h http.Handler) {
+		want(t, post(h, "k", ""), 503, false)
+		want(t, post(h, "k", ""), 409, false)
+		wantRows(t, d.Open(t), "effects", 1)
+	}
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
+		db := d.Open(t)
+		exec(t, db, createEffects)
+		check(t, d, wrap(t, newStore(t, d, db), func(w http.ResponseWriter, r *http.Request) {
+			must(t, errorOf(sqlstore.Tx(r.Context()).Exec(insertEffect("first"))))
+			must(t, errorOf(sqlstore.Tx(r.Context()).Exec("COMMIT")))
+			w.WriteHeader(http.StatusTooManyRequests)
+		}))
+	})
+	t.Run("pgxstore", func(t *testing.T) {
+		d := newLedger(t)
+		check(t, d, wrap(t, newPgxStore(t, d.Pool(t)), func(w http.ResponseWriter, r *http.Request) {
+			must(t, errorOf(pgxstore.Tx(r.Context()).Exec(r.Context(), insertEffect("first")+"; COMMIT")))
+			w.WriteHeader(http.StatusTooManyRequests)
+		}))
+	})
+}
+
+func TestWriteThatLastedOnTheHandlersConnectionIsNotDeniedOrRepeated(t *testing.T) {
+	d := newLedger(t)
+	db, store := d.Open(t), newPgxStore(t, d.Pool(t))
+	for i, status := range []int{201, 402, 429, 500} {
+		h := wrap(t, store, func(w http.ResponseWriter, r *http.Request) {
+			ctx, conn := r.Context(), pgxstore.Tx(r.Context()).Conn()
+			_ = pgx.BeginFunc(ctx, conn, func(pgx.Tx) error { return context.Canceled })
+			must(t, pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return errorOf(tx.Exec(ctx, insertEffect("lasted"))) }))
+			w.WriteHeader(status)
+		})
+		want(t, post(h, strconv.Itoa(status), ""), 503, false)
+		want(t, post(h, strconv.Itoa(status), ""), 500, true)
+		wantRows(t, db, "effects", i+1)
+	}
+}
+
+func TestResultsThatPgxClosesByItselfDoNotHoldUpTheCommit(t *testing.T) {
+	d := newLedger(t)
+	want(t, post(wrap(t, newPgxStore(t, d.Pool(t)), func(w http.ResponseWriter, r *http.Request) {
+		ctx, tx := r.Context(), pgxstore.Tx(r.Context())
+		for rows, _ := tx.Query(ctx, "SELECT 1"); rows.Next(); {
+			continue
+		}
+		if rows, _ := tx.Query(ctx, "SELECT 'text'"); !rows.Next() || rows.Scan(new(int)) == nil {
+			t.Error("text was read as a number")
+		}
+		if _, err := tx.Query(ctx, "SELECT $1::int"); err == nil {
+			t.Error("a query ran without its argument")
+		}
+		applyInPgx(w, r)
+	}), "k", ""), 201, false)
+}

@@ -38,8 +38,8 @@ type Message struct {
 	Request *http.Request
 
 	// Key is the idempotency key. By default it is the one in the request's header,
-	// or else a random one. A message needs a key of its own if its context has an
-	// operation with a key, whose work may run again.
+	// or else a random one. A message needs a key of its own in work that may run
+	// again: anywhere inside policy.Do, or inside an operation that was given a key.
 	//
 	// While the outbox keeps a message that was given a key, here or in an
 	// Idempotency-Key header, enqueuing the same request under that key adds nothing.
@@ -85,9 +85,9 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 	if err != nil {
 		return 0, err
 	}
-	if key == "" && (mayRunAgain(ctx) || mayRunAgain(m.Request.Context())) {
-		return 0, errors.New("the message has no key, and its context has an operation that may run again, which would enqueue it twice; " +
-			"set Message.Key, to policy.KeyOf(ctx) if it is that operation's write")
+	if operation.ForgetsKey(ctx, key) || operation.ForgetsKey(m.Request.Context(), key) {
+		return 0, errors.New("the message belongs to work that may run again, and has no key that would be the same then, so it could be enqueued twice; " +
+			"set Message.Key to idempotencykey.Derive of a lasting id, or to policy.KeyOf(ctx) if it is the outermost operation's write")
 	}
 	stored, err := readRequest(m, int64(o.config.MaxBytes))
 	if err != nil {
@@ -111,13 +111,6 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 		return 0, fmt.Errorf("message %d has the same key and URL, and another body; give each write a key of its own", earlier.ID)
 	}
 	return earlier.ID, nil
-}
-
-// mayRunAgain reports whether ctx has an operation that its owner can take up again,
-// as a job or a saga's step can. The message need not be that operation's write.
-func mayRunAgain(ctx context.Context) bool {
-	op := operation.From(ctx)
-	return op != nil && (op.Given() != "" || op.Resumed())
 }
 
 func checkName(name, value string) error {

@@ -22,7 +22,7 @@ type Breakers struct {
 // New returns breakers that are all closed, or an error that names a bad field.
 func New(s Settings) (*Breakers, error) {
 	b := &Breakers{}
-	b.hosts = hostmap.New(func() *breaker { return newBreaker(&b.settings) }, func(_ string, b *breaker) hostmap.Worth { return b.worth() })
+	b.hosts = hostmap.New(func(string) *breaker { return newBreaker(&b.settings) }, func(_ string, b *breaker) hostmap.Worth { return b.worth() })
 	if err := b.Update(s); err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"sync/atomic"
 	"time"
 
@@ -23,23 +24,43 @@ type attempt struct {
 
 	facts     classify.Attempt
 	number    int32
+	marks     marks
+	write     sendproof.Write
 	below     below
 	admitted  bool
 	tentative bool // a send further down is expected to take over
 
-	req     http.Request // the copy that leaves
-	keySlot [1]string
-	sent    io.ReadCloser   // the body of req
-	reader  *replay.Reader  // the same body, or nil if it is small and in memory
-	ctx     context.Context // the context of req
-	cancel  context.CancelCauseFunc
-	alarm   deadline.Alarm
-	witness sendproof.Witness
-	body    responseBody
-	link    link
+	req      http.Request // the copy that leaves
+	keySlot  [1]string
+	sent     io.ReadCloser   // the body of req
+	received io.ReadCloser   // the body of the base's response, once it is marked as adopted
+	ctx      context.Context // the context of req
+	cancel   context.CancelCauseFunc
+	alarm    deadline.Alarm
+	link     link
 
+	watch    atomic.Pointer[watch]    // nil until [attempt.witness] is called
 	handover atomic.Pointer[handover] // nil until a segment further down continues it
 }
+
+// A mark is something that has happened to an attempt, on any goroutine.
+type mark uint32
+
+const (
+	returned  mark = 1 << iota // the base has returned
+	adopted                    // it has a response with a body
+	timedBody                  // each read of that body has a timeout
+	cutIsOld                   // a cut of that body is no longer news
+	aborted
+)
+
+// marks is a set that only grows.
+type marks struct{ bits atomic.Uint32 }
+
+func (s *marks) has(m mark) bool { return mark(s.bits.Load())&m == m }
+
+// add reports whether m was new.
+func (s *marks) add(m mark) bool { return !s.has(m) && mark(s.bits.Or(uint32(m)))&m != m }
 
 type attemptKey struct{}
 
@@ -47,10 +68,21 @@ func (a *attempt) Value(key any) any {
 	if key == (attemptKey{}) {
 		return a
 	}
-	if trace, ok := a.witness.Value(key); ok {
-		return trace
+	if sendproof.IsTraceKey(key) && a.isTraced() {
+		return a.witness().Trace()
 	}
 	return a.Context.Value(key)
+}
+
+func (a *attempt) isTraced() bool { return !a.x.call.read || !a.tentative }
+
+// Clock implements [deadline.Target].
+func (a *attempt) Clock() *deadline.Clock { return &a.x.call.clock }
+
+// reader returns the body that was sent, or nil if that is small and in memory.
+func (a *attempt) reader() *replay.Reader {
+	reader, _ := a.sent.(*replay.Reader)
+	return reader
 }
 
 // AttemptNumber returns the number of the attempt that ctx belongs to, for a
@@ -67,11 +99,9 @@ func AttemptNumber(ctx context.Context) int {
 func (a *attempt) start(body io.ReadCloser) *http.Request {
 	x, direct := a.x, a.below == netHTTP
 	a.Context = x.req.Context()
-	if !x.call.read || !a.tentative {
-		write := sendproof.Describe(x.req, direct, x.call.read)
-		if traced := a.witness.Watch(a.Context, a, write); traced != nil {
-			a.Context = traced
-		}
+	a.write = sendproof.Describe(x.req, direct, x.call.read)
+	if a.isTraced() && httptrace.ContextClientTrace(a.Context) != nil {
+		a.Context = a.witness().Join(a.Context)
 	}
 	ctx, cancel := context.WithCancelCause(a)
 	a.ctx, a.cancel = ctx, cancel
@@ -82,7 +112,7 @@ func (a *attempt) start(body io.ReadCloser) *http.Request {
 		a.req.Pattern = copyMark
 	}
 	if x.key.add {
-		a.req.Header = x.key.addTo(x.req.Header, &a.keySlot)
+		a.req.Header = x.withKey(x.req.Header, &a.keySlot)
 	}
 	a.req.Header = x.withFirstSent(a.req.Header, a.facts.Key)
 	if x.closing {
@@ -94,29 +124,29 @@ func (a *attempt) start(body io.ReadCloser) *http.Request {
 			a.req.GetBody = a.guardGetBody()
 		}
 	}
-	if reader, ok := body.(*replay.Reader); ok {
-		a.reader = reader
+	if reader := a.reader(); reader != nil {
 		context.AfterFunc(ctx, func() { _ = reader.Close() })
 	}
 
-	a.alarm.Init(&x.call.clock, a)
-	a.alarm.Set(a.deadline, a.deadline.Left(a.began))
+	a.alarm.Set(a, a.deadline, a.deadline.Left(a.began))
 	return &a.req
 }
 
 // Abort stops the attempt from another goroutine.
 func (a *attempt) Abort(cause error) {
-	a.body.aborted.Store(true)
+	a.marks.add(aborted)
 	a.cancel(cause)
-	a.body.abort()
+	if a.marks.has(adopted) {
+		_ = a.received.Close() // the base may not watch the context
+	}
 }
 
 // end releases all that the attempt holds. It may run more than once.
 func (a *attempt) end() {
 	a.alarm.Stop()
-	a.link.settle()
-	if a.reader != nil {
-		_ = a.reader.Close()
+	a.settleLink()
+	if reader := a.reader(); reader != nil {
+		_ = reader.Close()
 	}
 	if a.cancel != nil {
 		a.cancel(nil)

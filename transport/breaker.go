@@ -66,7 +66,7 @@ func (b *breaker) roundTrip(x *exchange) (r *result) {
 	var running *runner // a probe that has outlasted its turn
 	err := v.admit()
 	if err == nil {
-		err = x.to.state.breakers.DoTimed(x.req.Context(), x.hostName, func() (circuit.Result, time.Duration) {
+		err = x.to.state.breakers.DoTimed(x.req.Context(), x.host.name, func() (circuit.Result, time.Duration) {
 			if v.begin(); v.sharedFailed == nil || !x.mayNeverEnd() {
 				r = b.next.enter(x).roundTrip(x)
 			} else if r, running = b.probeBriefly(x); running != nil {
@@ -137,7 +137,7 @@ func (v *visit) admit() error {
 
 func (v *visit) pass(f *trip.Fuse, probe *bool) (ok bool) {
 	x := v.x
-	if !f.Active() || x.to.state.breakers.State(x.hostName) == circuit.ForcedClosed {
+	if !f.Active() || x.to.state.breakers.State(x.host.name) == circuit.ForcedClosed {
 		return true
 	}
 	ok, *probe = f.Admit(&x.to.tripRule, x.patience(), time.Now())
@@ -145,7 +145,7 @@ func (v *visit) pass(f *trip.Fuse, probe *bool) (ok bool) {
 }
 
 func (v *visit) begin() {
-	v.probesHost = v.health.openedAt.Load() != nil && v.x.to.state.breakers.State(v.x.hostName) == circuit.HalfOpen
+	v.probesHost = v.health.openedAt.Load() != nil && v.x.to.state.breakers.State(v.x.host.name) == circuit.HalfOpen
 	if v.probesHost || v.probesTenant || v.probesImpatient {
 		v.sharedFailed = new(atomic.Bool)
 		v.health.probes.add(v.x, v.sharedFailed)

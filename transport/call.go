@@ -25,7 +25,7 @@ type call struct {
 	declared *declarations
 	top      *segment      // where it began
 	context  *operation.Op // the operation of the request's context, if any
-	op       *operation.Op // a write's operation: the context's, bare, or that of the hop before
+	op       *operation.Op // a write's operation: the context's, its own, or that of the hop before
 	before   *receipt      // the receipt of the hop that redirected here, if any
 
 	read        bool
@@ -42,32 +42,43 @@ type call struct {
 	latest atomic.Pointer[http.Response]
 
 	exchange exchange
-	bare     operation.Op
 	body     replay.Source
 	receipt  receipt
 	first    attempt
 }
 
-func newCall(req *http.Request, around *attempt) *call {
-	ctx := req.Context()
-	scope := operation.ScopeOf(ctx)
-	c := &call{method: cmp.Or(req.Method, http.MethodGet), declared: declarationsOf(ctx), context: scope.Op()}
-	c.read = c.declared.readsIn(scope)
+// bareCall is a write whose context has no operation, with one of its own.
+type bareCall struct {
+	call
+	own operation.Op
+}
+
+func newCall(req *http.Request, around *attempt) (c *call) {
+	ctx, method := req.Context(), cmp.Or(req.Method, http.MethodGet)
+	scope, declared := operation.ScopeOf(ctx), declarationsOf(ctx)
+	op, read, onlyCloses := scope.Op(), declared.readsIn(scope), false
 	if around != nil {
 		// What the context says was said of the call around this one.
-		if c.context == operation.From(around) {
-			c.context = nil
+		if op == operation.From(around) {
+			op = nil
 		}
-		if c.declared == declarationsOf(around) {
-			c.declared, c.read = &declarations{tenant: c.declared.tenant}, false
+		if declared == declarationsOf(around) {
+			declared, read = &declarations{tenant: declared.tenant}, false
 		}
 	}
 	if scope != nil {
 		if order, ok := ctx.Value(closeOrderKey{}).(*closeOrder); ok && order.req == req {
-			c.context, c.onlyCloses = order.op, true
+			op, onlyCloses = order.op, true
 		}
 	}
-	c.read = c.read || classify.IsRead(c.method)
+
+	if read = read || classify.IsRead(method); read || op != nil || req.Response != nil {
+		c = new(call)
+	} else {
+		bare := new(bareCall)
+		c, bare.op = &bare.call, &bare.own
+	}
+	c.method, c.declared, c.context, c.read, c.onlyCloses = method, declared, op, read, onlyCloses
 	c.rpc = rpcstatus.Of(req)
 	c.sendsStream = c.rpc.SendsStream(req)
 	c.clock.Start()
@@ -82,10 +93,9 @@ func (c *call) enter(x *exchange) (err error) {
 		c.enterRedirect(req)
 		return nil
 	case c.read, x.routeReads && !c.declared.keyedSet:
-		c.read = true
+		c.read, c.op = true, nil
 		return nil
 	case c.context == nil:
-		c.op = &c.bare
 		c.op.Enter()
 		return nil
 	}
@@ -123,8 +133,9 @@ func (c *call) finish(x *exchange, r *result, into *receipt, summarise func(oper
 	case c.followsWrite():
 		into.standing = c.before.standing
 	default:
-		into.outcome, into.attempts = r.Outcome, into.sends
+		into.outcome, into.attempts = r.Outcome, int32(c.earlierAttempts())+c.sends.Load()
 	}
+	into.ofWrite = !c.read || c.followsWrite()
 }
 
 func ending(r *result) operation.Ending {

@@ -131,7 +131,7 @@ func (x *exchange) closeBackoff(r *result, closes int) (time.Duration, bool) {
 func (b *breaker) passClose(x *exchange) *result {
 	opened := x.host.health.openedAt.Load()
 	rests := opened != nil && time.Since(*opened) < x.to.tripRule.OpenFor
-	if rests || x.to.state.breakers.State(x.hostName) == circuit.ForcedOpen {
+	if rests || x.to.state.breakers.State(x.host.name) == circuit.ForcedOpen {
 		return x.refuse(policy.Transient, policy.ReasonBreaker, circuit.ErrOpen)
 	}
 	return b.next.enter(x).roundTrip(x)

@@ -84,7 +84,7 @@ func (x *exchange) countLate(r *result) {
 	}
 	v := visit{x: x, health: &x.host.health, tenant: x.knownTenant()}
 	// An open breaker refuses the news, and needs none.
-	_ = x.to.state.breakers.DoTimed(x.req.Context(), x.hostName, func() (circuit.Result, time.Duration) {
+	_ = x.to.state.breakers.DoTimed(x.req.Context(), x.host.name, func() (circuit.Result, time.Duration) {
 		return v.count(r), r.took
 	})
 }

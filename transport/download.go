@@ -54,9 +54,9 @@ func (d *download) Again(ctx context.Context, header http.Header, cause error) *
 		maps.Copy(x.req.Header, d.x.req.Header)
 		maps.Copy(x.req.Header, header)
 	}
-	x.req.Body, x.body = d.x.body.Copy(), new(replay.Source)
+	x.req.Body = d.x.body.Copy()
 	x.req.GetBody = func() (io.ReadCloser, error) { return d.x.body.Copy(), nil }
-	x.body.Init(x.req, &x.call.clock, nil)
+	x.body = replay.New(x.req, &x.call.clock, nil)
 	defer x.body.Release()
 	x.entered, x.resumed = x.call.clock.Now(), true
 	x.deadline = deadline.After(x.entered, x.timeouts().Total)

@@ -46,6 +46,7 @@ type state struct {
 }
 
 type host struct {
+	name string
 	hostRole
 	budget  budget.Budget
 	gates   gateSet
@@ -72,8 +73,8 @@ func (r *router) newDownstream(name string, p policy.Policy) *downstream {
 func newState() *state {
 	s := &state{}
 	s.breakers, _ = circuit.New(circuit.Settings{}) // the zero settings are valid
-	s.hosts = hostmap.New(func() *host { return new(host) }, s.hostWorth)
-	s.tenants = hostmap.New(func() *tenantState { return new(tenantState) }, s.tenantWorth)
+	s.hosts = hostmap.New(func(name string) *host { return &host{name: name} }, s.hostWorth)
+	s.tenants = hostmap.New(func(string) *tenantState { return new(tenantState) }, s.tenantWorth)
 	return s
 }
 
@@ -123,7 +124,7 @@ func (x *exchange) gates() *gateSet {
 // It does not use x.host, which may have been dropped as idle since the call began.
 func (x *exchange) hostGates() *gateSet {
 	owner := x.to.limitOwner.state
-	return owner.hosts.Get(x.hostName).gates.follow(&owner.limitRule)
+	return owner.hosts.Get(x.host.name).gates.follow(&owner.limitRule)
 }
 
 func (s *state) hostWorth(name string, h *host) hostmap.Worth {

@@ -95,7 +95,7 @@ func (d *downstream) endpointState(e HostState, origin *HostState, hosts []HostS
 // allForcedOpen reports whether the breaker of the caller's host is held open. That
 // stops every endpoint, even one added since, unless the host is itself one of them.
 func (x *exchange) allForcedOpen() bool {
-	return x.to.state.breakers.State(x.hostName) == circuit.ForcedOpen && !x.to.policy.Breaker.Disabled && !x.host.isOwnEndpoint(x.hostName)
+	return x.to.state.breakers.State(x.host.name) == circuit.ForcedOpen && !x.to.policy.Breaker.Disabled && !x.host.isOwnEndpoint(x.host.name)
 }
 
 // endpointsOf returns the endpoints of those hosts that have been called through some,

@@ -103,7 +103,7 @@ func (x *exchange) emit(e Event) {
 		return
 	}
 	c := x.call
-	e.Downstream, e.Host, e.Method = x.to.name, x.hostName, c.method
+	e.Downstream, e.Host, e.Method = x.to.name, x.host.name, c.method
 	e.Tenant, e.Priority, e.Route = x.tenant(), x.priority(), x.pattern()
 	if x.tour != nil {
 		e.EndpointOf = x.tour.origin

@@ -31,13 +31,12 @@ type exchange struct {
 	entered  time.Duration // when it entered this segment, by the call's clock
 	deadline deadline.Deadline
 	attempt  time.Duration // the timeout that send starts; 0 for none
-	bodyIdle time.Duration
-	kept     *peek.Body // the body of the response that this attempt may replace
+	kept     *peek.Body    // the body of the response that this attempt may replace
 	isHedge  bool
 	closing  bool // its attempts ask the downstream to close the key
-	guessed  bool // a layer has changed it so much that it may be another write
 	resumed  bool // it asks for the rest of a body that was cut
 
+	timesBody      bool // each read of the response's body has a timeout
 	defaultAttempt bool // the attempt timeout is the default one, which may be extended
 
 	routeReads bool   // its route declares it a read

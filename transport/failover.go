@@ -31,10 +31,11 @@ type tour struct {
 // leg is an attempt's own exchange, addressed to its endpoint. The attempt's result
 // refers to it, so the next attempt does not reuse it.
 type leg struct {
-	x    exchange
-	req  http.Request
-	url  url.URL
-	pass balance.Pass[endpoint]
+	x     exchange
+	req   http.Request
+	url   url.URL
+	pass  balance.Pass[endpoint]
+	names *endpointNames
 }
 
 type findEndpoints struct{ next step }
@@ -43,7 +44,7 @@ func (f *findEndpoints) enter(x *exchange) handler {
 	steered := x.tour != nil // by a chain that is stacked on this one
 	x.tour = nil
 	if set := x.to.router.endpoints.find(x.req.URL); set != nil {
-		x.tour = &tour{set: set, called: x.req, origin: x.hostName}
+		x.tour = &tour{set: set, called: x.req, origin: x.host.name}
 		x.tour.tried = x.tour.triedRoom[:0]
 		x.host.noteEndpoints(set, x.req.URL)
 	} else if !steered && x.call.context.IsLookup() {
@@ -59,7 +60,7 @@ func (x *exchange) calledHost() string {
 	if x.tour != nil {
 		return x.tour.origin
 	}
-	return x.hostName
+	return x.host.name
 }
 
 type chooseEndpoint struct{ next step }
@@ -98,7 +99,7 @@ func (c *chooseEndpoint) roundTrip(x *exchange) (r *result) {
 
 func (c *chooseEndpoint) visit(l *leg) (r *result) {
 	x, uploaded := &l.x, l.x.uploadTime()
-	x.host = x.to.state.hosts.Get(x.hostName)
+	x.host = x.to.state.hosts.Get(l.names.hostName)
 	x.host.noteEndpoint()
 	defer func() { l.end(r, x.call.isStream() || x.uploadTime() > uploaded+slowUpload) }() // after a panic too
 	return c.next.enter(x).roundTrip(x)
@@ -124,14 +125,13 @@ func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool)
 	t.tried = append(t.tried, pass.Member)
 
 	e := &pass.Member.Value
-	names := e.namesFor(x.req)
-	l.pass = pass
+	l.pass, l.names = pass, e.namesFor(x.req)
 	l.x = *x
 	l.req = *x.req
-	e.addressTo(&l.req, &l.url, names.urlHost)
-	l.x.req, l.x.hostName, l.x.manyStores = &l.req, names.hostName, x.manyStores || set.manyStores
+	e.addressTo(&l.req, &l.url, l.names.urlHost)
+	l.x.req, l.x.manyStores = &l.req, x.manyStores || set.manyStores
 	if !x.call.read {
-		l.x.keyStore = names.store
+		l.x.keyStore = &l.names.store
 	}
 	return l
 }

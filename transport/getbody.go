@@ -28,10 +28,10 @@ func (a *attempt) guardGetBody() func() (io.ReadCloser, error) {
 	}
 	var called atomic.Bool
 	return func() (io.ReadCloser, error) {
-		if a.witness.ForbidsResend() {
+		if a.witness().ForbidsResend() {
 			return nil, sendproof.ErrResendStopped
 		}
-		if called.Swap(true) || a.witness.Link().Wrote || !x.body.Unread(a.sent) {
+		if called.Swap(true) || a.witness().Link().Wrote || !x.body.Unread(a.sent) {
 			return nil, errGetBodyTooLate
 		}
 		use.used.Store(true)

@@ -92,7 +92,7 @@ func (a *attempt) handOn() *exchange {
 		return nil
 	}
 	a.withdraw()
-	a.witness.Dismiss()
+	a.witness().Dismiss()
 	h.running++
 	x := *a.x
 	x.deadline, x.attempt = a.timeToHandOn()

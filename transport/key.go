@@ -21,9 +21,9 @@ type key struct{ next step }
 
 // carriedKey is the key of a write, as far as it has been looked for.
 type carriedKey struct {
-	rule  *policy.Key // the settings used to search the request; nil until it is searched
-	value string      // "" if there is none
-	add   bool        // the request does not hold it yet, or not in the quotes that it needs
+	value    string // "" if there is none
+	searched bool   // the key step of this segment has looked, by the policy of x.to
+	add      bool   // the request does not hold it yet, or not in the quotes that it needs
 }
 
 func (k *key) enter(x *exchange) handler {
@@ -63,7 +63,7 @@ func honoursKey(rule *policy.Key, method string) bool {
 // findKey returns the key that a request holds already: in its header, under any
 // spelling, or, if the rule says that it is in the body, the operation's.
 func findKey(h http.Header, rule *policy.Key, given string) (carriedKey, error) {
-	found := carriedKey{rule: rule}
+	found := carriedKey{searched: true}
 	if rule.InBody { // then the downstream does not look at a header
 		if given == "" {
 			return found, nil
@@ -71,7 +71,7 @@ func findKey(h http.Header, rule *policy.Key, given string) (carriedKey, error) 
 		if err := checkKey(given, rule); err != nil {
 			return carriedKey{}, err
 		}
-		return carriedKey{rule: rule, value: given}, nil
+		return carriedKey{searched: true, value: given}, nil
 	}
 	for name, values := range h {
 		if len(name) != len(rule.Header) || !strings.EqualFold(name, rule.Header) {
@@ -102,27 +102,28 @@ func checkKey(key string, rule *policy.Key) error {
 	return idempotencykey.Check(key)
 }
 
-// addTo returns a copy of h with the key in it. slot holds the header's value.
-func (k carriedKey) addTo(h http.Header, slot *[1]string) http.Header {
+// withKey returns a copy of h with the key in it. slot holds the header's value.
+func (x *exchange) withKey(h http.Header, slot *[1]string) http.Header {
+	k, rule := x.key, &x.to.policy.Key
 	slot[0] = k.value
-	if k.rule.Quoted || k.value[0] == '"' {
+	if rule.Quoted || k.value[0] == '"' {
 		slot[0] = idempotencykey.Quote(k.value)
 	}
 	with := make(http.Header, len(h)+1)
 	for name, values := range h {
-		if len(name) != len(k.rule.Header) || !strings.EqualFold(name, k.rule.Header) {
+		if len(name) != len(rule.Header) || !strings.EqualFold(name, rule.Header) {
 			with[name] = values[:len(values):len(values)] // an Add below must not reach the caller's
 		}
 	}
-	with[k.rule.Header] = slot[:]
+	with[rule.Header] = slot[:]
 	return with
 }
 
 // honouredKey returns the key that the downstream will look at, or "".
 func (x *exchange) honouredKey() (string, error) {
-	rule, found := &x.contract().Key, x.key
-	if found.rule != nil && found.rule.Header == rule.Header && found.rule.InBody == rule.InBody {
-		return found.value, nil
+	rule, own := &x.contract().Key, &x.to.policy.Key
+	if x.key.searched && own.Header == rule.Header && own.InBody == rule.InBody {
+		return x.key.value, nil
 	}
 	found, err := findKey(x.req.Header, rule, x.call.op.BodyKey())
 	return found.value, err

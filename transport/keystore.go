@@ -56,8 +56,8 @@ func (e *endpoint) storeFor(req *http.Request) string { return e.namesFor(req).s
 // readdress notes that a layer has changed the Host header of an attempt at an
 // endpoint. The new host may keep other keys, and the endpoints still differ.
 func (x *exchange) readdress() {
-	if x.keyStore != "" {
-		x.keyStore += readdressed + hostHeader(x.req)
+	if x.keyStore != nil {
+		x.keyStore = new(*x.keyStore + readdressed + hostHeader(x.req))
 	}
 }
 
@@ -77,7 +77,7 @@ func (x *exchange) steering() (s steering) {
 	case c.context.IsLookup():
 		s.store, s.asks = c.context.AsksAt(), true
 	case c.followsWrite():
-		op = c.before.op // the page that a write redirects to may exist only where it ran
+		op = c.before.call.op // the page that a write redirects to may exist only where it ran
 	}
 	if op != nil && !s.asks {
 		if under, seen := op.State().Under(); seen {
@@ -97,9 +97,9 @@ func (s steering) namesEndpoints(req *http.Request) bool {
 // refuseLookup ends a lookup's read that cannot be sent to the write's key store.
 func (x *exchange) refuseLookup(s steering) *result {
 	x.call.context.Misdirect()
-	why := fmt.Sprintf("the lookup asks about a write at the key store %q, and no endpoint of %s is known to belong to that", s.store, x.hostName)
+	why := fmt.Sprintf("the lookup asks about a write at the key store %q, and no endpoint of %s is known to belong to that", s.store, x.host.name)
 	if s.store == "" {
-		why = "the lookup asks about a write whose key store is not known, and " + x.hostName + " has several; save its ticket with Operation.OnTicket"
+		why = "the lookup asks about a write whose key store is not known, and " + x.host.name + " has several; save its ticket with Operation.OnTicket"
 	}
 	return x.refuse(policy.Permanent, policy.ReasonUnsafe, fmt.Errorf("%w: %s", ErrOperation, why))
 }
@@ -107,6 +107,6 @@ func (x *exchange) refuseLookup(s steering) *result {
 // refuseWrite ends an attempt of a write whose key store has no endpoint.
 func (x *exchange) refuseWrite(s steering) *result {
 	why := fmt.Sprintf("the write may have been applied at the key store %q, and no endpoint of %s belongs to that; "+
-		"list one that does, or look the write up", s.store, x.hostName)
+		"list one that does, or look the write up", s.store, x.host.name)
 	return x.refuse(policy.Permanent, policy.ReasonUnsafe, x.call.op.Refusal(why))
 }

@@ -21,10 +21,30 @@ import (
 // link is what the attempt nearest the base keeps about its connection. It
 // serves the pool, the clock and the host's health.
 type link struct {
-	send    *send // nil for an attempt that a lower one will take over
-	began   pool.Mark
-	upload  atomic.Pointer[drain.Watch]
-	settled atomic.Bool
+	send  *send // nil for an attempt that a lower one will take over
+	began pool.Mark
+}
+
+// watch is what an attempt needs only if its base traces it, or it fails.
+type watch struct {
+	sendproof.Witness
+	upload atomic.Pointer[drain.Watch]
+}
+
+// witness returns the attempt's watch, and makes it at its first use.
+func (a *attempt) witness() *watch {
+	if a.watch.Load() == nil {
+		w := new(watch)
+		w.Init(a, a.write)
+		a.watch.CompareAndSwap(nil, w)
+	}
+	return a.watch.Load()
+}
+
+// wasRepeated is [sendproof.Witness.Repeated].
+func (a *attempt) wasRepeated() bool {
+	w := a.watch.Load()
+	return w != nil && w.Repeated()
 }
 
 const (
@@ -47,7 +67,7 @@ func (a *attempt) attach(s *send) {
 }
 
 func (a *attempt) use() pool.Use {
-	l := a.witness.Link()
+	l := a.witness().Link()
 	return pool.Use{Base: a.link.send.next, URL: a.req.URL, Began: a.link.began, Conn: l.Conn, Reused: l.Reused, Stuck: !l.Wrote}
 }
 
@@ -55,11 +75,11 @@ func (a *attempt) use() pool.Use {
 // also notes a connection that has been idle for long, and begins to watch an
 // upload that may wait in its buffers.
 func (a *attempt) Connected(info httptrace.GotConnInfo) {
-	if a.link.settled.Load() {
+	if a.marks.has(returned) {
 		return // the base has left the request running
 	}
 	if a.link.send != nil && !a.x.call.read && a.isLate() {
-		a.witness.Withhold(deadline.After(0, max(a.x.call.clock.Now()-a.began, 1).Round(time.Millisecond)).Err(), a.use().IsHTTP2())
+		a.witness().Withhold(deadline.After(0, max(a.x.call.clock.Now()-a.began, 1).Round(time.Millisecond)).Err(), a.use().IsHTTP2())
 		return
 	}
 	if a.link.send == nil || !a.isBulky() && info.IdleTime < longIdle {
@@ -73,24 +93,26 @@ func (a *attempt) Connected(info httptrace.GotConnInfo) {
 		return
 	}
 	timeout := a.deadline.Left(a.began)
-	a.link.upload.Swap(drain.Start(drain.Upload{
+	a.witness().upload.Swap(drain.Start(drain.Upload{
 		Conn: info.Conn, HTTP2: use.IsHTTP2(), Clock: &a.x.call.clock, Every: min(max(timeout/8, time.Millisecond), time.Second),
-		Given: a.reader.Given, Moved: host.Moved, Alone: func() bool { return host.SilentSince(use.Began) },
+		Given: a.reader().Given, Moved: host.Moved, Alone: func() bool { return host.SilentSince(use.Began) },
 	})).Stop()
-	if a.link.settled.Load() {
-		a.link.settle()
+	if a.marks.has(returned) {
+		a.settleLink()
 	}
 }
 
 // isBulky reports whether the request's body may be more than a socket takes at once.
 func (a *attempt) isBulky() bool {
-	return a.reader != nil && (a.req.ContentLength <= 0 || a.req.ContentLength > replay.SmallBody)
+	return a.reader() != nil && (a.req.ContentLength <= 0 || a.req.ContentLength > replay.SmallBody)
 }
 
-// settle says that the base has returned.
-func (l *link) settle() {
-	l.settled.Store(true)
-	l.upload.Load().Stop()
+// settleLink says that the base has returned.
+func (a *attempt) settleLink() {
+	a.marks.add(returned)
+	if w := a.watch.Load(); w != nil {
+		w.upload.Load().Stop()
+	}
 }
 
 // suspect notes that an attempt, which goes on waiting, has had no answer for long.
@@ -119,13 +141,13 @@ func (a *attempt) answered(resp *http.Response) {
 // unanswered keeps the next attempt off a connection that may have caused r,
 // and spares the host's breaker what says nothing more about the host.
 func (a *attempt) unanswered(r *result, interrupted bool) {
-	if a.link.send == nil || r.Outcome == policy.Permanent || a.reader.Failed() {
+	if a.link.send == nil || r.Outcome == policy.Permanent || a.reader().Failed() {
 		return
 	}
 	use, host := a.use(), &a.x.host.pool
 	_, ourTimeout := errors.AsType[*deadline.Error](r.err)
 	switch {
-	case a.witness.Link().Waiting:
+	case a.witness().Link().Waiting:
 		// The dial goes on, and may serve the retry: net.Dialer gives a dead first
 		// address 15 s. If the retry cannot connect either, that one counts.
 		if ourTimeout && a.x.defaultAttempt && a.x.call.sends.Load() == 1 && a.x.timeLeft() > 0 && a.x.canSpend() {

@@ -106,11 +106,11 @@ func (x *exchange) writeToLookUp(last *result) (*http.Request, bool) {
 		return nil, false
 	}
 	write := sent.Clone(context.Background())
-	if aimed != nil && aimed.keyStore == p.Store {
+	if aimed != nil && aimed.storeName() == p.Store {
 		write.URL.Host, write.Host = aimed.req.URL.Host, aimed.req.Host // the endpoint that lost the answer may be down
 	}
 	if last.from == nil && x.key.add {
-		write.Header = x.key.addTo(write.Header, new([1]string))
+		write.Header = x.withKey(write.Header, new([1]string))
 	}
 	write.Body, write.GetBody, write.Pattern = http.NoBody, nil, ""
 	return write, true

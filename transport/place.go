@@ -51,6 +51,7 @@ type place struct {
 
 	manyStores  bool  // the downstream has other key stores than the target's, here or further up
 	amongLayers bool  // a run of the user's layers has begun, and not yet ended
+	guessed     bool  // a layer has changed the request so much that it may be another write
 	sendsBelow  int32 // the sends further down that the previous attempt passed through
 }
 

@@ -22,8 +22,8 @@ func (c *call) enterRedirect(req *http.Request) {
 	case c.read, c.before != nil && !c.before.ofWrite: // a POST that a route declared a read stays one
 		c.read = true
 		return
-	case c.before != nil && c.before.op != nil:
-		c.op = c.before.op
+	case c.before != nil && c.before.call.op != nil:
+		c.op = c.before.call.op
 	case c.context != nil && c.context.Used():
 		c.op = c.context // the hop before left no report, but the operation has the record
 	default:
@@ -42,7 +42,7 @@ func (c *call) leavesKeyStore(req *http.Request) bool {
 func (c *call) followLostHops(req *http.Request) {
 	for hop := req.Response; hop != nil && !c.declared.readsIn(operation.ScopeOf(req.Context())); hop = hop.Request.Response {
 		if hop.Request == nil || hop.Request.Method != "" && !classify.IsRead(hop.Request.Method) {
-			c.before = &receipt{standing: standing{outcome: policy.Unknown}, ofWrite: true, result: &result{}}
+			c.before = &receipt{standing: standing{outcome: policy.Unknown, ofWrite: true}, call: &call{}, result: &result{}}
 			break
 		}
 	}
@@ -63,9 +63,10 @@ func (c *call) followsWrite() bool {
 	return c.read && c.before != nil && c.before.ofWrite
 }
 
-func (c *call) earlierAttempts() int {
-	if c.before == nil {
-		return 0
+// earlierAttempts counts those of the hops before this one.
+func (c *call) earlierAttempts() (n int) {
+	for hop := c.before; hop != nil; hop = hop.call.before {
+		n += int(hop.call.sends.Load())
 	}
-	return int(c.before.sends)
+	return n
 }

@@ -57,19 +57,24 @@ func speaksFor(failed *policy.Error, err error) bool {
 type receipt struct {
 	context.Context
 	request http.Request
+	call    *call
 	result  *result
 
 	standing
+}
 
-	ofWrite bool
-	sends   int32    // the attempts of this hop and those before it
-	first   *receipt // that of the write which this GET follows; nil if there is none
-	op      *operation.Op
+// followed returns the receipt of the write that this GET follows, or else r.
+func (r *receipt) followed() *receipt {
+	for r.call.followsWrite() {
+		r = r.call.before
+	}
+	return r
 }
 
 // standing is how the operation stood as the call ended.
 type standing struct {
 	outcome   policy.Outcome
+	ofWrite   bool // the call is a write, or the GET that follows one
 	replayed  bool
 	settledBy operation.Settlement
 	attempts  int32
@@ -97,12 +102,7 @@ func receiptOf(resp *http.Response) *receipt {
 }
 
 func (r *receipt) write(x *exchange, res *result) {
-	c := x.call
-	r.Context, r.result = x.req.Context(), res
-	r.op, r.ofWrite, r.sends = c.op, !c.read, int32(c.earlierAttempts())+c.sends.Load()
-	if c.followsWrite() {
-		r.ofWrite, r.first = true, cmp.Or(c.before.first, c.before)
-	}
+	r.Context, r.call, r.result = x.req.Context(), x.call, res
 	r.request = *x.req.WithContext(r)
 	if res.resp != nil && res.resp.Request != nil && res.resp.Request.Header != nil {
 		r.request.Header = res.resp.Request.Header // as sent, with the key
@@ -128,10 +128,10 @@ func (r *receipt) brief() policy.Report {
 
 func (r *receipt) report() policy.Report {
 	rep, of := r.brief(), &r.request
-	if r.first != nil {
-		rep.Reason = r.first.brief().Reason
-		if r.first.request.URL != nil {
-			of = &r.first.request
+	if write := r.followed(); write != r {
+		rep.Reason = write.brief().Reason
+		if write.request.URL != nil {
+			of = &write.request
 		}
 	}
 	rep.Request = redact.Label(cmp.Or(of.Method, http.MethodGet), of.URL)

@@ -6,8 +6,6 @@ import (
 	"io"
 	"net/http"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/saferetry/saferetry/transport/internal/deadline"
 	"github.com/saferetry/saferetry/transport/internal/resume"
@@ -26,41 +24,40 @@ func (a *attempt) adopt(resp *http.Response) {
 	case resp.StatusCode == http.StatusSwitchingProtocols:
 		afterClose(resp, a.end) // an upgraded connection may idle as long as it likes
 	default:
-		a.body.ReadCloser, a.body.idle = resp.Body, a.x.bodyIdle
-		a.body.over.Store(resp.StatusCode/100 != 2) // the attempt has failed already
-		a.body.attempt.Store(a)
-		resp.Body = &a.body
+		has := adopted
+		if a.x.timesBody {
+			has |= timedBody
+		}
+		if resp.StatusCode/100 != 2 {
+			has |= cutIsOld // the attempt has failed already
+		}
+		a.received, resp.Body = resp.Body, responseBody{a}
+		a.marks.add(has)
 	}
 	a.x.call.latest.Store(resp)
 }
 
-// responseBody ends a read that stalls.
-type responseBody struct {
-	io.ReadCloser
-	attempt atomic.Pointer[attempt] // nil until there is a body
-	idle    time.Duration
-	aborted atomic.Bool
-	over    atomic.Bool // a cut is no longer news
-}
+// responseBody is the body that an attempt has received. It ends a read that stalls.
+type responseBody struct{ a *attempt }
 
-func (b *responseBody) Read(p []byte) (int, error) {
+func (b responseBody) Read(p []byte) (int, error) {
 	n, err := b.read(p)
-	if resume.IsCut(err) && !b.over.Swap(true) {
-		b.attempt.Load().cut(err)
+	if resume.IsCut(err) && b.a.marks.add(cutIsOld) {
+		b.a.cut(err)
 	}
 	return n, err
 }
 
-func (b *responseBody) read(p []byte) (int, error) {
-	a := b.attempt.Load()
-	if b.idle == 0 {
-		return b.ReadCloser.Read(p)
+func (b responseBody) read(p []byte) (int, error) {
+	a := b.a
+	if !a.marks.has(timedBody) {
+		return a.received.Read(p)
 	}
-	a.alarm.SetForRead(b.idle)
-	n, err := b.ReadCloser.Read(p)
+	a.alarm.SetForRead(a, a.x.timeouts().BodyIdle)
+	n, err := a.received.Read(p)
 	a.alarm.Clear()
 	// Even io.EOF may only be the other side's reply to our hanging up.
-	if err != nil && b.aborted.Load() {
+	if err != nil && a.marks.has(aborted) {
 		if stalled, ok := errors.AsType[*deadline.Error](context.Cause(a.ctx)); ok {
 			err = stalled
 		}
@@ -68,18 +65,11 @@ func (b *responseBody) read(p []byte) (int, error) {
 	return n, err
 }
 
-func (b *responseBody) Close() error {
-	b.over.Store(true)
-	err := b.ReadCloser.Close()
-	b.attempt.Load().end()
+func (b responseBody) Close() error {
+	b.a.marks.add(cutIsOld)
+	err := b.a.received.Close()
+	b.a.end()
 	return err
-}
-
-// abort ends a read from a base that does not watch the context.
-func (b *responseBody) abort() {
-	if b.attempt.Load() != nil {
-		_ = b.ReadCloser.Close()
-	}
 }
 
 // afterClose runs release once the body of resp is closed, or now if there is none.

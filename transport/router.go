@@ -51,8 +51,7 @@ func (r *router) resolve(x *exchange) {
 	if taken >= 0 {
 		x.route = t.patternOf[taken]
 	}
-	x.hostName = route.Host(x.req.URL)
-	x.host = x.to.state.hosts.Get(x.hostName)
+	x.host = x.to.state.hosts.Get(route.Host(x.req.URL))
 }
 
 func (r *router) update(fallback policy.Policy, routes []policy.Route) error {

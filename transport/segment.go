@@ -58,7 +58,7 @@ func (s *segment) CloseIdleConnections() { closeIdle(s.below) }
 // a user's layer or base makes this call, to fetch a token, say.
 func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response, error) {
 	c := newCall(req, around)
-	c.body.Init(req, &c.clock, nil)
+	c.body.Init(req, &c.clock)
 	defer c.release()
 
 	x := &c.exchange
@@ -76,7 +76,7 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 	if around != nil && !c.read && c.receipt.outcome == policy.Unknown {
 		// A layer may have rewritten the outer request into this one, so the outer
 		// attempt is Unknown too.
-		around.witness.Doubt()
+		around.witness().Doubt()
 	}
 	x.emitCall(&c.receipt)
 	c.latest.Store(nil)
@@ -88,10 +88,10 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 
 // continueCall goes on with the attempt of a segment further up.
 func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, kin kinship) (*http.Response, error) {
-	x.req, x.key, x.body, x.closing = req, carriedKey{}, new(replay.Source), false
-	x.entered, x.bodyIdle = x.call.clock.Now(), 0
+	x.req, x.key, x.closing = req, carriedKey{}, false
+	x.entered, x.timesBody = x.call.clock.Now(), false
 	source := outer.sourceOf(req.Body)
-	x.body.Init(req, &x.call.clock, source)
+	x.body = replay.New(req, &x.call.clock, source)
 	if source != nil && outer.handover.Load().bodyTaken.Swap(true) {
 		x.body.Used() // a layer sends its request again
 	}

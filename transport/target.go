@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
 	"time"
@@ -14,20 +13,22 @@ import (
 // target is where an attempt goes, and for whom. A step that chooses among a
 // downstream's endpoints sets it anew for each attempt.
 type target struct {
-	host     *host // the endpoint's state
-	hostName string
-	tour     *tour // nil unless the caller's host has endpoints
+	host *host // the endpoint's state
+	tour *tour // nil unless the caller's host has endpoints
 
-	// keyStore names the hosts that know the endpoint's keys. If it is "", the
+	// keyStore names the hosts that know the endpoint's keys. If it is nil, the
 	// policy or the request's Host header says.
-	keyStore string
+	keyStore *string
 }
 
 func (x *exchange) tenant() string { return x.call.declared.tenant.id }
 
 // storeName returns the key store that the request goes to.
 func (x *exchange) storeName() string {
-	if named := cmp.Or(x.keyStore, x.contract().Key.Store); named != "" {
+	if x.keyStore != nil {
+		return *x.keyStore
+	}
+	if named := x.contract().Key.Store; named != "" {
 		return named
 	}
 	return hostHeader(x.req)

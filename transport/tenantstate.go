@@ -53,17 +53,17 @@ func (x *exchange) knownTenant() *tenantState {
 	if x.tenant() == "" {
 		return nil
 	}
-	return x.tenantIn(x.to.state, x.hostName, false)
+	return x.tenantIn(x.to.state, x.host.name, false)
 }
 
 // tenantAtHost is knownTenant, but makes the state if need be.
-func (x *exchange) tenantAtHost() *tenantState { return x.tenantIn(x.to.state, x.hostName, true) }
+func (x *exchange) tenantAtHost() *tenantState { return x.tenantIn(x.to.state, x.host.name, true) }
 
 // tenantGates returns the gates that the tenant of x has to itself.
 func (x *exchange) tenantGates() *gateSet {
 	owner, host := x.to.limitOwner.state, ""
 	if x.to.limitRule.perHost {
-		host = x.hostName
+		host = x.host.name
 	}
 	return x.tenantIn(owner, host, true).gates.follow(&owner.limitRule)
 }

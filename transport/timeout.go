@@ -35,8 +35,7 @@ func (t *totalTimeout) enter(x *exchange) handler {
 type attemptTimeout struct{ next step }
 
 func (t *attemptTimeout) enter(x *exchange) handler {
-	timeouts := x.timeouts()
-	x.attempt, x.bodyIdle = timeouts.Attempt, timeouts.BodyIdle
+	x.attempt, x.timesBody = x.timeouts().Attempt, true
 	x.defaultAttempt = x.to.defaultAttempt && x.call.declared.timeouts.Attempt == 0
 	return t.next.enter(x)
 }
@@ -82,7 +81,7 @@ func (a *attempt) Extend() deadline.Deadline {
 		a.suspect()
 		return a.limit()
 	}
-	sent := a.reader.Given()
+	sent := a.reader().Given()
 	if sent <= replay.SmallBody {
 		return a.deadline
 	}
@@ -95,7 +94,7 @@ func (a *attempt) Extend() deadline.Deadline {
 func (a *attempt) leavesRetry() bool {
 	x := a.x
 	return x.body.CanRepeat() && int(x.call.sends.Load()) < x.contract().Retry.MaxAttempts &&
-		(a.facts.Keyed || classify.IsIdempotent(x.call.method) || a.witness.GiveUpWaiting())
+		(a.facts.Keyed || classify.IsIdempotent(x.call.method) || a.witness().GiveUpWaiting())
 }
 
 func (x *exchange) keepsKeysForATime() bool {

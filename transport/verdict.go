@@ -25,7 +25,7 @@ import (
 // under is the protection with which a write was admitted.
 func (a *attempt) judge(resp *http.Response, err error, under *safety.Protection) *result {
 	a.alarm.Clear()
-	a.link.settle()
+	a.settleLink()
 	below, running := a.takeBack()
 	if resp == nil && err == nil {
 		err = errors.New("the base returned neither a response nor an error")
@@ -69,7 +69,7 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	x, op := a.x, a.x.call.op
 	proved := safety.Weigh(safety.Evidence{
 		Outcome: safety.Outcome(r.Outcome), Failed: r.Failed || r.resp != nil && r.status()/100 != 2,
-		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Accepted: r.Accepted, Repeated: r.resp != nil && a.witness.Repeated(),
+		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Accepted: r.Accepted, Repeated: r.resp != nil && a.wasRepeated(),
 	}, *under, now)
 	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), proved.Settles
 
@@ -108,7 +108,7 @@ func (a *attempt) passOn(below *heard, running bool, resp *http.Response, err er
 	case op == nil:
 	case r.Outcome == policy.Succeeded && below.guessed && r.status() != below.status():
 		op.Stray() // only by returning the answer does a layer say that it was the write's
-	case r.Outcome != policy.Succeeded && (running || a.witness.Doubted()):
+	case r.Outcome != policy.Succeeded && (running || a.witness().Doubted()):
 		r.Outcome, r.Settles, r.local = policy.Unknown, false, false
 		under, seen := op.State().Under()
 		if !seen {
@@ -182,14 +182,14 @@ func (d *details) KeyAge() (time.Duration, bool) {
 }
 
 func (a *attempt) judgeError(r *result, err error) {
-	err = a.witness.Explain(err)
+	err = a.witness().Explain(err)
 	interrupted, cause := a.cause(err)
 	r.err, r.health = cause, circuit.Failure
 	marked, isMarked := markedNotApplied(err)
 	switch {
-	case isMarked && a.witness.TakeOnTrust():
+	case isMarked && a.witness().TakeOnTrust():
 		r.Outcome, r.health = marked, circuit.Ignored
-	case !a.x.call.read && (a.x.doubtsRefusal(err) || !a.witness.NotSent(err, interrupted)):
+	case !a.x.call.read && (a.x.doubtsRefusal(err) || !a.witness().NotSent(err, interrupted)):
 		r.Outcome = policy.Unknown
 	case interrupted || sendproof.CanHeal(err):
 		r.Outcome = policy.Transient
@@ -203,7 +203,7 @@ func (a *attempt) judgeError(r *result, err error) {
 		return
 	}
 	// A tentative attempt is judged here only if a layer failed before passing it on.
-	if a.tentative || a.reader.Failed() || interrupted && errors.Is(cause, context.Canceled) {
+	if a.tentative || a.reader().Failed() || interrupted && errors.Is(cause, context.Canceled) {
 		r.health = circuit.Ignored // the downstream is not to blame
 	}
 	a.unanswered(r, interrupted)

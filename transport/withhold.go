@@ -22,7 +22,7 @@ import (
 func (c *call) hidesDoubt(r *result) bool {
 	op := c.op
 	if c.followsWrite() && c.before.attempts > 1 {
-		op = c.before.op
+		op = c.before.call.op
 	}
 	if op == nil || op.Declared() || c.receipt.outcome != policy.Unknown || r.status()/100 == 3 {
 		return false

@@ -35,7 +35,7 @@ const (
 // its limit: those of the least worth, and among equals those not used lately.
 // Between two sweeps it can exceed the limit by an eighth.
 type Map[V any] struct {
-	create func() V
+	create func(key string) V
 	worth  func(key string, value V) Worth
 
 	mu        sync.RWMutex
@@ -51,7 +51,7 @@ type entry[V any] struct {
 }
 
 // New returns an empty map with the default limit.
-func New[V any](create func() V, worth func(key string, value V) Worth) *Map[V] {
+func New[V any](create func(key string) V, worth func(key string, value V) Worth) *Map[V] {
 	return &Map[V]{create: create, worth: worth, entries: map[string]*entry[V]{}, limit: DefaultLimit, nextSweep: sweepEvery}
 }
 
@@ -109,9 +109,10 @@ func (m *Map[V]) Get(key string) V {
 		if len(m.entries) >= m.nextSweep {
 			forgotten = m.sweep()
 		}
-		e = &entry[V]{value: m.create()}
+		key = strings.Clone(key) // it may be a slice of a long URL
+		e = &entry[V]{value: m.create(key)}
 		e.used.Store(true)
-		m.entries[strings.Clone(key)] = e // key may be a slice of a long URL
+		m.entries[key] = e
 	}
 	onForget := m.onForget
 	m.mu.Unlock()

@@ -11,7 +11,7 @@ import (
 func TestWhatIsWorthLeastIsForgottenFirst(t *testing.T) {
 	worths := map[string]hostmap.Worth{"idle": hostmap.Nothing, "counts": hostmap.Counts, "holds": hostmap.Holds, "pinned": hostmap.Pinned}
 	kind := func(key string) string { return strings.Fields(key)[0] }
-	m, forgotten := hostmap.New(func() int { return 0 }, func(key string, _ int) hostmap.Worth { return worths[kind(key)] }), 0
+	m, forgotten := hostmap.New(func(string) int { return 0 }, func(key string, _ int) hostmap.Worth { return worths[kind(key)] }), 0
 	m.SetLimit(100, func(n int) { forgotten += n })
 	add := func(name string, n int) map[string]int {
 		for i := range n {

@@ -8,6 +8,8 @@ import (
 // Target is what an alarm stops.
 type Target interface {
 	Abort(cause error)
+	// Clock returns the clock that its deadlines are on.
+	Clock() *Clock
 }
 
 // Extender is a target that may be given more time for its answer.
@@ -20,47 +22,42 @@ type Extender interface {
 // Alarm aborts its target when a deadline passes. One alarm, with one timer,
 // serves an attempt's wait for headers and then each read of the body. The timer
 // may ring early and be set again, which spares most reads from touching it.
+//
+// The zero value is ready. Each method must be given the same target.
 type Alarm struct {
-	clock  *Clock
-	target Target
-
 	mu       sync.Mutex
 	timer    *time.Timer
 	deadline Deadline
-	ringsBy  Deadline // zero unless the timer is running
+	ringsBy  time.Duration // on the target's clock, while the timer is running
+	running  bool
 	reading  bool
 	stopped  bool
 }
 
-// Init ties the alarm to its clock and its target.
-func (a *Alarm) Init(clock *Clock, target Target) {
-	a.clock, a.target = clock, target
-}
-
 // Set arms the alarm for an answer, with the time that is left until d.
-func (a *Alarm) Set(d Deadline, left time.Duration) { a.set(d, left, false) }
+func (a *Alarm) Set(t Target, d Deadline, left time.Duration) { a.set(t, d, left, false) }
 
 // SetForRead arms the alarm for one read of the response's body.
-func (a *Alarm) SetForRead(timeout time.Duration) {
-	a.set(After(a.clock.Now(), timeout), timeout, true)
+func (a *Alarm) SetForRead(t Target, timeout time.Duration) {
+	a.set(t, After(t.Clock().Now(), timeout), timeout, true)
 }
 
-func (a *Alarm) set(d Deadline, left time.Duration, reading bool) {
+func (a *Alarm) set(t Target, d Deadline, left time.Duration, reading bool) {
 	if d.timeout == 0 {
 		return
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.deadline, a.reading = d, reading
-	if !a.stopped && Sooner(a.ringsBy, d) != a.ringsBy {
-		a.arm(left)
+	if !a.stopped && (!a.running || d.at < a.ringsBy) {
+		a.arm(t, left)
 	}
 }
 
-func (a *Alarm) arm(left time.Duration) {
-	a.ringsBy = a.deadline
+func (a *Alarm) arm(t Target, left time.Duration) {
+	a.ringsBy, a.running = a.deadline.at, true
 	if a.timer == nil {
-		a.timer = time.AfterFunc(left, a.ring)
+		a.timer = time.AfterFunc(left, func() { a.ring(t) })
 	} else {
 		a.timer.Reset(left)
 	}
@@ -83,29 +80,29 @@ func (a *Alarm) Stop() {
 	a.stopped = true
 }
 
-func (a *Alarm) ring() {
-	if err := a.due(); err != nil {
-		a.target.Abort(err)
+func (a *Alarm) ring(t Target) {
+	if err := a.due(t); err != nil {
+		t.Abort(err)
 	}
 }
 
 // due checks the clock again, as a read or an upload may have moved the deadline on.
-func (a *Alarm) due() *Error {
+func (a *Alarm) due(t Target) *Error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.ringsBy = Deadline{}
+	a.running = false
 	if a.deadline.timeout == 0 || a.stopped {
 		return nil
 	}
-	if left := a.deadline.Left(a.clock.Now()); left > 0 {
-		a.arm(left)
+	if left := a.deadline.Left(t.Clock().Now()); left > 0 {
+		a.arm(t, left)
 		return nil
 	}
-	if target, ok := a.target.(Extender); ok && !a.reading {
+	if target, ok := t.(Extender); ok && !a.reading {
 		later := target.Extend()
-		if left := later.Left(a.clock.Now()); left > 0 {
+		if left := later.Left(t.Clock().Now()); left > 0 {
 			if a.deadline = later; later.timeout != 0 {
-				a.arm(left)
+				a.arm(t, left)
 			}
 			return nil
 		}

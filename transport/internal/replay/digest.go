@@ -50,8 +50,7 @@ func (s *Source) Digest(ctx context.Context, d deadline.Deadline) (sum [sha256.S
 	reader := &Reader{from: from, clock: s.clock, onClose: func() {}}
 	defer context.AfterFunc(ctx, func() { _ = reader.Close() })()
 	var alarm deadline.Alarm
-	alarm.Init(s.clock, reader)
-	alarm.Set(d, d.Left(s.clock.Now()))
+	alarm.Set(reader, d, d.Left(s.clock.Now()))
 	defer alarm.Stop()
 
 	hash := sha256.New()

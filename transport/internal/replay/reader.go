@@ -64,6 +64,9 @@ func (r *Reader) Close() error {
 // Abort closes the reader when an alarm rings.
 func (r *Reader) Abort(error) { _ = r.Close() }
 
+// Clock returns the clock of the reader's call.
+func (r *Reader) Clock() *deadline.Clock { return r.clock }
+
 // Failed reports whether the body itself gave an error. A nil reader has not.
 func (r *Reader) Failed() bool { return r != nil && r.failed.Load() }
 

@@ -34,14 +34,12 @@ type store interface {
 
 // Source is the body of one request. It is safe for concurrent use.
 type Source struct {
-	clock   *deadline.Clock
 	body    io.ReadCloser
 	getBody func() (io.ReadCloser, error)
 
-	// At most one of these is set. With none, there is no body.
-	outer  *Source
+	// At most one of memory, outer and store is set. With none, there is no body.
 	memory memory
-	store  store
+	*uncommon
 
 	mu       sync.Mutex
 	readers  int32 // of the store
@@ -51,20 +49,48 @@ type Source struct {
 	stale    bool // it came from a GetBody that differs from the hop before
 }
 
-// Init takes over the body of req. If that is a reader from another source,
-// outer is that source. [Source.Release] must follow.
-func (s *Source) Init(req *http.Request, clock *deadline.Clock, outer *Source) {
-	s.clock, s.body, s.getBody = clock, req.Body, req.GetBody
+// uncommon is the part of a source that a small body in memory does without.
+type uncommon struct {
+	clock *deadline.Clock
+	outer *Source
+	store store
+}
+
+// common is shared, and never changes.
+var common uncommon
+
+// New is [Source.Init] for a new source. If the body of req is a reader from
+// another source, outer is that source.
+func New(req *http.Request, clock *deadline.Clock, outer *Source) *Source {
+	if outer == nil {
+		s := new(Source)
+		s.Init(req, clock)
+		return s
+	}
+	both := &struct {
+		source Source
+		rest   uncommon
+	}{rest: uncommon{clock: clock, outer: outer}}
+	s := &both.source
+	s.body, s.getBody, s.uncommon = req.Body, req.GetBody, &both.rest
+	return s
+}
+
+// Init takes over the body of req. [Source.Release] must follow.
+func (s *Source) Init(req *http.Request, clock *deadline.Clock) {
+	s.body, s.getBody, s.uncommon = req.Body, req.GetBody, &common
 	if s.Empty() {
 		return
 	}
-	if s.outer = outer; outer != nil {
+	if s.memory = memoryOf(s.body); s.memory.from == nil {
+		s.uncommon = &uncommon{clock: clock, store: newStore(req, clock)}
 		return
 	}
-	if s.memory = memoryOf(s.body); s.memory.from == nil {
-		s.store = newStore(req, clock)
-	} else if s.getBody != nil && s.memory.size < req.ContentLength { // the caller sends the same request again
+	if s.getBody != nil && s.memory.size < req.ContentLength { // the caller sends the same request again
 		s.memory, s.used = s.memory.rewound(req.ContentLength), true
+	}
+	if s.memory.size > SmallBody || s.memory.tail {
+		s.uncommon = &uncommon{clock: clock}
 	}
 }
 

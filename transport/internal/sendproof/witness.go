@@ -53,8 +53,8 @@ func Describe(req *http.Request, direct, read bool) Write {
 // Witness watches one attempt. Its hooks run on net/http's goroutines.
 type Witness struct {
 	target Target
-	trace  *httptrace.ClientTrace // made when the base asks for it
-	conn   net.Conn               // the latest; mu guards it
+	trace  httptrace.ClientTrace // filled in when it is first asked for
+	conn   net.Conn              // the latest; mu guards it
 	hooked sync.Once
 	asked  atomic.Bool
 	write  Write
@@ -75,31 +75,30 @@ type Witness struct {
 	sealed    bool // the attempt has been reported as not sent
 }
 
-// Watch starts the watch, and returns a context that carries the trace, or nil
-// if [Witness.Value] suffices.
-func (w *Witness) Watch(ctx context.Context, target Target, write Write) context.Context {
-	w.target, w.write = target, write
-	if httptrace.ContextClientTrace(ctx) == nil {
-		return nil
-	}
+// Init says which attempt the witness watches.
+func (w *Witness) Init(target Target, write Write) { w.target, w.write = target, write }
+
+// Join returns a context whose trace is the witness's, composed with that of ctx.
+func (w *Witness) Join(ctx context.Context) context.Context {
 	w.hooked.Do(w.hook)
-	return httptrace.WithClientTrace(ctx, w.trace) // composes it with the caller's
+	return httptrace.WithClientTrace(ctx, &w.trace)
 }
 
-// Value answers a context's look-up of the trace, which saves a context.
-func (w *Witness) Value(key any) (*httptrace.ClientTrace, bool) {
-	if w.target == nil || key != traceKey {
-		return nil, false
-	}
+// IsTraceKey reports whether a context is being asked for its trace. One that
+// answers with [Witness.Trace] saves a context.
+func IsTraceKey(key any) bool { return key == traceKey }
+
+// Trace returns the trace, for the base.
+func (w *Witness) Trace() *httptrace.ClientTrace {
 	w.hooked.Do(w.hook)
 	if !w.asked.Swap(true) {
 		w.target.Traced()
 	}
-	return w.trace, true
+	return &w.trace
 }
 
 func (w *Witness) hook() {
-	w.trace = &httptrace.ClientTrace{GetConn: w.getConn, GotConn: w.gotConn, WroteHeaders: w.wroteHeaders}
+	w.trace = httptrace.ClientTrace{GetConn: w.getConn, GotConn: w.gotConn, WroteHeaders: w.wroteHeaders}
 	if w.write.bulky && !w.write.cleartext {
 		w.trace.WroteRequest = w.wroteRequest
 	}

@@ -9,12 +9,12 @@ import (
 
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/rpcstatus"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
 	"github.com/saferetry/saferetry/transport/internal/deadline"
 	"github.com/saferetry/saferetry/transport/internal/replay"
-	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
 )
 
 // call is one RoundTrip by the user. It holds by value all that a call with one

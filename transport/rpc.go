@@ -5,10 +5,11 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/internal/rpcstatus"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
 	"github.com/saferetry/saferetry/transport/internal/peek"
-	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
+	"github.com/saferetry/saferetry/transport/internal/rpcbody"
 )
 
 // gRPC's status follows the messages, and the request does not say whether there
@@ -69,7 +70,7 @@ func (a *attempt) judgeRPC(r *result) bool {
 func (a *attempt) readAhead(r *result) *rpcStream {
 	// net/http fills in the trailers during a read, which may now be under way
 	// while the caller looks at them. So the caller gets a copy of the response.
-	c, s := a.x.call, &rpcStream{base: r.resp, shown: new(*r.resp), frames: rpcstatus.Watch(a.x.call.rpc, r.resp)}
+	c, s := a.x.call, &rpcStream{base: r.resp, shown: new(*r.resp), frames: rpcbody.Watch(a.x.call.rpc, r.resp)}
 	s.shown.Trailer, s.shown.Body = r.resp.Trailer.Clone(), s.frames
 
 	peek.Until(s.shown, waitForMessage, s.frames.First)
@@ -82,7 +83,7 @@ func (a *attempt) readAhead(r *result) *rpcStream {
 }
 
 // judgeFrames gives r its verdict if the body has told all that it will.
-func (a *attempt) judgeFrames(r *result, frames *rpcstatus.Body) (ended bool) {
+func (a *attempt) judgeFrames(r *result, frames *rpcbody.Body) (ended bool) {
 	status, found, ended := frames.Status()
 	switch {
 	case found:

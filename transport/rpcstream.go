@@ -11,14 +11,14 @@ import (
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
-	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
+	"github.com/saferetry/saferetry/transport/internal/rpcbody"
 )
 
 // rpcStream is the body of a framed RPC, as the caller reads it.
 type rpcStream struct {
 	io.ReadCloser
 	base, shown *http.Response // as net/http made it, and as the caller has it
-	frames      *rpcstatus.Body
+	frames      *rpcbody.Body
 
 	mu     sync.Mutex
 	judge  func() *result // records the attempt; nil unless its status is awaited

@@ -12,8 +12,8 @@ import (
 
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/internal/route"
+	"github.com/saferetry/saferetry/internal/rpcstatus"
 	"github.com/saferetry/saferetry/policy"
-	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
 	"github.com/saferetry/saferetry/transport/internal/tokens"
 )
 

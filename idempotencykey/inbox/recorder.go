@@ -56,7 +56,7 @@ func (r *recorder) WriteHeader(status int) {
 	r.status, r.fields = status, make([]field, 0, len(r.live))
 	r.end, r.rpc = endingOf(status, r.live), rpcOf(status, r.live)
 	// Streaming must not let an RPC's status out before its record.
-	r.mayStream = r.mayStream && r.end == applied && (r.rpc == nil || !r.rpc.text && r.live[grpcStatus] == nil)
+	r.mayStream = r.mayStream && r.end == applied && (r.rpc == nil || !r.rpc.text() && r.live[grpcStatus] == nil)
 	for name, values := range r.live {
 		if !isMarker(name) && !strings.HasPrefix(name, http.TrailerPrefix) {
 			r.fields = append(r.fields, field{name, values})
@@ -69,7 +69,7 @@ func (r *recorder) WriteHeader(status int) {
 func (r *recorder) Write(p []byte) (int, error) {
 	r.WriteHeader(http.StatusOK)
 	n := len(p)
-	if r.rpc != nil && !r.rpc.text {
+	if r.rpc != nil {
 		p = r.rpc.cut(p)
 	}
 	r.size += int64(len(p))
@@ -137,11 +137,8 @@ func (r *recorder) conclude() error {
 	if r.rpc == nil {
 		return nil
 	}
-	if r.rpc.text {
-		r.rpc.cutText(r.body)
-	}
-	code, err := r.rpc.code(r.live)
-	r.end, r.unreadable = endingOfCode(code), err != nil
+	end, err := r.rpc.ending(r.live)
+	r.end, r.unreadable = end, err != nil
 	return err
 }
 
@@ -197,10 +194,10 @@ func (r *recorder) drop() {
 
 // heldFrame returns what Write has kept out of the body.
 func (r *recorder) heldFrame() []byte {
-	if r.rpc == nil || r.rpc.text {
+	if r.rpc == nil {
 		return nil
 	}
-	return r.rpc.last
+	return r.rpc.held
 }
 
 func (r *recorder) isTrailer(name string) bool {

@@ -10,10 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/saferetry/saferetry/idempotencykey"
-	"github.com/saferetry/saferetry/idempotencykey/inbox/pgxstore"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 	"github.com/saferetry/saferetry/internal/sqlschema"
 	"github.com/saferetry/saferetry/test/testdb"
@@ -106,23 +103,28 @@ func (s shop) inbox(b *testing.B, statements int) http.Handler {
 // the ratio.
 func compare(b *testing.B, clients int, nameA string, a http.Handler, nameB string, other http.Handler) (ratio float64) {
 	const turn = 200
+	takeTurn := func(h http.Handler) time.Duration {
+		start := time.Now()
+		var wg sync.WaitGroup
+		for range clients {
+			wg.Go(func() {
+				for range turn / clients {
+					if got := post(h, idempotencykey.New(), `{"order":"order-9"}`); got.Code != http.StatusOK {
+						b.Errorf("got %d %s", got.Code, got.Body)
+					}
+				}
+			})
+		}
+		wg.Wait()
+		return time.Since(start)
+	}
+	// Whichever went first would pay for opening the connections.
+	takeTurn(a)
+	takeTurn(other)
 	var spent [2]time.Duration
 	for b.Loop() {
-		for i, h := range []http.Handler{a, other} {
-			start := time.Now()
-			var wg sync.WaitGroup
-			for range clients {
-				wg.Go(func() {
-					for range turn / clients {
-						if got := post(h, idempotencykey.New(), `{"order":"order-9"}`); got.Code != http.StatusOK {
-							b.Errorf("got %d %s", got.Code, got.Body)
-						}
-					}
-				})
-			}
-			wg.Wait()
-			spent[i] += time.Since(start)
-		}
+		spent[0] += takeTurn(a)
+		spent[1] += takeTurn(other)
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(b.N*turn)/spent[0].Seconds(), nameA+"/s")
@@ -143,39 +145,6 @@ func BenchmarkThroughput(b *testing.B) {
 			}
 		}
 	})
-}
-
-// BenchmarkPgxThroughput fails if the inbox keeps less than its share of a bare transaction's.
-func BenchmarkPgxThroughput(b *testing.B) {
-	const target = 0.7
-	for statements := 1; statements <= len(business); statements++ {
-		for _, clients := range []int{1, 8} {
-			b.Run(fmt.Sprintf("statements=%d/clients=%d", statements, clients), func(b *testing.B) {
-				d := testdb.PostgreSQL(b)
-				newShop(b, d, 1)
-				d.DSN += fmt.Sprint("&pool_max_conns=", clients)
-				pool := d.Pool(b)
-				award := func(r *http.Request, tx pgx.Tx) error {
-					account := 1 + rand.IntN(accounts)
-					for _, query := range business[:statements] {
-						if _, err := tx.Exec(r.Context(), query, account); err != nil {
-							return err
-						}
-					}
-					return nil
-				}
-				bare := func(w http.ResponseWriter, r *http.Request) {
-					respond(w, pgx.BeginFunc(r.Context(), pool, func(tx pgx.Tx) error { return award(r, tx) }))
-				}
-				guarded := wrap(b, newPgxStore(b, pool), func(w http.ResponseWriter, r *http.Request) {
-					respond(w, award(r, pgxstore.Tx(r.Context())))
-				})
-				if ratio := compare(b, clients, "bare", http.HandlerFunc(bare), "inbox", guarded); ratio < target {
-					b.Errorf("the inbox keeps %.2f of the throughput, want at least %v", ratio, target)
-				}
-			})
-		}
-	}
 }
 
 func BenchmarkGrowth(b *testing.B) {

@@ -6,8 +6,8 @@ import (
 	"net/http"
 
 	"github.com/saferetry/saferetry/internal/keyrecord"
+	"github.com/saferetry/saferetry/internal/rpcstatus"
 	"github.com/saferetry/saferetry/policy"
-	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
 )
 
 // RPC returns the verdict on an RPC's status. Each code is read as the HTTP status

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/saferetry/saferetry/transport/internal/rpcstatus"
+	"github.com/saferetry/saferetry/internal/rpcstatus"
 )
 
 func frame(flags byte, payload string) string {
@@ -88,6 +88,7 @@ func TestTheProtocolIsKnownFromTheRequest(t *testing.T) {
 		"Application/GRPC+json":           rpcstatus.GRPC,
 		"application/grpc-web+proto":      rpcstatus.GRPCWeb,
 		"application/grpc-web-text; a=b":  rpcstatus.GRPCWebText,
+		"application/grpc ; a=b":          rpcstatus.GRPC,
 		"application/connect+json":        rpcstatus.ConnectStream,
 		"application/proto":               rpcstatus.ConnectUnary,
 		"application/protobuf":            rpcstatus.None,

@@ -1,9 +1,12 @@
-package rpcstatus
+// Package rpcbody finds the status of an RPC in its response, as the caller reads that.
+package rpcbody
 
 import (
 	"io"
 	"net/http"
 	"sync"
+
+	"github.com/saferetry/saferetry/internal/rpcstatus"
 )
 
 // Body passes on the body of a framed response, and notes its status on the way.
@@ -16,15 +19,15 @@ type Body struct {
 	First, Second chan struct{}
 
 	mu      sync.Mutex
-	scanner Scanner
-	status  Status
+	scanner rpcstatus.Scanner
+	status  rpcstatus.Status
 	found   bool
 	ended   bool
 }
 
 // Watch returns a reader of the body of resp.
-func Watch(p Protocol, resp *http.Response) *Body {
-	return &Body{ReadCloser: resp.Body, resp: resp, scanner: Scanner{Protocol: p}, First: make(chan struct{}), Second: make(chan struct{})}
+func Watch(p rpcstatus.Protocol, resp *http.Response) *Body {
+	return &Body{ReadCloser: resp.Body, resp: resp, scanner: rpcstatus.Scanner{Protocol: p}, First: make(chan struct{}), Second: make(chan struct{})}
 }
 
 func (b *Body) Read(p []byte) (int, error) {
@@ -42,8 +45,8 @@ func (b *Body) Read(p []byte) (int, error) {
 		}
 	}
 	b.status, b.found = b.scanner.Status()
-	if err == io.EOF && !b.found && b.scanner.Protocol != ConnectStream {
-		b.status, b.found = In(b.resp.Trailer)
+	if err == io.EOF && !b.found && b.scanner.Protocol != rpcstatus.ConnectStream {
+		b.status, b.found = rpcstatus.In(b.resp.Trailer)
 	}
 	b.ended = b.found || err != nil
 	return n, err
@@ -51,7 +54,7 @@ func (b *Body) Read(p []byte) (int, error) {
 
 // Status returns the status, if it has been found. ended says that the rest of
 // the body can add nothing. The count of messages is set in any case.
-func (b *Body) Status() (s Status, found, ended bool) {
+func (b *Body) Status() (s rpcstatus.Status, found, ended bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	s = b.status

@@ -33,8 +33,18 @@ func Of(req *http.Request) Protocol {
 	if req.Method != http.MethodPost {
 		return None
 	}
-	mediaType := first(req.Header, "Content-Type")
-	switch {
+	if framed := Framing(req.Header); framed != None {
+		return framed
+	}
+	if isType(first(req.Header, "Content-Type"), "application/proto") || first(req.Header, "Connect-Protocol-Version") != "" {
+		return ConnectUnary
+	}
+	return None
+}
+
+// Framing returns the framed protocol that the header of a request or a response names, or None.
+func Framing(h http.Header) Protocol {
+	switch mediaType := first(h, "Content-Type"); {
 	case isType(mediaType, "application/grpc"):
 		return GRPC
 	case isType(mediaType, "application/grpc-web"):
@@ -43,8 +53,6 @@ func Of(req *http.Request) Protocol {
 		return GRPCWebText
 	case isType(mediaType, "application/connect"):
 		return ConnectStream
-	case isType(mediaType, "application/proto"), first(req.Header, "Connect-Protocol-Version") != "":
-		return ConnectUnary
 	}
 	return None
 }
@@ -64,7 +72,7 @@ func isType(value, mediaType string) bool {
 	if len(value) < len(mediaType) || !strings.EqualFold(value[:len(mediaType)], mediaType) {
 		return false
 	}
-	rest := value[len(mediaType):]
+	rest := strings.TrimLeft(value[len(mediaType):], " \t")
 	return rest == "" || rest[0] == '+' || rest[0] == ';'
 }
 

@@ -97,9 +97,14 @@ func OfUnaryError(resp *http.Response, body func() ([]byte, bool)) (Status, bool
 		s.Code = ResourceExhausted // the one code that must not be read by its HTTP status
 		return s, resp.StatusCode == http.StatusTooManyRequests
 	}
-	var wire struct{ Code string }
-	_ = json.Unmarshal(start, &wire) // anything else leaves no code
-	code, named := errorNamed(wire.Code)
+	code, named := UnaryCode(start)
 	s.Code = code
 	return s, named
+}
+
+// UnaryCode returns the code in the body of a [ConnectUnary] error, if it has one.
+func UnaryCode(body []byte) (Code, bool) {
+	var wire struct{ Code string }
+	_ = json.Unmarshal(body, &wire) // anything else leaves no code
+	return errorNamed(wire.Code)
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/textproto"
+	"slices"
 )
 
 // A frame is a byte of flags, four bytes of length, and its payload.
@@ -36,22 +37,29 @@ type Scanner struct {
 	prefix []byte // of the current frame, until it is complete
 	left   int64  // bytes of the current frame's payload
 	flags  byte
-	end    []byte // the last frame's payload so far
+	last   []byte // the last frame so far
 	text   []byte // base64 that is not yet a group of four
 
-	ended  bool
-	found  bool
-	status Status
+	ended   bool
+	overrun bool
+	found   bool
+	status  Status
 }
 
 // Status returns the status in the last frame, once that has been scanned.
 func (s *Scanner) Status() (Status, bool) { return s.status, s.found }
 
-// Scan takes the next bytes of the body.
-func (s *Scanner) Scan(data []byte) {
+// LastFrame returns as much of the last frame as has been scanned, without any base64.
+func (s *Scanner) LastFrame() []byte { return s.last }
+
+// Overrun reports whether the body went on after its last frame, or after a fault.
+func (s *Scanner) Overrun() bool { return s.overrun }
+
+// Scan takes the next bytes of the body, and returns how many of them come before the last
+// frame. In base64 a frame need not begin with a byte of its own, so there it counts them all.
+func (s *Scanner) Scan(data []byte) (before int) {
 	if s.Protocol != GRPCWebText {
-		s.scanFrames(data)
-		return
+		return s.scanFrames(data)
 	}
 	// Each message may be encoded by itself, so padding can end any group.
 	var decoded [3]byte
@@ -62,26 +70,39 @@ func (s *Scanner) Scan(data []byte) {
 			s.scanFrames(decoded[:n])
 		}
 	}
+	return len(data)
 }
 
-func (s *Scanner) scanFrames(data []byte) {
+func (s *Scanner) scanFrames(data []byte) (before int) {
 	for len(data) > 0 && !s.ended {
-		if missing := prefixSize - len(s.prefix); missing > 0 {
-			n := min(missing, len(data))
-			s.prefix, data = append(s.prefix, data[:n]...), data[n:]
-			if n < missing {
-				return
-			}
+		if len(s.prefix) == 0 {
+			s.flags = data[0]
+		}
+		inPrefix := len(s.prefix) < prefixSize
+		n := int(min(s.left, int64(len(data))))
+		if inPrefix {
+			n = min(prefixSize-len(s.prefix), len(data))
+			s.prefix = append(s.prefix, data[:n]...)
+		} else {
+			s.left -= int64(n)
+		}
+		if s.inLastFrame() {
+			s.last = append(s.last, data[:n]...)
+		} else {
+			before += n
+		}
+		if data = data[n:]; len(s.prefix) < prefixSize {
+			break
+		}
+		if inPrefix {
 			s.beginFrame()
 		}
-		n := int(min(s.left, int64(len(data))))
-		if s.inLastFrame() && !s.ended {
-			s.end = append(s.end, data[:n]...)
-		}
-		if data, s.left = data[n:], s.left-int64(n); s.left == 0 {
+		if s.left == 0 {
 			s.endFrame()
 		}
 	}
+	s.overrun = s.overrun || len(data) > 0
+	return before
 }
 
 func (s *Scanner) inLastFrame() bool {
@@ -92,7 +113,7 @@ func (s *Scanner) inLastFrame() bool {
 }
 
 func (s *Scanner) beginFrame() {
-	s.flags, s.left = s.prefix[0], int64(binary.BigEndian.Uint32(s.prefix[1:]))
+	s.left = int64(binary.BigEndian.Uint32(s.prefix[1:]))
 	if s.inLastFrame() {
 		s.ended = s.left > longestEnd
 	} else {
@@ -105,8 +126,8 @@ func (s *Scanner) endFrame() {
 	if !s.inLastFrame() || s.ended {
 		return
 	}
-	payload := s.end
-	s.ended, s.end = true, nil
+	payload := slices.Clip(s.last[prefixSize:])
+	s.ended = true
 	if s.flags&flagCompressed != 0 {
 		unzipped, err := gzip.NewReader(bytes.NewReader(payload))
 		if err != nil {

@@ -43,7 +43,7 @@ func OnRetry(hook func(rep Report, wait time.Duration)) DoOption {
 // Do returns the last value of fn. Its error is an [*Error] that wraps the last
 // error of fn. If fn returns nil although its write failed, Do still fails.
 func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error), options ...DoOption) (value T, err error) {
-	ctx, record := operation.BeginRun(ctx, operation.Function{Code: reflect.ValueOf(fn).Pointer(), Harmless: p.Keyed && p.Harmless})
+	ctx, record := operation.BeginRun(ctx, operation.Function{Code: reflect.ValueOf(fn).Pointer(), Basis: p.basis(), Harmless: p.Keyed && p.Harmless})
 	r := runner{policy: p.WithDefaults(), record: record, start: time.Now(), result: reflect.ValueOf(&value).Elem()}
 	defer func() { record.Finish(err != nil) }()
 	if err := r.configure(options); err != nil {
@@ -134,9 +134,15 @@ func (r *runner) try(ctx context.Context, fn func() error, last error) (Report, 
 	r.runs++
 	err := errors.New("panicked")
 	func() {
-		defer func() { r.record.Ended(safety.Outcome(OutcomeOf(err))) }()
+		defer func() {
+			_, marked := errors.AsType[*markedError](err)
+			r.record.Ended(safety.Outcome(OutcomeOf(err)), marked)
+		}()
 		err = fn()
 	}()
+	if op := r.record.Op(); r.policy.basis() == safety.KeyOnSuccess && op.Unprotected() {
+		_ = op.SaveTickets(context.WithoutCancel(ctx)) // the ticket has changed, and there is no run to stop
+	}
 	rep := r.report(err)
 	if err == nil || rep.Outcome == Succeeded || r.gaveUp(err, callsBefore) {
 		return rep, theChainsReason, err
@@ -158,18 +164,28 @@ func (r *runner) admit(ctx context.Context) (Reason, error) {
 		reason = reasonFor(err)
 	}
 	if err != nil {
-		r.record.Ended(safety.Transient)
+		r.record.Ended(safety.Transient, false)
 	}
 	return reason, Mark(err, Transient)
 }
 
 // attemptAt describes a run to the state machine.
 func (r *runner) attemptAt(when time.Time) safety.Attempt {
-	a := safety.Attempt{Now: when, Takes: min(r.policy.Timeout.Attempt, r.policy.Timeout.Total), Retention: r.policy.Key.Retention}
-	if r.policy.Keyed {
-		a.Basis = safety.Key
+	return safety.Attempt{
+		Protection: safety.Protection{Basis: r.policy.basis()}, Now: when,
+		Takes: min(r.policy.Timeout.Attempt, r.policy.Timeout.Total), Retention: r.policy.Key.Retention,
 	}
-	return a
+}
+
+// basis says how the policy protects a repeat of a function.
+func (p *Policy) basis() safety.Basis {
+	switch {
+	case !p.Keyed:
+		return safety.Nothing
+	case p.Key.SuccessOnly:
+		return safety.KeyOnSuccess
+	}
+	return safety.Key
 }
 
 func (r *runner) report(err error) Report {

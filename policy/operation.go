@@ -168,7 +168,7 @@ func unseenWrite(s operation.Summary, err error) bool {
 		return err != nil && s.Doubted && !s.Found
 	}
 	mark, marked := errors.AsType[*markedError](err)
-	return err == nil && s.Done || marked && !notApplied(mark.outcome) && !s.Found
+	return marked && !notApplied(mark.outcome) && !s.Found
 }
 
 func outcomeWithoutWrite(s operation.Summary, err error, sent bool) Outcome {
@@ -176,7 +176,7 @@ func outcomeWithoutWrite(s operation.Summary, err error, sent bool) Outcome {
 	_, marked := errors.AsType[*markedError](err)
 	switch {
 	case err == nil && !sent:
-	case s.Resumed, notApplied(outcome) && s.InDoubt:
+	case s.Resumed, notApplied(outcome) && (s.InDoubt || s.Done):
 		return Unknown
 	case outcome == Succeeded && !marked:
 		return Unknown // what succeeded was some other operation

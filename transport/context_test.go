@@ -32,8 +32,8 @@ func TestALaterDoNeverTakesThePaymentsVerdict(t *testing.T) {
 				t.Errorf("after a %d, an event that met %v has key %s and is %v", status, failure, key, policy.OutcomeOf(err))
 			}
 			stands := paid
-			if paid == policy.Transient && want == policy.Unknown {
-				stands = policy.Unknown // the function had the payment's key, and may have used it
+			if paid != policy.Succeeded && want != policy.Permanent {
+				stands = policy.Unknown // the function may have paid in another way
 			}
 			wantOutcome(t, payment, paying.Err(), stands)
 		}

@@ -85,16 +85,58 @@ func TestAQueryRunsWhileAnUnkeyedWriteIsInDoubt(t *testing.T) {
 	wantOutcome(t, op, paying.Err(), policy.Unknown)
 }
 
-func TestAPostDoesNotAnswerForAFunctionInDoubt(t *testing.T) {
-	ctx, op := policy.Begin(t.Context(), "")
-	_, lost := policy.Do(ctx, policy.Unkeyed(), func(context.Context) (int, error) { return 0, io.EOF })
-	callThrough(over(answering(reply(201)), policy.Keyed()), request(ctx, "POST", apiURL, "x")).want(t, policy.Succeeded, 1)
-	wantOutcome(t, op, lost, policy.Unknown)
-	wantOutcome(t, op, nil, policy.Succeeded)
+func TestAPostAfterAFunctionInDoubtLeavesOnlyUnderItsKey(t *testing.T) {
+	for _, function := range []policy.Policy{policy.Keyed(), policy.Unkeyed()} {
+		for _, chain := range []policy.Policy{policy.Keyed(), policy.Unkeyed()} {
+			ctx, op := policy.Begin(t.Context(), "")
+			_, lost := policy.Do(ctx, once(function), func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), io.EOF })
+			base := answering(reply(201))
+			posted := callThrough(over(base, chain), request(ctx, "POST", apiURL, "x"))
+			if leaves := function.Keyed && chain.Keyed; leaves != (base.sent() == 1) || leaves != (posted.Outcome == policy.Succeeded) {
+				t.Errorf("keyed %t and %t: %d sent, %v", function.Keyed, chain.Keyed, base.sent(), posted.Err())
+			}
+			wantOutcome(t, op, lost, policy.Unknown)
+		}
+	}
+}
+
+func TestAQueryThatFailedDoesNotHoldUpAPost(t *testing.T) {
+	for _, p := range []policy.Policy{policy.Keyed(), policy.Idempotent()} {
+		ctx, _ := policy.Begin(t.Context(), "")
+		_, _ = policy.Do(ctx, once(p), func(context.Context) (int, error) { return 0, io.EOF })
+		callThrough(over(answering(reply(201)), policy.Unkeyed()), request(ctx, "POST", apiURL, "x")).want(t, policy.Succeeded, 1)
+	}
+}
+
+func TestAMarkedDoubtOutlastsTheChainsRefusal(t *testing.T) {
+	ctx, _ := policy.Begin(t.Context(), "")
+	runs := 0
+	for range 2 {
+		_, _ = policy.Do(ctx, policy.Unkeyed(), func(ctx context.Context) (int, error) {
+			runs++ // it has written by other means
+			return 0, policy.Mark(callThrough(over(answering(reply(429)), once(policy.Keyed())), request(ctx, "POST", apiURL, "x")).Err(), policy.Unknown)
+		})
+	}
+	if runs != 1 {
+		t.Errorf("%d runs", runs)
+	}
+}
+
+func TestAQueryUnderResumeCannotSendASecondWrite(t *testing.T) {
+	base := answering(reply(201), reply(201))
+	rt := over(base, policy.Keyed())
+	ctx, _ := policy.Resume(t.Context(), "order-9")
+	callThrough(rt, request(ctx, "POST", apiURL, "x"))
+	_, err := policy.Do(ctx, policy.Idempotent(), func(ctx context.Context) (int, error) {
+		return 0, callThrough(rt, request(ctx, "POST", apiURL+"/ship", "x")).Err()
+	})
+	if base.sent() != 1 || !errors.Is(err, transport.ErrOperation) || policy.OutcomeOf(err) != policy.Unknown {
+		t.Errorf("%d sent: %v", base.sent(), err)
+	}
 }
 
 func TestAWriteBesideARunningFunctionDoesNotDecideIt(t *testing.T) {
-	for status, result := range map[int]error{201: io.EOF, 402: nil} {
+	for status, result := range map[int]error{201: io.EOF, 402: nil, 429: io.EOF} {
 		outer, _ := policy.Begin(t.Context(), "")
 		runs := 0
 		publish := func(context.Context) (int, error) {

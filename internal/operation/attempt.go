@@ -27,6 +27,9 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 		return Admission{}, op.refusal("the request's key differs from the operation's; hand the SDK the operation's key")
 	}
 
+	if why := op.refusesAfterDo(a); why != safety.Admitted {
+		return Admission{}, op.refusal(string(why) + op.ifAnotherWrite())
+	}
 	risk := op.state.AtRisk()
 	next, why := op.state.Admit(a)
 	if why != safety.Admitted {

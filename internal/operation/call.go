@@ -56,6 +56,7 @@ func (op *Op) Bind(ctx context.Context, w *Write) (*Op, error) {
 	op.credit(scope, owner, err == nil)
 	if err == nil {
 		owner.inheritDoubt(w)
+		owner.outgrow()
 	}
 	return owner, err
 }
@@ -69,6 +70,8 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 	switch first := d.write; {
 	case d.readOnly:
 		return op.refusal("a lookup must not write; mark a request that changes nothing with transport.AsRead")
+	case d.resumedForTwo() && scope.run != nil:
+		return op.refusal(resumedForTwo)
 	case first == nil && op.state.Applied():
 		op.strayed = true
 		return op.refusal("the operation's write has been found applied, and this request cannot be shown to be the same; " +

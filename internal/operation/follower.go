@@ -93,6 +93,15 @@ func (u *uses) follower(r *Run) *Op {
 	return op
 }
 
+// outgrow notes that a follower may write, for the ticket of the operation that it follows.
+func (op *Op) outgrow() {
+	if earlier := op.decl.follows; earlier != nil {
+		earlier.mu.Lock()
+		defer earlier.mu.Unlock()
+		earlier.decl.runs.outgrown = true
+	}
+}
+
 func (op *Op) takesAnother() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()

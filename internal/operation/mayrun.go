@@ -2,8 +2,16 @@ package operation
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/saferetry/saferetry/internal/safety"
+)
+
+const (
+	resumedForTwo = "the context's resumed operation is used for two writes, and only one can have " +
+		"a key that survives a restart; give each write its own policy.Resume"
+	eachItsOwn = "; give each write its own policy.Begin"
+	orAQuery   = ", and run a query under policy.Idempotent"
 )
 
 // Refuses returns why the function may not run, or nil. a says how a repeat of the
@@ -21,12 +29,11 @@ func (r *Run) Refuses(a safety.Attempt) error {
 	case r.Harmless:
 		return nil
 	case d.runs.doneBy == r.Code, d.runs.doneBy != 0 && !own, op.state.Applied() && d.write == nil:
-		return errors.New("the context's operation has had its write, and this function may be about to repeat it" + eachItsOwn("Begin"))
+		return errors.New("the context's operation has had its write, and this function may be about to repeat it" + eachItsOwn + orAQuery)
 	case rival != nil && rival.Code != r.Code:
-		return errors.New("another function is running in the context's operation" + eachItsOwn("Begin"))
+		return errors.New("another function is running in the context's operation" + eachItsOwn + orAQuery)
 	case d.resumedForTwo():
-		return errors.New("the context's resumed operation is used for two writes, and only one can have " +
-			"a key that survives a restart" + eachItsOwn("Resume"))
+		return errors.New(resumedForTwo + orAQuery)
 	}
 
 	// What has lifted a resumed operation's doubt may have spoken of another write.
@@ -41,27 +48,46 @@ func (r *Run) Refuses(a safety.Attempt) error {
 // a restart, as it would if the work skipped a write that it knows to be done.
 func (d *declaration) resumedForTwo() bool { return d.resumed && (d.follows != nil || d.runs.outgrown) }
 
-func eachItsOwn(start string) string {
-	return "; give each write its own policy." + start + ", and run a query under policy.Idempotent"
-}
-
 // refusesRepeat asks the state machine about a function. Where and how the function
 // sends its key cannot be seen, so its earlier runs are like an earlier process's.
 func (op *Op) refusesRepeat(a safety.Attempt) error {
 	m := op.state.Memory(op.makeKey())
 	a.Key = op.key
 	if !m.Sent || m.Basis != safety.Nothing {
-		m.Protection, m.Sent = safety.Protection{Key: m.Key}, false
+		m.Protection, m.Sent = safety.Protection{Key: m.Key}, op.decl.runs.unprotected()
 	}
 	switch why := safety.Resume(m, op.decl.runs.lastEnd).Refuses(a); {
 	case why == safety.Unprotected:
-		return errors.New("the operation may have been applied, and the policy is not Keyed")
+		return errors.New("the operation may have been applied, and the policy is not Keyed" + op.ifAnotherWrite())
 	case op.key == "" && op.decl.write == nil && !op.decl.repeats:
 		return errors.New("the operation may have been applied, and its key is not known")
 	case why != safety.Admitted:
-		return errors.New(op.explain(why, a))
+		return errors.New(op.explain(why, a) + op.ifAnotherWrite())
 	}
 	return nil
+}
+
+// refusesAfterDo asks the state machine about an attempt of the chain's, which may
+// repeat what an earlier use of Do has left in doubt.
+func (op *Op) refusesAfterDo(a safety.Attempt) safety.Refusal {
+	if op.decl == nil || a.Tentative {
+		return safety.Admitted
+	}
+	runs := &op.decl.runs
+	if !slices.ContainsFunc(runs.doubts, func(r *Run) bool { return r.finished && r.mayWrite }) {
+		return safety.Admitted
+	}
+	m := op.state.Memory(op.key)
+	m.Protection, m.Sent = safety.Protection{Key: op.key}, runs.unprotected()
+	return safety.Resume(m, runs.lastEnd).Refuses(a)
+}
+
+// ifAnotherWrite advises a caller whose write may have nothing to do with the doubt.
+func (op *Op) ifAnotherWrite() string {
+	if !slices.ContainsFunc(op.decl.runs.doubts, func(r *Run) bool { return r.finished }) {
+		return ""
+	}
+	return "; an earlier policy.Do on this context has left that doubt, so if this is another write, give it its own policy.Begin"
 }
 
 // CanLookUp reports whether there is doubt, and all of it is this function's, so

@@ -2,6 +2,7 @@ package operation
 
 import (
 	"crypto/sha256"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,10 +51,10 @@ func (op *Op) announce() {
 	if d == nil || d.parent == nil {
 		return
 	}
-	// A follower's function is mostly a query, so only its writes through the chain count.
+	// A follower's function is mostly a query, so only what seems to be a write counts.
 	now := op.busy() || len(d.runs.doubts) > 0 || d.runs.succeeded
 	if d.follows != nil {
-		now = op.busy() && d.write != nil
+		now = op.busy() && d.write != nil || d.runs.writes > 0 || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return r.mayWrite })
 	}
 	if now == d.announced {
 		return

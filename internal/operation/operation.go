@@ -48,7 +48,6 @@ type declaration struct {
 	keyUnread atomic.Bool   // given was chosen for the user, who has not asked for it
 	nest      nest
 	uses      uses
-	saving    sync.Mutex // held while the ticket's hook runs
 
 	lookupCutShort atomic.Bool
 	misdirected    atomic.Bool // see asker.go
@@ -64,6 +63,7 @@ type declaration struct {
 	readOnly  bool
 	announced bool // the operations around it count it as possibly applied
 	save      func(context.Context, string) error
+	saving    chan struct{} // full while save runs
 	closeKey  func(context.Context)
 }
 

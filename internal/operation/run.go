@@ -14,7 +14,8 @@ type Function struct {
 	// Code is the address of its code. That is only a hint at what it does, since
 	// one wrapper may run many writes, and two literals may make the same one.
 	Code     uintptr
-	Harmless bool // its policy says that it can be repeated without a key
+	Basis    safety.Basis // how its policy protects a repeat
+	Harmless bool         // its policy says that it can be repeated without a key
 }
 
 // runs is what an operation knows of the functions that have run in it. A
@@ -26,9 +27,10 @@ type runs struct {
 	makers  []uintptr // the functions that made the chain's write, or whose lookup found the write
 	doubts  []*Run    // the uses of Do whose function may have written by other means
 	lastEnd time.Time // of the last run that raised a doubt
-	doneBy  uintptr   // the function that took the key and succeeded by other means
+	writes  uint32    // how many runs have made a write by other means
+	doneBy  uintptr   // the function whose write by other means was the operation's own
 
-	succeeded   bool // a function succeeded by other means, with or without the key
+	succeeded   bool // a function succeeded without the chain, be it only a query
 	failedAfter bool // the last Do that made the chain's write returned an error
 	nestedWrote bool // a run that has ended made the write of a nested operation
 	outgrown    bool // a follower has run a function that may write
@@ -44,7 +46,7 @@ type Run struct {
 
 	rises, keyReads uint32 // the operation's counts as the use began
 	began, found    bool   // the function has run; its lookup has settled the write
-	wasDone         bool   // the key had been used as the latest run began
+	writesBefore    uint32 // the operation's count as the latest run began
 
 	// wrote is the operation of the write that the function made through the chain.
 	// If unsure is set, that write did not carry the function's own context.
@@ -53,7 +55,8 @@ type Run struct {
 
 	// These are guarded by the operation's lock.
 	finished bool
-	aside    bool // its doubt is that of a harmless function, beside the chain's write
+	mayWrite bool // its doubt is that of a write, and not of a query
+	aside    bool // its doubt is that of a query, beside the chain's write
 }
 
 // BeginRun begins a use of Do, and returns the context for its function.
@@ -64,6 +67,7 @@ func BeginRun(ctx context.Context, fn Function) (context.Context, *Run) {
 	if r.owns {
 		outer = &declare(nil, "").decl.scope
 	}
+	r.Harmless = r.Harmless || r.Basis != safety.Nothing && outer.op.IsLookup()
 	r.given, r.scope = outer.op, Scope{outer: outer, run: r}
 	r.place()
 	r.rises, r.keyReads = r.scope.op.decl.nest.rises.Load(), r.scope.op.decl.keyReads.Load()
@@ -111,16 +115,20 @@ func (runs *runs) doubted() bool {
 	return slices.ContainsFunc(runs.doubts, func(r *Run) bool { return !r.Harmless })
 }
 
+// unprotected reports whether a function may have made a write that no key protects.
+// A downstream that forgets a key when it fails may have done so, unseen by Do.
+func (runs *runs) unprotected() bool {
+	return slices.ContainsFunc(runs.doubts, func(r *Run) bool { return r.mayWrite && r.Basis != safety.Key })
+}
+
 // Admit lets the function run, or refuses it. [Run.Ended] must follow a run.
 func (r *Run) Admit(a safety.Attempt) error {
 	if err := r.Refuses(a); err != nil {
 		return err
 	}
 	op := r.scope.op
-	if earlier := op.decl.follows; earlier != nil && !r.Harmless {
-		earlier.mu.Lock()
-		earlier.decl.runs.outgrown = true
-		earlier.mu.Unlock()
+	if !r.Harmless {
+		op.outgrow()
 	}
 	op.mu.Lock()
 	defer op.mu.Unlock()
@@ -129,48 +137,72 @@ func (r *Run) Admit(a safety.Attempt) error {
 	if !op.state.Applied() && (anyones || op.madeIn(&r.scope)) {
 		d.found = safety.Undecided // it spoke of the runs before this one
 	}
-	op.state = op.state.Stamp(a.Now)
-	r.began, r.found, r.wasDone = true, false, d.runs.doneBy != 0
+	op.state = op.state.Leave(a.Now)
+	r.began, r.found, r.writesBefore = true, false, d.runs.writes
 	return nil
 }
 
-// Ended records a run, with the outcome that its error gives.
-func (r *Run) Ended(outcome safety.Outcome) {
+// Ended records a run, with the outcome that its error gives. marked says that the
+// function has stated that outcome itself.
+func (r *Run) Ended(outcome safety.Outcome, marked bool) {
 	wrote := r.wrote.Load()
-	applied := wrote != nil && wrote.State().Applied()
+	var chain safety.State
+	if wrote != nil {
+		chain = wrote.State()
+	}
 	op := r.scope.op
 	op.mu.Lock()
 	defer op.unlock()
 	runs := &op.decl.runs
 	runs.nestedWrote = runs.nestedWrote || op.decl.nest.rises.Load() != r.rises && op.NestedAtRisk()
+
+	// A write that did not carry the function's context may have been someone else's.
+	contradicts := chain.Applied() != (outcome == safety.Succeeded) || outcome == safety.Unknown && !chain.InDoubt()
 	switch {
-	case wrote != nil && r.unsure.Load() && applied != (outcome == safety.Succeeded):
-		r.raiseDoubt() // the chain's write may have been someone else's
-	case applied:
+	case wrote != nil && contradicts && (r.unsure.Load() || marked && !chain.AtRisk()):
+		r.raiseDoubt(true)
+	case chain.Applied():
 		r.liftDoubt()
+	case runs.writes != r.writesBefore && outcome != safety.Succeeded:
+		// A Do inside it has written. A keyed run may do so again, under the same key.
+		runs.doneBy = 0
+		r.raiseDoubt(true)
 	case wrote != nil: // the chain's record decides
 	case outcome == safety.Succeeded:
-		r.liftDoubt()
-		runs.succeeded = true
-		// A query may read the key of the context's operation, to ask about its write.
-		mayWrite := !r.Harmless || op.decl.follows != nil
-		if mayWrite && (r.TookKey() || op.decl.write == nil && op.madeIn(&r.scope)) {
-			runs.doneBy = r.Code
-		}
-	case runs.doneBy != 0 && !r.wasDone && !r.Harmless:
-		runs.doneBy = 0 // a Do inside it has used the key, and a keyed run may do so again
-		r.raiseDoubt()
+		r.succeeded(marked)
 	case outcome == safety.Unknown:
-		r.raiseDoubt()
+		r.raiseDoubt(r.seemsToWrite())
+	case outcome == safety.Permanent && r.Basis != safety.Key && !r.Harmless:
+		op.state = op.state.Learn(safety.Result{Outcome: outcome})
 	}
 }
 
-func (r *Run) raiseDoubt() {
+// seemsToWrite reports whether the function is to be taken for a write. One that
+// is said to be keyed, and has no use for its key, is a query.
+func (r *Run) seemsToWrite() bool { return r.Basis == safety.Nothing || r.TookKey() }
+
+// succeeded records a success that the chain has not seen.
+func (r *Run) succeeded(thenFailed bool) {
+	op := r.scope.op
+	d := op.decl
+	r.liftDoubt()
+	d.runs.succeeded = true
+	owns := thenFailed || r.TookKey() || d.write == nil && op.madeIn(&r.scope)
+	if !r.Harmless && (owns || r.seemsToWrite()) {
+		d.runs.writes++
+	}
+	// A query may read the key of the context's operation, to ask about its write.
+	if owns && (!r.Harmless || d.follows != nil) {
+		d.runs.doneBy = r.Code
+	}
+}
+
+func (r *Run) raiseDoubt(mayWrite bool) {
 	d := r.scope.op.decl
 	if !slices.Contains(d.runs.doubts, r) {
 		d.runs.doubts, r.aside = append(d.runs.doubts, r), r.Harmless && d.write != nil
 	}
-	d.runs.lastEnd = time.Now()
+	r.mayWrite, d.runs.lastEnd = r.mayWrite || mayWrite && !r.Harmless, time.Now()
 }
 
 // liftDoubt lifts only the doubt of this use of Do. Any other may be another write's.
@@ -192,7 +224,7 @@ func (r *Run) Finish(failed bool) {
 	r.finished = true
 	// A loop of Do leaves one doubt, however long it runs.
 	if slices.ContainsFunc(runs.doubts, func(other *Run) bool {
-		return other != r && other.finished && other.Function == r.Function && other.aside == r.aside
+		return other != r && other.finished && other.Function == r.Function && other.aside == r.aside && other.mayWrite == r.mayWrite
 	}) {
 		r.liftDoubt()
 	}

@@ -71,8 +71,8 @@ func (op *Op) Settle(f safety.Finding) error {
 		return errors.New("the operation was used for more than one write, so one finding cannot speak for it")
 	case f == safety.Applied && state.Applied():
 		return nil
-	case f == safety.Failed && d.write == nil && d.runs.doneBy != 0:
-		return errors.New("a function has made the write under the operation's key, and succeeded")
+	case f == safety.Failed && d.runs.writes > 0:
+		return errors.New("a function that policy.Do ran in the operation has succeeded")
 	case state.Applied():
 		return errors.New("the downstream confirmed that the write was applied")
 	case f == safety.Failed && (op.calls > 0 || running):

@@ -23,6 +23,9 @@ const (
 	maxTicketBytes = 64 << 10
 )
 
+// longestSave is how long one save of a ticket waits for another.
+const longestSave = 30 * time.Second
+
 type ticketFields struct {
 	Key   string `json:"key,omitzero"`
 	Given bool   `json:"given,omitzero"` // the user chose the key
@@ -52,11 +55,18 @@ func (op *Op) Memory() safety.Memory {
 	op.decl.ticketed, op.state = true, op.state.Stamp(time.Now())
 	m := op.state.Memory(op.makeKey())
 	m.Outgrown = op.decl.runs.outgrown
-	if op.decl.repeats && m.Key != op.key {
-		// The doubt is that of another operation, whose key this one must not borrow.
+	// The doubt may be that of another operation, whose key this one must not borrow.
+	if op.decl.repeats && m.Key != op.key || op.decl.runs.unprotected() {
 		m.Protection, m.Sent = safety.Protection{Key: op.key}, true
 	}
 	return m
+}
+
+// Unprotected reports whether a function may have made a write that no key protects.
+func (op *Op) Unprotected() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl.runs.unprotected()
 }
 
 // Outgrown reports whether the operation's context has gone on to another write.
@@ -133,7 +143,9 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 func (op *Op) OnTicket(save func(context.Context, string) error) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	op.decl.save = save
+	if op.decl.save = save; op.decl.saving == nil {
+		op.decl.saving = make(chan struct{}, 1)
+	}
 }
 
 // SaveTickets runs the hook of the operation, and of each one around it: after a
@@ -149,12 +161,31 @@ func (op *Op) SaveTickets(ctx context.Context) error {
 
 func (op *Op) saveTicket(ctx context.Context) error {
 	op.mu.Lock()
-	save := op.decl.save
+	save, saving := op.decl.save, op.decl.saving
 	op.mu.Unlock()
 	if save == nil {
 		return nil
 	}
-	op.decl.saving.Lock() // an older ticket must not overwrite a newer one
-	defer op.decl.saving.Unlock()
+	var why error
+	select { // an older ticket must not overwrite a newer one
+	case saving <- struct{}{}:
+	default:
+		why = awaitTurn(ctx, saving)
+	}
+	if why != nil {
+		return fmt.Errorf("an earlier save has not returned; the hook must use the context that it is given: %w", why)
+	}
+	defer func() { <-saving }()
 	return save(Detach(ctx), op.Ticket())
+}
+
+func awaitTurn(ctx context.Context, turn chan<- struct{}) error {
+	ctx, cancel := context.WithTimeout(ctx, longestSave)
+	defer cancel()
+	select {
+	case turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

@@ -107,11 +107,8 @@ func (s State) Admit(a Attempt) (State, Refusal) {
 	if !s.AtRisk() || s.presumed && !a.Tentative {
 		s.under, s.presumed = a.Protection, false
 	}
-	if s.firstSent.IsZero() {
-		s.firstSent = a.Now
-	}
 	s.inFlight++
-	return s, Admitted
+	return s.Leave(a.Now), Admitted
 }
 
 // Withdraw takes back an admitted attempt that has not left.

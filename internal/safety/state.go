@@ -127,6 +127,15 @@ func (s State) Stamp(now time.Time) State {
 	return s
 }
 
+// Leave notes that the key leaves at now. Unlike [State.Stamp], it also gives an
+// age to a key that may be older.
+func (s State) Leave(now time.Time) State {
+	if s.firstSent.IsZero() {
+		s.firstSent = now
+	}
+	return s
+}
+
 // Memory is what one process must tell the next about a write.
 type Memory struct {
 	// Protection is that of the attempts so far if Sent is set. Otherwise no

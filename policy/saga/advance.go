@@ -137,7 +137,7 @@ func (m *move[T]) run(outer context.Context, t task[T], data *T) {
 	}
 	m.err = m.invoke(ctx, CallRun, end, func(ctx context.Context) error { return t.run(ctx, data) })
 	rep := op.Report(m.err)
-	m.learn(record, rep)
+	m.learn(t, record, rep)
 
 	switch {
 	case record.Summary().NotNew && !before.explainsReplay(rep.Outcome):
@@ -151,7 +151,7 @@ func (m *move[T]) run(outer context.Context, t task[T], data *T) {
 }
 
 // learn takes a run's evidence into the saga's state.
-func (m *move[T]) learn(record *operation.Op, rep policy.Report) {
+func (m *move[T]) learn(t task[T], record *operation.Op, rep policy.Report) {
 	confirmed := m.current().is(policy.Succeeded) // so this run only fetched the result
 	m.ran(rep.Outcome, attemptsOf(rep), m.now)
 	r, memory := m.current(), record.State().Memory(record.Key())
@@ -160,9 +160,11 @@ func (m *move[T]) learn(record *operation.Op, rep policy.Report) {
 		r.SettledBy = rep.SettledBy
 	}
 	m.remember(memory)
-	spent := memory.Sent && memory.Basis == safety.Nothing
+	// A function that writes by other means hides the answer that would spend its key.
+	unseen := t.policy.Key.SuccessOnly && rep.Outcome == policy.Unknown && !record.Used() && m.err != nil
+	spent := memory.Sent && memory.Basis == safety.Nothing || unseen || record.Unprotected()
 	m.Tries.NoRepeat = m.Tries.NoRepeat || spent || !repeatable(rep) || record.NestedAtRisk()
-	m.Tries.Partial = m.Tries.Partial || record.NestedAtRisk() || record.State().Applied()
+	m.Tries.Partial = m.Tries.Partial || record.NestedAtRisk() || record.State().Applied() || record.Summary().Done && m.err != nil
 }
 
 // explainsReplay reports whether the record that a downstream replays, with the

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -147,6 +148,11 @@ func TestWritesThatShareAContextAreNeverRepeatedNorConfused(t *testing.T) {
 				}
 				o.story = append(o.story, "a delivery")
 				o.deliver(ctx, errands, order, seen)
+				outcome := op.Report(policy.Mark(errors.New("a later step failed"), policy.Transient)).Outcome
+				applied := slices.ContainsFunc(errands, func(e *errand) bool { return e.applied > 0 })
+				if i == 0 && applied && outcome != policy.Succeeded && outcome != policy.Unknown {
+					o.faults = append(o.faults, fmt.Errorf("the work as a whole is called %v", outcome))
+				}
 			}
 		})
 		if err := errors.Join(o.faults...); err != nil {

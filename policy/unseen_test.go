@@ -1,0 +1,135 @@
+package policy_test
+
+import (
+	"context"
+	"io"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+// These functions write by other means than the chain, so only Do sees them.
+
+func TestWorkThatFailsAfterAFunctionWroteIsUnknown(t *testing.T) {
+	keyless := func(context.Context) (int, error) { return 0, nil }
+	for name, c := range map[string]struct {
+		p    policy.Policy
+		fn   func(context.Context) (int, error)
+		want policy.Outcome
+	}{
+		"a keyed write":            {policy.Keyed(), (&failing{errs: []error{nil}}).run, policy.Unknown},
+		"an unkeyed write":         {policy.Unkeyed(), keyless, policy.Unknown},
+		"a query":                  {policy.Idempotent(), (&failing{errs: []error{nil}}).run, policy.Permanent},
+		"a query that said, Keyed": {policy.Keyed(), keyless, policy.Permanent},
+	} {
+		ctx, op := policy.Begin(t.Context(), "")
+		_, _ = policy.Do(ctx, c.p, c.fn)
+		_, err := policy.Do(t.Context(), policy.Unkeyed(), func(ctx context.Context) (int, error) {
+			_, _ = policy.Do(ctx, c.p, c.fn)
+			return 0, errPermanent
+		})
+		if got := op.Report(errPermanent).Outcome; got != c.want || policy.OutcomeOf(err) != c.want {
+			t.Errorf("after %s the operation is %v, and a Do around it %v; want %v", name, got, policy.OutcomeOf(err), c.want)
+		}
+	}
+}
+
+func TestALoopOfDoDoesNotRepeatWhatNoKeyProtects(t *testing.T) {
+	for name, c := range map[string]struct {
+		first, second policy.Policy
+		err           error
+	}{
+		"applied, then failed":    {policy.Unkeyed(), policy.Unkeyed(), policy.Mark(io.EOF, policy.Succeeded)},
+		"unkeyed, and then keyed": {policy.Unkeyed(), policy.Keyed(), io.EOF},
+		"a key kept on success":   {policy.Mollie(), policy.Mollie(), io.EOF},
+	} {
+		ctx, _ := policy.Begin(t.Context(), "")
+		runs := 0
+		pay := func(ctx context.Context) (int, error) {
+			if runs++; c.first.Keyed {
+				policy.KeyOf(ctx)
+			}
+			return 0, c.err
+		}
+		_, _ = policy.Do(ctx, c.first, pay)
+		if _, err := policy.Do(ctx, c.second, pay); runs != 1 || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("%s: %d runs, %v", name, runs, err)
+		}
+	}
+}
+
+func TestATicketRemembersWhatAFunctionDidToItsKey(t *testing.T) {
+	for name, c := range map[string]struct {
+		p     policy.Policy
+		pause time.Duration
+	}{
+		"it began to age": {policy.Stripe(), 24 * time.Hour},
+		"it was spent":    {policy.Mollie(), 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c.p.Retry.MaxAttempts = 1
+			var ticket string
+			pay := &failing{errs: []error{io.EOF}}
+			ctx, op := policy.Resume(t.Context(), "order-9")
+			op.OnTicket(func(_ context.Context, newest string) error { ticket = newest; return nil })
+			_, _ = policy.Do(ctx, c.p, pay.run)
+			time.Sleep(c.pause)
+			ctx, _, _ = policy.Restore(t.Context(), ticket)
+			if _, err := policy.Do(ctx, c.p, pay.run); len(pay.keys) != 1 || policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("%s: %d runs, %v", name, len(pay.keys), err)
+			}
+		})
+	}
+}
+
+func TestAFunctionsEarlierDeclineIsNotTakenForItsLatestRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := policy.Unkeyed()
+		p.Timeout.Settle = time.Second
+		ctx, _ := policy.Begin(t.Context(), "")
+		pay, lands := &failing{errs: []error{errPermanent, io.EOF}}, time.Now().Add(time.Second/2)
+		lookup := policy.Lookup(func(context.Context) (policy.Finding, int, error) {
+			if time.Now().Before(lands) {
+				return policy.Failed, 0, nil
+			}
+			return policy.Applied, 0, nil
+		})
+		for _, want := range []policy.Outcome{policy.Permanent, policy.Succeeded} {
+			if _, err := policy.Do(ctx, p, pay.run, lookup); policy.OutcomeOf(err) != want {
+				t.Errorf("got %v, want %v", err, want)
+			}
+		}
+	})
+}
+
+func TestALookupMayRetryItsQuestionWithDo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := policy.Unkeyed()
+		p.Timeout.Settle = time.Second
+		pay, find := &failing{errs: []error{io.EOF, nil}}, &failing{errs: []error{nil}}
+		_, err := policy.Do(t.Context(), p, pay.run, policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+			_, err := policy.Do(ctx, policy.Keyed(), find.run)
+			return policy.NotFound, 0, err
+		}))
+		if err != nil || len(find.keys) != 2 || find.keys[1] != pay.keys[0] {
+			t.Errorf("asked about %q for %q: %v", find.keys, pay.keys, err)
+		}
+	})
+}
+
+func TestATicketsHookThatUsesTheOperationsContextFailsAndSaysWhy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, op := policy.Begin(t.Context(), "")
+		pay, store := &failing{errs: []error{nil}}, &failing{errs: []error{nil}}
+		op.OnTicket(func(context.Context, string) error {
+			_, err := policy.Do(ctx, policy.Idempotent(), store.run)
+			return err
+		})
+		if runs, err := policy.Do(ctx, policy.Keyed(), pay.run); runs != 0 || !strings.Contains(err.Error(), "the context that it is given") {
+			t.Errorf("%d runs: %v", runs, err)
+		}
+	})
+}

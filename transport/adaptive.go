@@ -146,7 +146,7 @@ func (g *adaptiveGate) dropUploads(now float64) {
 	}
 }
 
-func (x *exchange) uploadTime() time.Duration { return x.call.clock.Elapsed() - x.call.clock.Now() }
+func (x *exchange) uploadTime() time.Duration { return x.call.clock.Uploading() }
 
 func (g *adaptiveGate) done(x *exchange, pass adaptivePass, r *result) {
 	g.holders.remove(x)

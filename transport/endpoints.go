@@ -57,20 +57,19 @@ func (t *Transport) UpdateEndpoints(byHost map[string][]policy.Endpoint) error {
 // endpointSets holds the set of each host that has endpoints.
 type endpointSets struct {
 	changing  sync.Mutex
-	byAddress atomic.Pointer[map[route.Address]*endpointSet] // nil while there are none
+	byAddress atomic.Pointer[setsByAddress] // nil while there are none
 }
 
+// setsByAddress never changes; an update makes a new one.
+type setsByAddress map[route.Address]*endpointSet
+
 // find returns the set of a URL's host, or nil.
-func (sets *endpointSets) find(u *url.URL) *endpointSet {
-	all := sets.byAddress.Load()
-	if all == nil {
-		return nil
-	}
+func (all setsByAddress) find(u *url.URL) *endpointSet {
 	address := route.AddressOf(u)
-	if set := (*all)[address]; set != nil {
+	if set := all[address]; set != nil {
 		return set
 	}
-	return (*all)[route.Address{Name: address.Name}]
+	return all[route.Address{Name: address.Name}]
 }
 
 func (sets *endpointSets) change(byHost map[string][]policy.Endpoint, keepOthers bool) error {
@@ -88,11 +87,11 @@ func (sets *endpointSets) change(byHost map[string][]policy.Endpoint, keepOthers
 
 	sets.changing.Lock()
 	defer sets.changing.Unlock()
-	var before map[route.Address]*endpointSet
+	var before setsByAddress
 	if all := sets.byAddress.Load(); all != nil {
 		before = *all
 	}
-	after := map[route.Address]*endpointSet{}
+	after := setsByAddress{}
 	if keepOthers {
 		maps.Copy(after, before)
 	}

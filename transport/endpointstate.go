@@ -17,13 +17,26 @@ type hostRole struct {
 
 type servedBy struct {
 	set    *endpointSet
+	among  *setsByAddress
 	called url.URL // only the scheme and the host
 }
 
-func (h *hostRole) noteEndpoints(set *endpointSet, called *url.URL) {
-	if s := h.served.Load(); s == nil || s.set != set {
-		h.served.Store(&servedBy{set: set, called: url.URL{Scheme: called.Scheme, Host: called.Host}})
+// endpointsIn returns the set that serves a call to the host, or nil. The host
+// remembers it until the sets change.
+func (h *hostRole) endpointsIn(sets *endpointSets, called *url.URL) *endpointSet {
+	all := sets.byAddress.Load()
+	if all == nil {
+		return nil
 	}
+	s := h.served.Load()
+	if s != nil && s.among == all && s.called.Scheme == called.Scheme && s.called.Host == called.Host {
+		return s.set
+	}
+	set := all.find(called)
+	if set != nil && (s == nil || s.set != set || s.among != all) {
+		h.served.Store(&servedBy{set: set, among: all, called: url.URL{Scheme: called.Scheme, Host: called.Host}})
+	}
+	return set
 }
 
 func (h *hostRole) noteEndpoint() {

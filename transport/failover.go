@@ -43,10 +43,9 @@ type findEndpoints struct{ next step }
 func (f *findEndpoints) enter(x *exchange) handler {
 	steered := x.tour != nil // by a chain that is stacked on this one
 	x.tour = nil
-	if set := x.to.router.endpoints.find(x.req.URL); set != nil {
+	if set := x.host.endpointsIn(&x.to.router.endpoints, x.req.URL); set != nil {
 		x.tour = &tour{set: set, called: x.req, origin: x.host.name}
 		x.tour.tried = x.tour.triedRoom[:0]
-		x.host.noteEndpoints(set, x.req.URL)
 	} else if !steered && x.call.context.IsLookup() {
 		if s := x.steering(); s.namesEndpoints(x.req) {
 			return refused{x.refuseLookup(s)} // the host has lost its endpoints since the write

@@ -107,25 +107,24 @@ func (g *Group[T]) Pick(now time.Duration, mayProbe bool, standing func(*Member[
 }
 
 // cheapest returns the member with the lowest cost, and draws lots among equals.
-func cheapest[T any](now time.Duration, members []*Member[T]) (chosen *Member[T]) {
+// It overwrites members.
+func cheapest[T any](now time.Duration, members []*Member[T]) *Member[T] {
 	quickest := math.Inf(1)
 	for _, m := range members {
 		if m.latency > 0 {
 			quickest = min(quickest, m.latency)
 		}
 	}
-	lowest, equals := math.Inf(1), 0
+	lowest, equals := math.Inf(1), members[:0]
 	for _, m := range members {
 		switch cost := m.cost(now, quickest); {
 		case cost < lowest:
-			chosen, lowest, equals = m, cost, 1
+			lowest, equals = cost, append(equals[:0], m)
 		case cost == lowest:
-			if equals++; rand.IntN(equals) == 0 {
-				chosen = m
-			}
+			equals = append(equals, m)
 		}
 	}
-	return chosen
+	return equals[rand.IntN(len(equals))]
 }
 
 // HasFresh reports whether a call has a member left that it has not tried, and

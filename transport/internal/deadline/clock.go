@@ -27,12 +27,15 @@ func (c *Clock) Start() { c.start = time.Since(epoch) }
 // Elapsed returns all the time since the start.
 func (c *Clock) Elapsed() time.Duration { return time.Since(epoch) - c.start }
 
+// Uploading returns the part of that time which does not count toward deadlines.
+func (c *Clock) Uploading() time.Duration { return time.Duration(c.credit.Load()) }
+
 // Now returns the time that counts toward deadlines.
-func (c *Clock) Now() time.Duration { return c.Elapsed() - time.Duration(c.credit.Load()) }
+func (c *Clock) Now() time.Duration { return c.Elapsed() - c.Uploading() }
 
 // At is [Clock.Now] for a caller who has just called time.Now.
 func (c *Clock) At(now time.Time) time.Duration {
-	return now.Sub(epoch) - c.start - time.Duration(c.credit.Load())
+	return now.Sub(epoch) - c.start - c.Uploading()
 }
 
 // Uploaded says that an upload has moved since an earlier [Clock.Elapsed], so

@@ -46,6 +46,7 @@ func (h *hedge) roundTrip(x *exchange) *result {
 			twin.earn(r, true)
 		}
 	})
+	second.isHedge = true
 
 	sooner, later := first, second
 	select {
@@ -53,8 +54,8 @@ func (h *hedge) roundTrip(x *exchange) *result {
 	case <-second.done:
 		sooner, later = second, first
 	}
-	if !sooner.conclusive() {
-		if <-later.done; !later.result.local {
+	if !sooner.conclusive(x) {
+		if <-later.done; later.outranks(sooner, x) {
 			sooner, later = later, sooner
 		}
 		if sooner.result.Outcome != policy.Succeeded {
@@ -71,6 +72,7 @@ type runner struct {
 	done     chan struct{}
 	result   *result
 	panicked func() // repeats the attempt's panic
+	isHedge  bool
 }
 
 func (h *hedge) start(x exchange, after func(*result)) *runner {
@@ -97,8 +99,27 @@ func run(cancel context.CancelFunc, attempt func() *result) *runner {
 	return r
 }
 
-func (r *runner) conclusive() bool {
-	return r.panicked != nil || !r.result.local && (r.result.Outcome == policy.Succeeded || r.result.Outcome == policy.Permanent)
+// conclusive reports whether the other runner need not be waited for.
+func (r *runner) conclusive(x *exchange) bool {
+	failsForGood := r.result.Outcome == policy.Permanent && !r.failedAlone(x)
+	return r.panicked != nil || !r.result.local && (r.result.Outcome == policy.Succeeded || failsForGood)
+}
+
+// failedAlone reports whether a Permanent result may speak only of the runner's own
+// connection or endpoint. A call without a hedge would not have ended on it.
+func (r *runner) failedAlone(x *exchange) bool {
+	res := r.result
+	return res.Outcome == policy.Permanent && (res.misconfiguredHost() || r.isHedge && (res.resp == nil || x.hasEndpoints(res)))
+}
+
+// outranks reports whether r, which ended later than the other, has the result to go on with.
+func (r *runner) outranks(other *runner, x *exchange) bool {
+	return r.panicked != nil || !r.result.local && (other.result.local || !r.failedAlone(x) || other.result.misconfiguredHost())
+}
+
+// hasEndpoints reports whether this chain, or one below it, chose an endpoint for r.
+func (x *exchange) hasEndpoints(r *result) bool {
+	return x.tour != nil || r.from != nil && r.from.x.tour != nil
 }
 
 func (r *runner) win() *result {

@@ -102,8 +102,9 @@ func (a *attempt) judgeStatus(r *result, s rpcstatus.Status) {
 	if c.rpc.Framed() {
 		d = statusDetails{d, s.Metadata.Get("Grpc-Message")}
 	}
+	several := s.Code != rpcstatus.OK && !c.read && a.x.maySendSeveral()
 	r.Verdict = a.mostDoubtful(func(p *policy.Policy, facts classify.Attempt) classify.Verdict {
-		return classify.RPC(p, facts, s, r.resp, d)
+		return classify.RPC(p, facts, s, several, r.resp, d)
 	})
 	if c.rpc.Framed() && s.Code != rpcstatus.OK {
 		r.err = rpcError(s.Code)
@@ -118,6 +119,22 @@ func (a *attempt) judgeStatus(r *result, s rpcstatus.Status) {
 	case s.Code.HTTPStatus() >= 500 && s.Code != rpcstatus.Unimplemented:
 		r.health = circuit.Failure
 	}
+}
+
+// maySendSeveral reports whether an RPC's request may hold more than one message.
+func (x *exchange) maySendSeveral() bool {
+	switch c := x.call; {
+	case c.rpc != rpcstatus.GRPC && c.rpc != rpcstatus.ConnectStream, x.body.Empty():
+		return false // gRPC-Web has no client streams
+	case !x.canResend():
+		return true
+	}
+	body, err := x.body.Open()
+	if err != nil {
+		return true
+	}
+	defer body.Close()
+	return !rpcstatus.IsOneMessage(body)
 }
 
 // rpcError names the code of a failed RPC, whose HTTP status is 200.

@@ -3,6 +3,9 @@
 package rpcstatus
 
 import (
+	"encoding/binary"
+	"errors"
+	"io"
 	"net/http"
 	"strings"
 )
@@ -65,6 +68,16 @@ func (p Protocol) Framed() bool { return p > ConnectUnary }
 // body is a conversation, which cannot be read ahead or sent again.
 func (p Protocol) SendsStream(req *http.Request) bool {
 	return p.Framed() && req.Body != nil && req.Body != http.NoBody && req.ContentLength <= 0 && req.GetBody == nil
+}
+
+// IsOneMessage reports whether a framed body ends with its first message, or before that.
+func IsOneMessage(body io.Reader) bool {
+	var head [5]byte // the flags, and the message's length
+	_, err := io.ReadFull(body, head[:])
+	if err == nil {
+		_, err = io.CopyN(io.Discard, body, int64(binary.BigEndian.Uint32(head[1:]))+1)
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // isType also matches the type with a codec or a parameter, such as application/grpc+proto.

@@ -12,7 +12,8 @@ import (
 
 // RPC returns the verdict on an RPC's status. Each code is read as the HTTP status
 // that Connect gives it, so a policy's lists of statuses serve all three protocols.
-func RPC(p *policy.Policy, a Attempt, s rpcstatus.Status, resp *http.Response, d Details) Verdict {
+// several says that the request may have held more than one message.
+func RPC(p *policy.Policy, a Attempt, s rpcstatus.Status, several bool, resp *http.Response, d Details) Verdict {
 	status, h := s.Code.HTTPStatus(), make(http.Header, len(resp.Header)+len(s.Metadata))
 	maps.Copy(h, resp.Header)
 	maps.Copy(h, s.Metadata)
@@ -30,6 +31,11 @@ func RPC(p *policy.Policy, a Attempt, s rpcstatus.Status, resp *http.Response, d
 	case s.Messages > 0: // the handler had begun to answer, and gRPC never retries then
 		v.Outcome, v.Settles, v.Stop = either(a, v.Outcome), false, cmp.Or(v.Stop, policy.ReasonAdvice)
 	case listed:
+	case several && !v.Marked && !v.Replayed: // the status may speak of the last message alone
+		v.Outcome, v.Settles = either(a, v.Outcome), false
+		if status < 500 {
+			v.Stop = cmp.Or(v.Stop, policy.ReasonAdvice)
+		}
 	case s.Code == rpcstatus.ResourceExhausted: // also sent when the handler's reply is too large
 		v.Outcome, v.Settles, v.Throttled = either(a, v.Outcome), false, v.RetryAfter > 0
 	case s.Code == rpcstatus.AlreadyExists && !v.Marked:

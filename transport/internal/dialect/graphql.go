@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"time"
 )
 
@@ -30,15 +31,31 @@ var beforeExecution = map[string]Meaning{
 }
 
 func graphQL(a Answer) Reading {
-	if !a.successful() && a.StatusCode != http.StatusBadRequest {
+	switch {
+	case a.successful():
+		return inEachResult(a, graphQLResult)
+	case a.StatusCode/100 != 4:
 		return Reading{}
 	}
-	reading := inEachResult(a, graphQLResult)
-	if !a.successful() && reading.Meaning != Throttled {
-		return Reading{}
+	// A resolver can choose the status, after other fields have run.
+	ran := false
+	reading := inEachResult(a, func(result object) Reading {
+		ran = ran || result.has("data") || slices.ContainsFunc(member[[]graphQLError](result, "errors"), graphQLError.inField)
+		return graphQLResult(result)
+	})
+	switch {
+	case ran && (a.StatusCode == http.StatusTooManyRequests || a.StatusCode == http.StatusRequestTimeout):
+		return means(Faulted)
+	case ran:
+		return means(Failed)
+	case a.StatusCode == http.StatusBadRequest && reading.Meaning == Throttled:
+		return reading
 	}
-	return reading
+	return Reading{}
 }
+
+// inField reports whether the error belongs to a field, so that execution had begun.
+func (e graphQLError) inField() bool { return len(e.Path) > 0 }
 
 // graphQLResult believes that nothing ran only if there is no data and no error
 // belongs to a field. An error in one field says nothing of that field's effects.
@@ -69,9 +86,9 @@ func (e graphQLError) meaning(result object) Meaning {
 	meaning, known := beforeExecution[cmp.Or(e.Extensions.Code, e.Type)]
 	_, executed := result["data"] // the specification leaves it out only if execution never began
 	switch {
-	case known && (len(e.Path) == 0 || meaning == Faulted):
+	case known && (!e.inField() || meaning == Faulted):
 		return meaning
-	case len(e.Locations) > 0 && !executed:
+	case len(e.Locations) > 0 && !executed && !e.inField():
 		return Rejected // it points at a mistake in the query
 	}
 	return Failed

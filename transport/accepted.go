@@ -53,7 +53,7 @@ type poller struct {
 	// onlyJob says that no other attempt can have begun a job of its own, so the
 	// failure of this one is the write's.
 	onlyJob  bool
-	ended    bool // the job has failed, and that settles nothing
+	ended    bool // the job is over, so further polls would tell no more
 	failures int  // polls in a row that got no answer about the job
 }
 
@@ -127,10 +127,15 @@ func (p *poller) poll(ctx context.Context, sent *attempt) lookupReply {
 	if !whole && len(body) < peek.Limit {
 		return lookupReply{resp: resp, err: errors.New("the poll's answer broke off")}
 	}
-	finding := monitor.Read(resp.StatusCode, body)
+	body, whole = decoded(resp.Header, body, whole)
+	finding, ended := monitor.Read(job.Answer{
+		Status: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body, Whole: whole,
+		Path: p.at.Path, WritePath: p.x.call.exchange.req.URL.Path,
+	})
 	if finding == policy.Failed && !p.onlyJob {
-		finding, p.ended = policy.Undecided, true
+		finding = policy.Undecided
 	}
+	p.ended = ended
 	if moved := resp.Header.Get("Location"); resp.StatusCode == http.StatusAccepted && !monitor.HasStatus && moved != "" {
 		if to, err := p.x.jobURL(sent, p.at, moved); err == nil {
 			p.at = to

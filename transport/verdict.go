@@ -69,7 +69,7 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	x, op := a.x, a.x.call.op
 	proved := safety.Weigh(safety.Evidence{
 		Outcome: safety.Outcome(r.Outcome), Failed: r.Failed || r.resp != nil && r.status()/100 != 2,
-		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Accepted: r.Accepted, Repeated: r.resp != nil && a.wasRepeated(),
+		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Accepted: r.StillRuns(r.status()), Repeated: r.resp != nil && a.wasRepeated(),
 	}, *under, now)
 	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), proved.Settles
 

@@ -64,6 +64,13 @@ type Verdict struct {
 	Accepted bool // a job will do the write, and may yet fail
 }
 
+// StillRuns reports whether the downstream has said, in an answer with this status,
+// that it holds the write and may yet apply it.
+func (v Verdict) StillRuns(status int) bool {
+	over := v.Replayed || v.Marked && v.Stop == policy.ReasonPermanent // the key's record is final, or lost
+	return v.Outcome == policy.Unknown && (v.Accepted || status == http.StatusAccepted || v.KeyTaken && !over)
+}
+
 // Response returns the verdict on a response. p has its defaults filled in.
 func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details) Verdict {
 	var record keyrecord.State

@@ -58,6 +58,7 @@ func Reread(p *policy.Policy, a Attempt, v Verdict, r dialect.Reading, resp *htt
 	default:
 		return v
 	}
+	read.Accepted = v.Accepted && read.Outcome == policy.Unknown // its job can still be followed
 	return read
 }
 

@@ -3,9 +3,8 @@
 package job
 
 import (
-	"bytes"
-	"encoding/json"
 	"net/http"
+	"regexp"
 	"strings"
 
 	"github.com/saferetry/saferetry/policy"
@@ -17,8 +16,8 @@ type Monitor struct {
 	// HasStatus says that only the status in the body tells how the job stands.
 	// Otherwise a 202 means that it runs, and another 2xx that it is done.
 	HasStatus bool
-	// IsResult says that the job has ended, and has led here. A status that we do
-	// not know is then the result's own.
+	// IsResult says that the job has ended, and has led here. A status is then
+	// the result's own, and not the job's.
 	IsResult bool
 }
 
@@ -32,82 +31,51 @@ func MonitorOf(h http.Header) Monitor {
 	return Monitor{Location: h.Get("Location")}
 }
 
-// Read returns what a 2xx answer of the monitor says of the job. A job that still
-// runs is Undecided.
-func (m Monitor) Read(status int, body []byte) policy.Finding {
-	finding, stated := m.statusIn(body, maxWrappers)
+// Answer is a 2xx answer to a poll.
+type Answer struct {
+	Status      int
+	ContentType string
+	Body        []byte
+	Whole       bool // Body is all of it
+
+	Path, WritePath string // the monitor's, and that of the write
+}
+
+// Read returns what an answer says of the job, and whether the job is over. One that
+// still runs, or whose answer is not understood, is Undecided.
+func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
+	s := signsIn(a)
+	unclear := s.has(strange) && !m.IsResult || s.has(unreadable)
 	switch {
-	case status == http.StatusAccepted && !m.HasStatus && finding == policy.Applied:
-		return policy.Undecided // the two contradict each other
-	case !stated && hasError(body):
-		return policy.Undecided // it has ended badly, but perhaps only in part
-	case stated || m.HasStatus || status == http.StatusAccepted:
-		return finding
-	}
-	return policy.Applied
-}
-
-// maxWrappers is how many objects may stand around the one that has the status.
-const maxWrappers = 2
-
-func hasError(body []byte) bool {
-	var job struct{ Error map[string]json.RawMessage }
-	return json.Unmarshal(body, &job) == nil && len(job.Error) > 0
-}
-
-// statusIn reads the "status", "state" and "done" of a JSON object, which may be cut
-// short, or of an object that wraps it. If they disagree, the job is Undecided.
-func (m Monitor) statusIn(body []byte, wrappers int) (finding policy.Finding, stated bool) {
-	in := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body, []byte("\ufeff"))))
-	if open, err := in.Token(); err != nil || open != json.Delim('{') {
+	case s.has(running), unclear && !s.has(failed|calledOff):
 		return policy.Undecided, false
-	}
-	for in.More() {
-		token, err := in.Token()
-		var value json.RawMessage
-		if err != nil || in.Decode(&value) != nil {
-			break
-		}
-		name, _ := token.(string)
-		if f, known := m.field(strings.ToLower(name), value, wrappers); known && stated && f != finding {
+	case s.has(failed | calledOff):
+		if unclear || s.has(succeeded) || !m.speaksOfJob(a, s) {
 			return policy.Undecided, true
-		} else if known {
-			finding, stated = f, true
 		}
-	}
-	return finding, stated
-}
-
-func (m Monitor) field(name string, value json.RawMessage, wrappers int) (_ policy.Finding, known bool) {
-	var word string
-	switch name {
-	case "status", "state":
-		if json.Unmarshal(value, &word) == nil {
-			f, known := meaningOf(word)
-			return f, known || !m.IsResult
-		}
-	case "done":
-		return policy.Undecided, string(value) == "false"
-	case "job", "task", "operation", "data", "attributes":
-		if wrappers > 0 {
-			return m.statusIn(value, wrappers-1)
-		}
+		return policy.Failed, true
+	case a.Status == http.StatusAccepted && !m.HasStatus:
+		return policy.Undecided, false
+	case s.has(trouble):
+		return policy.Undecided, s.has(succeeded) // it may have failed only in part
+	case s.has(succeeded), !m.HasStatus && !s.has(partUnsure) && (m.IsResult || !s.has(otherStatus)):
+		return policy.Applied, true
 	}
 	return policy.Undecided, false
 }
 
-var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+var namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)
 
-func meaningOf(word string) (_ policy.Finding, known bool) {
-	switch word = separators.Replace(strings.ToLower(word)); word {
-	case "succeeded", "success", "successful", "completed", "complete", "done":
-		return policy.Applied, true
-	case "failed", "failure", "error", "errored", "canceled", "cancelled", "rejected", "declined":
-		return policy.Failed, true
-	case "notstarted", "accepted", "submitted", "scheduled", "queued", "started", "inprogress", "aborted", "expired", "timedout":
-		return policy.Undecided, true
+// speaksOfJob reports whether a status of failure is the job's. A Location may
+// instead name the resource that the write changes, and "cancelled" is then just
+// what a write to /orders/9/cancel was meant to bring about.
+func (m Monitor) speaksOfJob(a Answer, s signs) bool {
+	isTarget := strings.HasPrefix(a.WritePath+"/", strings.TrimSuffix(a.Path, "/")+"/")
+	switch {
+	case m.IsResult:
+		return false
+	case m.HasStatus:
+		return true
 	}
-	// Such as "running", "pending", "partially_succeeded" and "completed with errors".
-	return policy.Undecided, strings.HasSuffix(word, "ing") || strings.HasPrefix(word, "pending") ||
-		strings.Contains(word, "partial") || strings.Contains(word, "error") || strings.Contains(word, "fail")
+	return !isTarget && (!s.has(calledOff) || namesJob.MatchString(a.Path))
 }

@@ -1,0 +1,101 @@
+package job_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/job"
+)
+
+var monitor, location, result = job.Monitor{HasStatus: true}, job.Monitor{}, job.Monitor{IsResult: true}
+
+// read takes a final "…" for the rest of a long body.
+func read(m job.Monitor, path, body string) policy.Finding {
+	body, cut := strings.CutSuffix(body, "…")
+	finding, _ := m.Read(job.Answer{Status: 200, Body: []byte(body), Whole: !cut, Path: path, WritePath: "/orders/9/cancel"})
+	return finding
+}
+
+func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
+	for _, body := range []string{
+		`{"status":"DONE","error":{"errors":[{"code":"QUOTA_EXCEEDED"}]}}`,
+		`{"status":"completed","errors":[{"code":"declined"}]}`,
+		`{"status":"completed","conclusion":"timed_out"}`,
+		`{"status":"completed","result":{"failedCount":2}}`,
+		`{"status":"completed","success":false}`,
+		`{"status":{"state":"RUNNING"}}`,
+		`{"status":{"state":"DONE","errorResult":{"reason":"invalid"}}}`,
+		`{"state":{"life_cycle_state":"TERMINATED","result_state":"FAILED"}}`,
+		`{"status":"failed","state":"done"}`,
+		`{"done":true,"error":"card declined"}`,
+		`{"done":false}`,
+		`{"status":"failed","done":false}`,
+		`{"result":"FAILURE"}`,
+		`{"properties":{"provisioningState":"Failed"}}`,
+		`[{"status":"failed"}]`,
+		`{status: "failed"}`,
+		`<job><status>failed</status></job>`,
+		`RUNNING`,
+		`…`,
+	} {
+		for _, m := range []job.Monitor{monitor, location, result} {
+			if got := read(m, "/jobs/1", body); got != policy.Undecided {
+				t.Errorf("%+v reads %s as %v", m, body, got)
+			}
+		}
+	}
+	for _, body := range []string{`{"status":3}`, `{"status":{"code":3}}`, `{"exportStatus":"ARCHIVED"}`, `{"progress":40}`, `{"message":"It has failed."}`} {
+		if got := read(location, "/jobs/1", body); got != policy.Undecided {
+			t.Errorf("%s is %v", body, got)
+		}
+	}
+}
+
+func TestAnAnswerThatIsUnderstoodDecides(t *testing.T) {
+	for _, c := range []struct {
+		at   job.Monitor
+		body string
+		want policy.Finding
+	}{
+		{monitor, `{"status":"Succeeded","error":null,"errors":[],"failed":0}`, policy.Applied},
+		{monitor, `{"status":"Succeeded","result":{"status":"cancelled"}}`, policy.Applied},
+		{monitor, `{"status":"succeeded","pages":[{"text":"pending"},{"te…`, policy.Applied},
+		{monitor, `{"status":{"state":"DONE"}}`, policy.Applied},
+		{monitor, `{"status":"Failed","error":{"code":"Conflict","status":409}}`, policy.Failed},
+		{monitor, `{"status":"Canceled"}`, policy.Failed},
+		{monitor, `{"id":1}`, policy.Undecided},
+		{location, ``, policy.Applied},
+		{location, `receipt`, policy.Applied},
+		{location, `<order><id>9</id></order>`, policy.Applied},
+		{location, `{"id":9,"address":{"state":"CA"},"properties":{"provisioningState":"Succeeded"}}`, policy.Applied},
+		{location, `{"done":true,"response":{}}`, policy.Applied},
+		{location, "\ufeff" + `{"data":{"attributes":{"state":"failed"}}}`, policy.Failed},
+		{location, `{"jobStatus":"FAILED"}`, policy.Failed},
+		{result, `{"id":9,"status":"active"}`, policy.Applied},
+	} {
+		if got := read(c.at, "/jobs/1", c.body); got != c.want {
+			t.Errorf("%+v reads %s as %v, want %v", c.at, c.body, got, c.want)
+		}
+	}
+}
+
+func TestAResourcesStatusIsNotItsJobsFailure(t *testing.T) {
+	for _, c := range []struct {
+		at         job.Monitor
+		path, word string
+		want       policy.Finding
+	}{
+		{result, "/jobs/1", "cancelled", policy.Undecided},
+		{result, "/jobs/1", "failed", policy.Undecided},
+		{location, "/orders/9", "cancelled", policy.Undecided},
+		{location, "/orders/9/", "failed", policy.Undecided},
+		{location, "/v2/orders/9", "rejected", policy.Undecided},
+		{location, "/exports/1", "failed", policy.Failed},
+		{location, "/jobs/1", "cancelled", policy.Failed},
+	} {
+		if got := read(c.at, c.path, `{"status":"`+c.word+`"}`); got != c.want {
+			t.Errorf("%+v reads %q at %s as %v, want %v", c.at, c.word, c.path, got, c.want)
+		}
+	}
+}

@@ -1,0 +1,200 @@
+package job
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// signs is the set of things that a body shows about its job.
+type signs uint16
+
+const (
+	// These come from the job's own status.
+	succeeded signs = 1 << iota
+	failed
+	calledOff // it was cancelled or turned down, which a write may also do to a resource
+	running   // or it has ended in a way that settles nothing
+	strange   // a word or a value that we do not know
+
+	trouble     // an error, or a word of failure beside the status
+	otherStatus // a status under another name, which we do not know
+	partUnsure  // something further inside has failed, or still runs
+	unreadable  // it is not JSON, and may hold a status
+)
+
+func (s signs) has(oneOf signs) bool { return s&oneOf != 0 }
+
+func signsIn(a Answer) signs {
+	body := bytes.TrimSpace(bytes.TrimPrefix(a.Body, []byte("\ufeff")))
+	if len(body) == 0 && !a.Whole {
+		return unreadable
+	}
+	if !bytes.HasPrefix(body, []byte("{")) && !bytes.HasPrefix(body, []byte("[")) {
+		return signsInText(body, a.ContentType)
+	}
+	w := walker{in: json.NewDecoder(bytes.NewReader(body))}
+	w.in.UseNumber()
+	for w.in.More() && w.value(place{own: true}) {
+	}
+	if w.broken && a.Whole {
+		w.signs |= unreadable
+	}
+	return w.signs
+}
+
+var tellingText = regexp.MustCompile(`(?i)status|state\b|error|fault|fail|cancel|reject|declin|abort|expired|` +
+	`running|pending|processing|waiting|queued|progress|started`)
+
+// signsInText reads a body that is not JSON. It may be the job's product, such as a
+// receipt, but only if nothing in it could speak of the job.
+func signsInText(body []byte, contentType string) signs {
+	body = bytes.ReplaceAll(body, []byte{0}, nil) // as in UTF-16
+	switch kind, _, _ := strings.Cut(strings.ToLower(contentType), ";"); {
+	case strings.HasPrefix(kind, "image/"), kind == "application/pdf", kind == "application/zip", kind == "text/csv":
+		return 0
+	case tellingText.Match(body):
+		return unreadable
+	case kind == "text/html":
+		return otherStatus // it may be a login page
+	}
+	return 0
+}
+
+// place is where a JSON value stands.
+type place struct {
+	name    string // of its member, in lower case and without separators
+	own     bool   // that member is the job's own, or a wrapper's
+	inError bool
+	depth   int
+}
+
+var (
+	statusName  = regexp.MustCompile(`^(job|task|operation)?(status|state)$`)
+	statusLike  = regexp.MustCompile(`(status|state|phase|outcome|conclusion)$`)
+	errorName   = regexp.MustCompile(`^err$|error|exception|^fault|fail(ed|ure)|^exitcode$`)
+	doneName    = regexp.MustCompile(`^(is)?(done|finished|completed?|ready|ok|success|successful|succeeded)$`)
+	wrapperName = regexp.MustCompile(`^(job|task|operation|data|attributes)$`)
+	percentName = regexp.MustCompile(`^(progress|percent(age)?(completed?|done)?)$`)
+)
+
+// member returns the place of a member of the object at p.
+func (p place) member(name string) place {
+	isStatus := p.own && statusName.MatchString(p.name)
+	return place{
+		name: plain(name), own: p.depth == 0 || isStatus || p.own && wrapperName.MatchString(p.name),
+		inError: p.inError || errorName.MatchString(plain(name)), depth: p.depth + 1,
+	}
+}
+
+// walker gathers the signs of a JSON text, which may be cut short.
+type walker struct {
+	in     *json.Decoder
+	signs  signs
+	broken bool
+}
+
+func (w *walker) next() (json.Token, bool) {
+	token, err := w.in.Token()
+	w.broken = w.broken || err != nil
+	return token, !w.broken
+}
+
+// value reads one value, and reports whether it was whole.
+func (w *walker) value(at place) bool {
+	token, ok := w.next()
+	open, nests := token.(json.Delim)
+	if !ok || !nests {
+		w.signs |= at.signOf(token)
+		return ok
+	}
+	for w.in.More() {
+		inner := at
+		if open == '{' {
+			token, _ := w.next()
+			name, _ := token.(string)
+			inner = at.member(name)
+		} else if at.depth == 0 {
+			inner.depth++ // the items of a list are not the job
+		}
+		if w.broken || !w.value(inner) {
+			return false
+		}
+	}
+	if at.own && statusName.MatchString(at.name) && !w.signs.has(succeeded|failed|calledOff|running) {
+		w.signs |= strange
+	}
+	_, ok = w.next()
+	return ok
+}
+
+// signOf returns what a value that is neither an object nor a list shows.
+func (p place) signOf(value json.Token) signs {
+	if value == nil {
+		return 0
+	}
+	word := plain(fmt.Sprint(value))
+	meaning := meaningOf(word)
+	bad := meaning.has(failed | calledOff | running)
+	switch {
+	case p.inError && word != "" && word != "0" && word != "false":
+		return trouble
+	case p.inError:
+		return 0
+	case !p.own && (bad && statusLike.MatchString(p.name) || p.depth <= 1 && isBadWord(word)):
+		return partUnsure
+	case !p.own:
+		return 0
+	case statusName.MatchString(p.name):
+		return meaning
+	case (p.name == "done" || p.name == "finished") && word == "false":
+		return running
+	case doneName.MatchString(p.name) && word == "false":
+		return trouble
+	case statusLike.MatchString(p.name) && bad, isBadWord(word):
+		return trouble
+	case statusLike.MatchString(p.name) && meaning == strange, percentName.MatchString(p.name) && !isAll(word):
+		return otherStatus
+	case (p.name == "message" || p.name == "detail") && tellingText.MatchString(fmt.Sprint(value)):
+		return otherStatus
+	}
+	return 0
+}
+
+func isAll(share string) bool {
+	whole, _, _ := strings.Cut(strings.TrimSuffix(share, "%"), ".")
+	return whole == "100"
+}
+
+var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+
+func plain(word string) string { return separators.Replace(strings.ToLower(word)) }
+
+var meanings = map[string]signs{
+	"succeeded": succeeded, "success": succeeded, "successful": succeeded, "completed": succeeded, "complete": succeeded, "done": succeeded,
+
+	"failed": failed, "failure": failed, "error": failed, "errored": failed,
+	"canceled": calledOff, "cancelled": calledOff, "rejected": calledOff, "declined": calledOff,
+
+	"notstarted": running, "accepted": running, "submitted": running, "scheduled": running, "queued": running, "started": running,
+	"inprogress": running, "running": running, "pending": running, "processing": running,
+	"aborted": running, "expired": running, "timedout": running,
+}
+
+// isBadWord reports whether a word speaks against success wherever it stands.
+func isBadWord(word string) bool { return meanings[word].has(failed | calledOff | running) }
+
+// Such as "waiting", "partially_succeeded" and "completed with errors".
+var unfinished = regexp.MustCompile(`ing$|^pending|partial|error|fail`)
+
+// meaningOf returns what a word means as a status.
+func meaningOf(word string) signs {
+	if meaning, known := meanings[word]; known {
+		return meaning
+	} else if unfinished.MatchString(word) {
+		return running
+	}
+	return strange
+}

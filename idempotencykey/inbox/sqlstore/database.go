@@ -20,6 +20,9 @@ type database struct {
 	isolation sql.IsolationLevel
 	prepared  map[string]*sql.Stmt // by query; they end with the pool
 
+	// MySQL's driver waits for COMMIT and ROLLBACK for as long as its socket lasts.
+	endIgnoresContext bool
+
 	// Only SQLite has these.
 	writer      chan struct{} // this store's writers queue here, in order
 	busyTimeout string        // the statement that restores the pool's own setting

@@ -80,7 +80,7 @@ func New(ctx context.Context, db *sql.DB, dialect Dialect, options ...Option) (*
 	if err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
-	database := &database{pool: db, isolation: s.isolation}
+	database := &database{pool: db, isolation: s.isolation, endIgnoresContext: d == sqlschema.MySQL}
 	records, err := table.New(ctx, database, table.Config{Dialect: d, Began: began, Leased: s.leased})
 	if err == nil {
 		err = database.prepare(ctx, d, records.Frequent())

@@ -90,10 +90,26 @@ func (t *transaction) Commit(ctx context.Context) error   { return t.end(ctx, (*
 func (t *transaction) Rollback(ctx context.Context) error { return t.end(ctx, (*sql.Tx).Rollback) }
 
 // end returns the connection to the pool. Once it has, it does nothing.
-func (t *transaction) end(ctx context.Context, how func(*sql.Tx) error) (err error) {
+func (t *transaction) end(ctx context.Context, how func(*sql.Tx) error) error {
 	if t.conn == nil {
 		return nil
 	}
+	ending := *t
+	t.conn, t.tx = nil, nil
+	if !t.db.endIgnoresContext {
+		return ending.finish(ctx, how)
+	}
+	done := make(chan error, 1)
+	go func() { done <- ending.finish(ctx, how) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for the transaction to end: %w", ctx.Err())
+	}
+}
+
+func (t *transaction) finish(ctx context.Context, how func(*sql.Tx) error) (err error) {
 	if t.tx != nil {
 		stop := context.AfterFunc(ctx, t.cancel)
 		err = how(t.tx)
@@ -101,7 +117,6 @@ func (t *transaction) end(ctx context.Context, how func(*sql.Tx) error) (err err
 	}
 	t.cancel()
 	_ = t.conn.Close() // it fails only if the connection is already gone
-	t.conn, t.tx = nil, nil
 	return advise(ctx, err)
 }
 

@@ -188,16 +188,22 @@ func TestVerdictIsTrueWhateverTheHandlerDoesWithItsConnection(t *testing.T) {
 	handlers := map[string]http.HandlerFunc{
 		"panic":           func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 		"flush-and-panic": func(w http.ResponseWriter, _ *http.Request) { w.(http.Flusher).Flush(); panic(http.ErrAbortHandler) },
-		"flush-and-fail":  func(w http.ResponseWriter, _ *http.Request) { w.(http.Flusher).Flush(); w.WriteHeader(500) },
+		"flush-and-fail": func(w http.ResponseWriter, _ *http.Request) {
+			w.(http.Flusher).Flush()
+			w.WriteHeader(http.StatusInternalServerError)
+		},
 		"hijack": func(w http.ResponseWriter, _ *http.Request) {
 			if _, _, err := http.NewResponseController(w).Hijack(); err != nil {
-				w.WriteHeader(500)
+				w.WriteHeader(http.StatusInternalServerError)
 			}
 		},
-		"hint-and-fail": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(103); w.WriteHeader(500) },
+		"hint-and-fail": func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusEarlyHints)
+			w.WriteHeader(http.StatusInternalServerError)
+		},
 		"wrong-length": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Length", "9")
-			w.WriteHeader(201)
+			w.WriteHeader(http.StatusCreated)
 		},
 		"exit": func(http.ResponseWriter, *http.Request) { runtime.Goexit() },
 	}

@@ -130,7 +130,13 @@ func (o *Operation) GiveUp(ctx context.Context) Report {
 // with. If a write passed through the chain, the chain's record decides.
 // Otherwise [OutcomeOf] does, except that under [Resume] any error is [Unknown].
 // After [Restore], a write that has been sent stays Unknown until it is settled.
-func (o *Operation) Report(err error) Report { return reportOf(o.op.Summary(), err, o.sent) }
+func (o *Operation) Report(err error) Report {
+	s := o.op.Summary()
+	if s.Label == "" && s.SettledBy == operation.ByLookup && s.Outcome.NotApplied() && !notApplied(OutcomeOf(err)) {
+		s.Outcome = safety.Unknown // the work has gone on since Do returned that finding
+	}
+	return reportOf(s, err, o.sent)
+}
 
 // reportOf weighs an operation's record against the error that the work ended with.
 // sent says that an earlier process is known to have sent the write.

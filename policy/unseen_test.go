@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/policy"
 )
 
@@ -132,4 +133,103 @@ func TestATicketsHookThatUsesTheOperationsContextFailsAndSaysWhy(t *testing.T) {
 			t.Errorf("%d runs: %v", runs, err)
 		}
 	})
+}
+
+func TestAnInnerWriteIsNotRepeatedByTheDoAroundIt(t *testing.T) {
+	notFound := policy.Lookup(func(context.Context) (policy.Finding, int, error) { return policy.NotFound, 0, nil })
+	for _, outer := range []policy.Policy{policy.Unkeyed(), policy.Keyed(), policy.Idempotent()} {
+		synctest.Test(t, func(t *testing.T) {
+			outer.Timeout.Settle = time.Second
+			reserved := 0
+			_, err := policy.Do(t.Context(), outer, func(ctx context.Context) (int, error) {
+				if _, err := policy.Do(ctx, policy.Unkeyed(), func(context.Context) (int, error) { reserved++; return 0, nil }); err != nil {
+					return 0, err
+				}
+				return 0, io.EOF
+			}, notFound)
+			if reserved != 1 || policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("keyed %t: reserved %d times, %v", outer.Keyed, reserved, err)
+			}
+		})
+	}
+}
+
+func TestASecondInnerWriteNeverGetsTheFirstsKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pay, paid := &failing{errs: []error{nil}}, false
+		ran, err := policy.Do(t.Context(), policy.Keyed(), func(ctx context.Context) (bool, error) {
+			if !paid {
+				_, err := policy.Do(ctx, policy.Keyed(), pay.run)
+				paid = err == nil
+				return false, errTransient
+			}
+			return policy.Do(ctx, policy.Keyed(), func(context.Context) (bool, error) { return true, nil })
+		})
+		if ran || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("ran: %t, %v", ran, err)
+		}
+	})
+}
+
+func TestAFanOutDoesNotShareOneKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, _ := policy.Begin(t.Context(), "")
+		keys := make(chan string)
+		for range 3 {
+			go func() {
+				key, _ := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (string, error) {
+					time.Sleep(time.Second)
+					return policy.KeyOf(ctx), nil
+				})
+				keys <- key
+			}()
+		}
+		if used := <-keys + <-keys + <-keys; used != policy.KeyOf(ctx) {
+			t.Errorf("the keys that were used: %s", used)
+		}
+	})
+}
+
+func TestAFunctionThatGotItsKeyEarlierIsAWrite(t *testing.T) {
+	ctx, op := policy.Begin(t.Context(), "order-9")
+	_, _ = policy.Do(ctx, policy.Keyed(), func(context.Context) (int, error) { return 0, nil })
+	if got := op.Report(errTransient).Outcome; got != policy.Unknown {
+		t.Errorf("a failure after it is %v", got)
+	}
+}
+
+func TestAFindingDoesNotSpeakForWorkThatFollowsIt(t *testing.T) {
+	ctx, op := policy.Begin(t.Context(), "")
+	_, declined := policy.Do(ctx, policy.Unkeyed(), (&failing{errs: []error{io.EOF}}).run,
+		policy.Lookup(func(context.Context) (policy.Finding, int, error) { return policy.Failed, 0, nil }))
+	for err, want := range map[error]policy.Outcome{declined: policy.Permanent, nil: policy.Unknown, io.EOF: policy.Unknown} {
+		if got := op.Report(err).Outcome; got != want {
+			t.Errorf("with %v: %v, want %v", err, got, want)
+		}
+	}
+}
+
+func TestDoubtGoesDownToAFunctionUnderItsOwnBegin(t *testing.T) {
+	for name, c := range map[string]struct {
+		p    policy.Policy
+		keys [2]string
+		runs int
+	}{
+		"no key":                 {policy.Keyed(), [2]string{"", ""}, 1},
+		"a random key":           {policy.Keyed(), [2]string{idempotencykey.New(), idempotencykey.New()}, 1},
+		"a lasting key":          {policy.Keyed(), [2]string{"pay-9", "pay-9"}, 2},
+		"a lasting key, ignored": {policy.Unkeyed(), [2]string{"pay-9", "pay-9"}, 1},
+		"another write's key":    {policy.Unkeyed(), [2]string{"pay-9", "pay-10"}, 2},
+	} {
+		c.p.Retry.MaxAttempts = 1
+		outer, _ := policy.Begin(t.Context(), "")
+		pay := &failing{errs: []error{io.EOF}}
+		for _, key := range c.keys {
+			ctx, _ := policy.Begin(outer, key)
+			_, _ = policy.Do(ctx, c.p, pay.run)
+		}
+		if len(pay.keys) != c.runs {
+			t.Errorf("%s: ran under %q", name, pay.keys)
+		}
+	}
 }

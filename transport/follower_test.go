@@ -254,18 +254,23 @@ func TestDoDoesNotRunWhatWasSettledAsApplied(t *testing.T) {
 	}
 }
 
-func TestEachDoOfALoopAsksItsLookup(t *testing.T) {
-	s := serveWith(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGatewayTimeout) })
-	c := quickClient(policy.Unkeyed())
-	p := policy.Unkeyed()
-	p.Retry.Backoff = policy.Fixed(time.Millisecond)
+func TestARepeatIsKnownThoughItsKeyIsInItsPath(t *testing.T) {
+	base := answering(reply(201), reply(201))
+	rt := over(base, policy.Keyed())
+	pay := func(ctx context.Context) (int, error) {
+		return 0, callThrough(rt, request(ctx, "PUT", apiURL+"/"+policy.KeyOf(ctx), "x")).Err()
+	}
+	ctx, _ := policy.Begin(t.Context(), "order-9")
+	_, _ = pay(ctx)
+	if _, err := policy.Do(ctx, policy.Keyed(), pay); base.sent() != 1 || policy.OutcomeOf(err) != policy.Unknown {
+		t.Errorf("%d sent: %v", base.sent(), err)
+	}
+}
+
+func TestAReplayOfTheKeyThatAFunctionUsedIsNotThePostsSuccess(t *testing.T) {
 	ctx, _ := policy.Begin(t.Context(), "")
-	var err error
-	for _, f := range []policy.Finding{policy.Undecided, policy.Applied} {
-		_, err = policy.Do(ctx, p, func(ctx context.Context) (int, error) { return sendText(ctx, c, "POST", s.URL, "10") },
-			policy.Lookup(func(context.Context) (policy.Finding, int, error) { return f, 0, nil }))
-	}
-	if err != nil {
-		t.Error(err)
-	}
+	_, _ = policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), nil })
+	replayed := reply(201)
+	replayed.Header.Set("Idempotent-Replayed", "true")
+	callThrough(over(answering(replayed), policy.Keyed()), request(ctx, "POST", apiURL, "x")).want(t, policy.Unknown, 1)
 }

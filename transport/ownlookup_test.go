@@ -42,10 +42,11 @@ func TestAFindingSpeaksOnlyForItsOwnWrite(t *testing.T) {
 		lost := func(context.Context) (int, error) { return 0, io.EOF }
 		ctx, _ := policy.Begin(t.Context(), "")
 		doFinding(ctx, policy.Unkeyed(), policy.Undecided, lost)
-		if got := doFinding(ctx, policy.Unkeyed(), policy.Applied, func(context.Context) (int, error) { return 1, nil }); got != policy.Unknown {
-			t.Errorf("a function that never ran is %v", got)
+		if got := doFinding(ctx, policy.Unkeyed(), policy.Applied, lost); got != policy.Unknown {
+			t.Errorf("the next item of a batch, which never ran, is %v", got)
 		}
 
+		ctx, _ = policy.Begin(t.Context(), "")
 		if got := doFinding(ctx, policy.Unkeyed(), policy.Applied, lost); got != policy.Succeeded {
 			t.Errorf("the function that was found applied is %v", got)
 		}
@@ -93,6 +94,22 @@ func TestAFindingLiftsNoOtherWritesDoubtUnderResume(t *testing.T) {
 			posted := callThrough(over(base, policy.Unkeyed()), request(ctx, "POST", apiURL, "x"))
 			if ran || got != policy.Unknown || base.sent() != 0 || posted.Outcome != policy.Unknown {
 				t.Errorf("after %v: another function ran: %t, and is %v; %d POSTs sent, %v", finding, ran, got, base.sent(), posted.Outcome)
+			}
+		})
+	}
+}
+
+func TestAFunctionsLookupDoesNotSettleAPostBesideIt(t *testing.T) {
+	for status, finding := range map[int]policy.Finding{402: policy.Applied, 502: policy.NotFound} {
+		synctest.Test(t, func(t *testing.T) {
+			outer, op := policy.Begin(t.Context(), "")
+			base := answering(reply(status), reply(201))
+			doFinding(outer, policy.Unkeyed(), finding, func(context.Context) (int, error) {
+				callThrough(over(base, policy.Unkeyed()), request(outer, "POST", apiURL, "x")) // as another goroutine might
+				return 0, io.EOF
+			})
+			if got := op.Report(io.EOF).Outcome; got != policy.Unknown || base.sent() != 1 {
+				t.Errorf("after a %d: %v, with %d sent", status, got, base.sent())
 			}
 		})
 	}

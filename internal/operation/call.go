@@ -53,7 +53,7 @@ func (op *Op) Enter() {
 func (op *Op) Bind(ctx context.Context, w *Write) (*Op, error) {
 	scope, owner := ScopeOf(ctx), op.ownerOf(w)
 	err := owner.bind(scope, w)
-	op.credit(scope, owner, err == nil)
+	op.credit(scope, owner)
 	if err == nil {
 		owner.inheritDoubt(w)
 		owner.outgrow()
@@ -76,7 +76,7 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 		op.strayed = true
 		return op.refusal("the operation's write has been found applied, and this request cannot be shown to be the same; " +
 			"give each write its own policy.Begin")
-	case first == nil && len(d.runs.makers) > 0 && !op.madeIn(scope):
+	case first == nil && d.runs.foundBy != nil && !scope.inside(d.runs.foundBy):
 		op.strayed = true
 		return op.refusal("the operation is bound to the write of a function, whose lookup has spoken of it; " +
 			"give each write its own policy.Begin, and send it with the context that policy.Do passes in")

@@ -1,8 +1,10 @@
 package operation
 
 import (
+	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,7 +33,15 @@ type visit struct {
 	returns bool // it must run there again; otherwise the chain would know its repeat
 }
 
+// target is where a write goes, but for any key in its path.
 type target struct{ method, path string }
+
+func targetOf(w *Write, key string) target {
+	if key == "" {
+		return target{w.Method, w.Path}
+	}
+	return target{w.Method, strings.ReplaceAll(w.Path, url.PathEscape(key), noKey)}
+}
 
 // place chooses the operation in which the function runs.
 func (r *Run) place() {
@@ -106,27 +116,22 @@ func (op *Op) takesAnother() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	d := op.decl
-	if d.runs.doneBy != 0 || op.state.Applied() {
+	if d.runs.doneBy != nil || op.state.Applied() {
 		return false
 	}
-	unused := d.write == nil && len(d.runs.doubts) == 0 && len(d.runs.makers) == 0 && !op.NestedAtRisk()
+	unused := d.write == nil && len(d.runs.doubts) == 0 && d.runs.foundBy == nil && !op.NestedAtRisk()
 	return unused || d.runs.doubted() || op.state.InDoubt()
 }
 
-// rival returns a use of Do that began before this one in the same operation, has
-// not returned, and is neither harmless nor around this one.
-func (r *Run) rival() *Run {
+// hasRival reports whether a use of Do that began before this one is still running
+// in the same operation, and is neither harmless nor around this one.
+func (r *Run) hasRival() bool {
 	u := &r.given.decl.uses
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	var rival *Run
-	for _, other := range u.open[:slices.Index(u.open, r)] {
-		around := r.scope.within(func(around *Run) bool { return around == other })
-		if other.scope.op == r.scope.op && !other.Harmless && !around && (rival == nil || other.Code != r.Code) {
-			rival = other
-		}
-	}
-	return rival
+	return slices.ContainsFunc(u.open[:slices.Index(u.open, r)], func(other *Run) bool {
+		return other.scope.op == r.scope.op && !other.Harmless && !r.scope.inside(other)
+	})
 }
 
 // leave remembers what the function has left, for its next use.
@@ -143,7 +148,7 @@ func (r *Run) leave(failed bool) {
 	op.mu.Lock()
 	runs := &op.decl.runs
 	doubt := slices.ContainsFunc(runs.doubts, func(other *Run) bool { return other.Code == r.Code })
-	left := doubt || runs.doneBy == r.Code || r.found || runs.nestedWrote && r.began
+	left := doubt || runs.doneBy != nil && runs.doneBy.scope.inside(r) || r.found || runs.nestedWrote && r.turn > 0
 	op.mu.Unlock()
 	next := visit{op: op, returns: true}
 	if wrote := r.wrote.Load(); wrote != nil && !left {
@@ -163,14 +168,18 @@ func (op *Op) ownerOf(w *Write) *Op {
 	if op.decl.follows == nil || op.Used() {
 		return op
 	}
-	at := target{w.Method, w.Path}
+	key := "" // the follower's, if the user's code has it
+	if op.decl.keyReads.Load() > 0 {
+		key = op.Key()
+	}
+	at := targetOf(w, key)
 	for earlier := op.decl.follows; earlier != nil; earlier = earlier.decl.follows {
 		u := &earlier.decl.uses
 		u.mu.Lock()
 		sibling := u.writes[at]
 		u.mu.Unlock()
 		for _, other := range [...]*Op{earlier, sibling} {
-			if other != nil && other.isRepeatedBy(w, op.decl.keyReads.Load() > 0) {
+			if other != nil && other.isRepeatedBy(w, key) {
 				return other
 			}
 		}
@@ -188,20 +197,20 @@ func (op *Op) ownerOf(w *Write) *Op {
 // isRepeatedBy reports whether w may be the operation's write again. A repeat may
 // differ in its query or body, as by a timestamp. While the write is at risk it is
 // then refused, which is better than sending it under a new key.
-func (op *Op) isRepeatedBy(w *Write, underOtherKey bool) bool {
+func (op *Op) isRepeatedBy(w *Write, key string) bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	was := op.decl.write
-	if was == nil || was.Method != w.Method || was.Path != w.Path {
+	if was == nil || targetOf(was, op.key) != targetOf(w, key) && (was.Method != w.Method || was.Path != w.Path) {
 		return false
 	}
-	return op.busy() || !underOtherKey && w.sameURL(was) && w.comparable(was) && w.Digest == was.Digest
+	return op.busy() || key == "" && w.sameURL(was) && w.comparable(was) && w.Digest == was.Digest
 }
 
 // credit tells the functions that have made a write on op's context that it is
 // the given owner's. If its context is no function's, any that is running may have
 // made it, having kept the context from outside.
-func (op *Op) credit(scope *Scope, owner *Op, bound bool) {
+func (op *Op) credit(scope *Scope, owner *Op) {
 	var runs []*Run
 	for s := scope; s != nil && (s.op == op || s.op == owner); s = s.outer {
 		if s.run != nil {
@@ -221,11 +230,6 @@ func (op *Op) credit(scope *Scope, owner *Op, bound bool) {
 		} else if !unsure {
 			r.wrote.Store(owner)
 			r.unsure.Store(false)
-		}
-		if bound {
-			owner.mu.Lock()
-			owner.addMaker(r)
-			owner.mu.Unlock()
 		}
 	}
 }

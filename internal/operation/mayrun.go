@@ -18,7 +18,7 @@ const (
 // function is protected, except for the key.
 func (r *Run) Refuses(a safety.Attempt) error {
 	op := r.scope.op
-	rival := r.rival()
+	rival := r.hasRival()
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	d := op.decl
@@ -28,9 +28,9 @@ func (r *Run) Refuses(a safety.Attempt) error {
 		return errors.New("an earlier run made the write of a nested operation, which may have been applied")
 	case r.Harmless:
 		return nil
-	case d.runs.doneBy == r.Code, d.runs.doneBy != 0 && !own, op.state.Applied() && d.write == nil:
+	case d.runs.doneBy != nil && !r.reruns(d.runs.doneBy), op.state.Applied() && d.write == nil:
 		return errors.New("the context's operation has had its write, and this function may be about to repeat it" + eachItsOwn + orAQuery)
-	case rival != nil && rival.Code != r.Code:
+	case rival:
 		return errors.New("another function is running in the context's operation" + eachItsOwn + orAQuery)
 	case d.resumedForTwo():
 		return errors.New(resumedForTwo + orAQuery)
@@ -38,10 +38,17 @@ func (r *Run) Refuses(a safety.Attempt) error {
 
 	// What has lifted a resumed operation's doubt may have spoken of another write.
 	inherited := d.resumed && !own && op.settledBy != ByCaller
-	if rival == nil && !inherited && !op.state.InDoubt() && !d.runs.doubted() {
+	if !inherited && !op.state.InDoubt() && !d.runs.doubted() {
 		return nil // the chain guards its own write, if that is in flight or applied
 	}
 	return op.refusesRepeat(a)
+}
+
+// reruns reports whether the function is one around a finished write, or is that
+// write's own function in a later run of the Do around both.
+func (r *Run) reruns(done *Run) bool {
+	top := r.top()
+	return done.scope.inside(r) && done != r || done.Code == r.Code && done.top() == top && done.topsTurn != top.turn
 }
 
 // resumedForTwo reports whether a function could get another key than it had before
@@ -90,27 +97,24 @@ func (op *Op) ifAnotherWrite() string {
 	return "; an earlier policy.Do on this context has left that doubt, so if this is another write, give it its own policy.Begin"
 }
 
-// CanLookUp reports whether there is doubt, and all of it is this function's, so
-// that its lookup speaks of it.
+// CanLookUp reports whether there is doubt, and all of it was raised by this use of
+// Do or by an earlier process, so that its lookup speaks of it.
 func (r *Run) CanLookUp() bool {
 	op := r.Op()
-	if r.rival() != nil || !op.mayLookUp() {
+	if r.unsure.Load() || r.hasRival() || !op.mayLookUp() {
 		return false
 	}
+	host := r.scope.op
+	host.mu.Lock()
+	partial := r.innerWrote
+	host.mu.Unlock()
+
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	d := op.decl
-	for _, other := range d.runs.doubts {
-		if !other.Harmless && !other.scope.within(func(around *Run) bool { return around.Code == r.Code }) {
-			return false
-		}
-	}
-	switch own := op.madeIn(&r.scope); {
-	case r.wrote.Load() != nil:
-	case d.runs.doneBy != 0, d.resumedForTwo(), len(d.runs.makers) > 0 && !own:
-		return false
-	case d.write != nil && (r.began || !own):
-		return false
-	}
-	return op.whole().InDoubt()
+	others := slices.ContainsFunc(d.runs.doubts, func(other *Run) bool {
+		return (!other.Harmless || other.mayWrite) && !other.scope.inside(r)
+	})
+	own := r.sent(op) || d.write == nil && d.runs.doneBy == nil && !d.resumedForTwo()
+	return own && !others && !partial && op.whole().InDoubt()
 }

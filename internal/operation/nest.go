@@ -25,12 +25,20 @@ type nest struct {
 	// operation that a repeat must be checked against.
 	mu     sync.Mutex
 	writes map[writeID]*Op
+	// functions does the same for each function that has left doubt by other means.
+	functions map[functionID]*Op
 }
 
 // writeID finds a write by its key, or else by its body.
 type writeID struct {
 	method, path, query, key string
 	digest                   [sha256.Size]byte
+}
+
+// functionID finds a function by its code, and by its key if that is no random one.
+type functionID struct {
+	code uintptr
+	key  string
 }
 
 func idsOf(w *Write, key string) [2]writeID {
@@ -54,7 +62,7 @@ func (op *Op) announce() {
 	// A follower's function is mostly a query, so only what seems to be a write counts.
 	now := op.busy() || len(d.runs.doubts) > 0 || d.runs.succeeded
 	if d.follows != nil {
-		now = op.busy() && d.write != nil || d.runs.writes > 0 || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return r.mayWrite })
+		now = op.busy() && d.write != nil || d.runs.wrote || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return r.mayWrite })
 	}
 	if now == d.announced {
 		return
@@ -121,6 +129,57 @@ func (op *Op) inheritDoubt(w *Write) {
 		if holder := n.writes[id]; holder == nil || !holder.State().InDoubt() {
 			n.writes[id] = op
 		}
+	}
+}
+
+func (r *Run) id() functionID {
+	op := r.scope.op
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	if op.decl.given == "" {
+		return functionID{r.Code, noKey}
+	}
+	return functionID{r.Code, op.keyBeforeRestart()}
+}
+
+// passOnDoubt leaves a function's doubt for its next use under the same root.
+func (r *Run) passOnDoubt() {
+	op := r.scope.op
+	if op.decl.parent == nil || op.decl.follows != nil {
+		return
+	}
+	id, n := r.id(), &op.decl.root.decl.nest
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.functions == nil {
+		n.functions = map[functionID]*Op{}
+	}
+	n.functions[id] = op
+}
+
+// inheritDoubt resumes the operation from an earlier one, in which the same function
+// has left doubt, if both are inside one that guards a loop.
+func (r *Run) inheritDoubt() {
+	op := r.scope.op
+	if op.decl.parent == nil || op.decl.follows != nil || r.Harmless {
+		return
+	}
+	id, n := r.id(), &op.decl.root.decl.nest
+	n.mu.Lock()
+	earlier := n.functions[id]
+	n.mu.Unlock()
+	if earlier == nil || earlier == op || !op.wrappedWith(earlier) {
+		return
+	}
+	earlier.mu.Lock()
+	inDoubt, m := earlier.whole().InDoubt(), earlier.state.Memory("")
+	m.Protection, m.Sent = safety.Protection{Key: id.key}, earlier.decl.runs.unprotected()
+	earlier.mu.Unlock()
+
+	op.mu.Lock()
+	defer op.unlock()
+	if inDoubt && !op.state.AtRisk() {
+		op.state, op.decl.repeats = safety.Resume(m, time.Now()), true
 	}
 }
 

@@ -174,7 +174,7 @@ func (op *Op) Used() bool {
 	return op.used()
 }
 
-func (op *Op) used() bool { return op.decl.write != nil || op.decl.runs.doneBy != 0 }
+func (op *Op) used() bool { return op.decl.write != nil || op.decl.runs.doneBy != nil }
 
 // Key returns the operation's key, and makes one if there is none yet. It is
 // empty if the write may have gone out without a known key, since a new one

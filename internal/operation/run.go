@@ -24,12 +24,12 @@ type runs struct {
 	callsEnded  uint64 // reads and writes, those of nested operations too
 	lastOutcome safety.Outcome
 
-	makers  []uintptr // the functions that made the chain's write, or whose lookup found the write
 	doubts  []*Run    // the uses of Do whose function may have written by other means
 	lastEnd time.Time // of the last run that raised a doubt
-	writes  uint32    // how many runs have made a write by other means
-	doneBy  uintptr   // the function whose write by other means was the operation's own
+	doneBy  *Run      // the one whose write by other means was the operation's own
+	foundBy *Run      // the one whose lookup has spoken for the operation
 
+	wrote       bool // a function has made a write by other means
 	succeeded   bool // a function succeeded without the chain, be it only a query
 	failedAfter bool // the last Do that made the chain's write returned an error
 	nestedWrote bool // a run that has ended made the write of a nested operation
@@ -45,8 +45,7 @@ type Run struct {
 	owns  bool
 
 	rises, keyReads uint32 // the operation's counts as the use began
-	began, found    bool   // the function has run; its lookup has settled the write
-	writesBefore    uint32 // the operation's count as the latest run began
+	found           bool   // its lookup has settled the write
 
 	// wrote is the operation of the write that the function made through the chain.
 	// If unsure is set, that write did not carry the function's own context.
@@ -54,9 +53,11 @@ type Run struct {
 	unsure atomic.Bool
 
 	// These are guarded by the operation's lock.
-	finished bool
-	mayWrite bool // its doubt is that of a write, and not of a query
-	aside    bool // its doubt is that of a query, beside the chain's write
+	turn, topsTurn int // its runs so far, and those of its top as it was last admitted
+	finished       bool
+	innerWrote     bool // a Do inside it has made a write by other means
+	mayWrite       bool // its doubt is that of a write, and not of a query
+	aside          bool // its doubt is that of a query, beside the chain's write
 }
 
 // BeginRun begins a use of Do, and returns the context for its function.
@@ -70,6 +71,7 @@ func BeginRun(ctx context.Context, fn Function) (context.Context, *Run) {
 	r.Harmless = r.Harmless || r.Basis != safety.Nothing && outer.op.IsLookup()
 	r.given, r.scope = outer.op, Scope{outer: outer, run: r}
 	r.place()
+	r.inheritDoubt()
 	r.rises, r.keyReads = r.scope.op.decl.nest.rises.Load(), r.scope.op.decl.keyReads.Load()
 	return context.WithValue(ctx, scopeKey{}, &r.scope), r
 }
@@ -99,20 +101,28 @@ func (s *Scope) within(match func(*Run) bool) bool {
 	return false
 }
 
+// inside reports whether the scope is that of the given use of Do, or lies inside it.
+func (s *Scope) inside(r *Run) bool {
+	return s.within(func(around *Run) bool { return around == r })
+}
+
+// top returns the outermost use of Do around this one in its operation, or this one.
+func (r *Run) top() (top *Run) {
+	r.scope.within(func(around *Run) bool { top = around; return false })
+	return top
+}
+
+// sent reports whether the function is known to have made op's write through the chain.
+func (r *Run) sent(op *Op) bool { return r.wrote.Load() == op && !r.unsure.Load() }
+
 // madeIn reports whether the operation's write is known to be that of the scope's function.
 func (op *Op) madeIn(s *Scope) bool {
-	return s.within(func(r *Run) bool { return slices.Contains(op.decl.runs.makers, r.Code) })
+	return s.within(func(r *Run) bool { return r == op.decl.runs.foundBy || r.sent(op) })
 }
 
-func (op *Op) addMaker(r *Run) {
-	if runs := &op.decl.runs; !slices.Contains(runs.makers, r.Code) {
-		runs.makers = append(runs.makers, r.Code)
-	}
-}
-
-// doubted reports whether a function that is not harmless has left doubt.
+// doubted reports whether a function that may not be harmless has left doubt.
 func (runs *runs) doubted() bool {
-	return slices.ContainsFunc(runs.doubts, func(r *Run) bool { return !r.Harmless })
+	return slices.ContainsFunc(runs.doubts, func(r *Run) bool { return !r.Harmless || r.mayWrite })
 }
 
 // unprotected reports whether a function may have made a write that no key protects.
@@ -133,12 +143,13 @@ func (r *Run) Admit(a safety.Attempt) error {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	d := op.decl
-	anyones := d.write == nil && len(d.runs.makers) == 0 && !r.Harmless
+	anyones := d.write == nil && d.runs.foundBy == nil && !r.Harmless
 	if !op.state.Applied() && (anyones || op.madeIn(&r.scope)) {
 		d.found = safety.Undecided // it spoke of the runs before this one
 	}
 	op.state = op.state.Leave(a.Now)
-	r.began, r.found, r.writesBefore = true, false, d.runs.writes
+	r.turn++
+	r.found, r.topsTurn = false, r.top().turn
 	return nil
 }
 
@@ -160,12 +171,10 @@ func (r *Run) Ended(outcome safety.Outcome, marked bool) {
 	contradicts := chain.Applied() != (outcome == safety.Succeeded) || outcome == safety.Unknown && !chain.InDoubt()
 	switch {
 	case wrote != nil && contradicts && (r.unsure.Load() || marked && !chain.AtRisk()):
-		r.raiseDoubt(true)
+		r.raiseDoubt(!r.Harmless)
 	case chain.Applied():
 		r.liftDoubt()
-	case runs.writes != r.writesBefore && outcome != safety.Succeeded:
-		// A Do inside it has written. A keyed run may do so again, under the same key.
-		runs.doneBy = 0
+	case r.innerWrote && outcome != safety.Succeeded:
 		r.raiseDoubt(true)
 	case wrote != nil: // the chain's record decides
 	case outcome == safety.Succeeded:
@@ -177,9 +186,12 @@ func (r *Run) Ended(outcome safety.Outcome, marked bool) {
 	}
 }
 
-// seemsToWrite reports whether the function is to be taken for a write. One that
-// is said to be keyed, and has no use for its key, is a query.
-func (r *Run) seemsToWrite() bool { return r.Basis == safety.Nothing || r.TookKey() }
+// seemsToWrite reports whether the function is to be taken for a write. One that is
+// said to be keyed is a query only if the user's code cannot have the key.
+func (r *Run) seemsToWrite() bool {
+	op := r.scope.op
+	return !r.Harmless && (r.Basis != safety.Key || op.decl.keyReads.Load() > 0 || op.BodyKey() != "")
+}
 
 // succeeded records a success that the chain has not seen.
 func (r *Run) succeeded(thenFailed bool) {
@@ -188,12 +200,13 @@ func (r *Run) succeeded(thenFailed bool) {
 	r.liftDoubt()
 	d.runs.succeeded = true
 	owns := thenFailed || r.TookKey() || d.write == nil && op.madeIn(&r.scope)
-	if !r.Harmless && (owns || r.seemsToWrite()) {
-		d.runs.writes++
+	if r.seemsToWrite() || owns && !r.Harmless {
+		d.runs.wrote = true
+		r.scope.within(func(around *Run) bool { around.innerWrote = around.innerWrote || around != r; return false })
 	}
 	// A query may read the key of the context's operation, to ask about its write.
 	if owns && (!r.Harmless || d.follows != nil) {
-		d.runs.doneBy = r.Code
+		d.runs.doneBy = r
 	}
 }
 
@@ -202,7 +215,7 @@ func (r *Run) raiseDoubt(mayWrite bool) {
 	if !slices.Contains(d.runs.doubts, r) {
 		d.runs.doubts, r.aside = append(d.runs.doubts, r), r.Harmless && d.write != nil
 	}
-	r.mayWrite, d.runs.lastEnd = r.mayWrite || mayWrite && !r.Harmless, time.Now()
+	r.mayWrite, d.runs.lastEnd = r.mayWrite || mayWrite, time.Now()
 }
 
 // liftDoubt lifts only the doubt of this use of Do. Any other may be another write's.
@@ -222,6 +235,7 @@ func (r *Run) Finish(failed bool) {
 	op.mu.Lock()
 	runs := &op.decl.runs
 	r.finished = true
+	leavesDoubt := r.mayWrite && slices.Contains(runs.doubts, r)
 	// A loop of Do leaves one doubt, however long it runs.
 	if slices.ContainsFunc(runs.doubts, func(other *Run) bool {
 		return other != r && other.finished && other.Function == r.Function && other.aside == r.aside && other.mayWrite == r.mayWrite
@@ -229,6 +243,9 @@ func (r *Run) Finish(failed bool) {
 		r.liftDoubt()
 	}
 	op.mu.Unlock()
+	if leavesDoubt {
+		r.passOnDoubt()
+	}
 	r.leave(failed)
 }
 
@@ -249,7 +266,7 @@ func (r *Run) Summary() Summary {
 		return s
 	}
 	own := Summary{Key: s.Key, Resumed: s.Resumed, InDoubt: s.InDoubt || repeats || len(host.decl.runs.doubts) > 0}
-	if host.madeIn(&r.scope) {
+	if r.last == op {
 		own.Ending, own.Attempts, own.Label = s.Ending, s.Attempts, s.Label
 	}
 	return own

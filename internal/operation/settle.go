@@ -71,7 +71,7 @@ func (op *Op) Settle(f safety.Finding) error {
 		return errors.New("the operation was used for more than one write, so one finding cannot speak for it")
 	case f == safety.Applied && state.Applied():
 		return nil
-	case f == safety.Failed && d.runs.writes > 0:
+	case f == safety.Failed && d.runs.wrote:
 		return errors.New("a function that policy.Do ran in the operation has succeeded")
 	case state.Applied():
 		return errors.New("the downstream confirmed that the write was applied")
@@ -144,10 +144,9 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 // bindTo notes that a function's lookup has spoken for the operation, so that the
 // finding is not taken to speak of any other write.
 func (op *Op) bindTo(r *Run, f safety.Finding) {
-	r.found = true
-	op.addMaker(r)
+	r.found, op.decl.runs.foundBy = true, r
 	if runs := &op.decl.runs; f != safety.Applied {
-		runs.doubts = slices.DeleteFunc(runs.doubts, func(other *Run) bool { return !other.Harmless || other.Code == r.Code })
+		runs.doubts = slices.DeleteFunc(runs.doubts, func(other *Run) bool { return other.scope.inside(r) })
 	}
 }
 

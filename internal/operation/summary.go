@@ -53,7 +53,7 @@ func (op *Op) summary(end Ending, calls int32) Summary {
 	}
 	if d := op.decl; d != nil {
 		s.InDoubt = s.InDoubt || op.NestedAtRisk() || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return !r.aside })
-		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted(), d.runs.writes > 0
+		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted(), d.runs.wrote
 		s.Found = d.found != safety.Undecided
 		s.Recorded = d.write != nil || s.Found || op.strayed
 		if d.write != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"time"
@@ -203,7 +204,8 @@ func (a *attempt) judgeError(r *result, err error) {
 		return
 	}
 	// A tentative attempt is judged here only if a layer failed before passing it on.
-	if a.tentative || a.reader().Failed() || interrupted && errors.Is(cause, context.Canceled) {
+	// net/http closes a connection itself if it cannot write the request, and may tell only that.
+	if a.tentative || a.reader().Failed() || errors.Is(cause, net.ErrClosed) || interrupted && errors.Is(cause, context.Canceled) {
 		r.health = circuit.Ignored // the downstream is not to blame
 	}
 	a.unanswered(r, interrupted)

@@ -14,9 +14,10 @@ const (
 	// Applied means that the write took effect.
 	Applied = Finding(safety.Applied)
 	// Failed means that it was not applied and never will be: the downstream has
-	// it on record as declined or cancelled. If an earlier attempt was rejected and
-	// no key protects the write, that record may be the earlier attempt's, so this
-	// then counts only when NotFound would.
+	// it on record as declined or cancelled. That record must be this very write's,
+	// and not an earlier decline for the same order. If an earlier attempt was
+	// rejected and no key protects the write, the record may be that attempt's, so
+	// this then counts only when NotFound would.
 	Failed = Finding(safety.Failed)
 	// NotFound means that the downstream has no trace of it. A request may still
 	// be on its way, so this counts only from a lookup that began after

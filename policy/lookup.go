@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/asking"
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/remark"
 	"github.com/saferetry/saferetry/internal/safety"
@@ -29,7 +30,12 @@ func Lookup[T any](lookup func(ctx context.Context) (Finding, T, error)) DoOptio
 			r.badOption = fmt.Errorf("the lookup returns %v, want %v as the function does", got, r.result.Type())
 		}
 		r.lookup = func(ctx context.Context) (Finding, reflect.Value) {
-			finding, value, err := lookup(ctx)
+			var finding Finding
+			var value T
+			err := asking.Put(ctx, func(ctx context.Context) (err error) {
+				finding, value, err = lookup(ctx)
+				return err
+			})
 			r.heard.Heard(safety.Finding(finding), err)
 			if err != nil {
 				finding = Undecided

@@ -48,13 +48,23 @@ func answerOfFailedJob(err error) *http.Response {
 type poller struct {
 	x       *exchange
 	monitor job.Monitor
-	at      *url.URL
+	sent    *attempt
+	at      jobPlace
 
 	// onlyJob says that no other attempt can have begun a job of its own, so the
 	// failure of this one is the write's.
 	onlyJob  bool
 	ended    bool // the job is over, so further polls would tell no more
 	failures int  // polls in a row that got no answer about the job
+}
+
+// jobPlace is where a poll goes.
+type jobPlace struct {
+	*url.URL // with the caller's host
+
+	// local says that only the endpoint which accepted the write may be asked. Another
+	// may have a job of its own with the same id.
+	local bool
 }
 
 // followJob polls until the job behind a 202 ends. If it is not seen to, the write
@@ -65,9 +75,9 @@ func (x *exchange) followJob(accepted *result) *result {
 	if accepted.resp == nil || sent == nil || !x.call.op.CanLookUp() {
 		return accepted
 	}
-	p := &poller{x: x, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: sent.facts.Keyed || !sent.facts.InDoubt}
+	p := &poller{x: x, sent: sent, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: sent.facts.Keyed || !sent.facts.InDoubt}
 	var err error
-	if p.at, err = x.jobURL(sent, x.call.exchange.req.URL, p.monitor.Location); err != nil {
+	if p.at, err = p.resolve(jobPlace{URL: x.call.exchange.req.URL, local: true}, p.monitor.Location); err != nil {
 		x.emitLookup(policy.Undecided, err, 0)
 		return accepted
 	}
@@ -75,8 +85,7 @@ func (x *exchange) followJob(accepted *result) *result {
 		return accepted
 	}
 
-	ask := func(ctx context.Context) lookupReply { return p.poll(ctx, sent) }
-	switch finding, answer := x.inquire(accepted, inquiry{ask: ask, pause: p.pause, settle: jobsOwnWord}); finding {
+	switch finding, answer := x.inquire(accepted, inquiry{ask: p.poll, pause: p.pause, settle: jobsOwnWord}); finding {
 	case safety.Applied:
 		return x.applied(accepted, answer)
 	case safety.Failed:
@@ -88,31 +97,36 @@ func (x *exchange) followJob(accepted *result) *result {
 	return accepted
 }
 
-// jobURL resolves a location that the downstream has named. Polls pass the whole
-// chain, so they are addressed as the caller addressed the write.
-func (x *exchange) jobURL(sent *attempt, base *url.URL, location string) (*url.URL, error) {
-	to, err := base.Parse(location)
+// resolve returns the place of a location that the downstream has named. Polls pass
+// the whole chain, so they are addressed as the caller addressed the write.
+func (p *poller) resolve(base jobPlace, location string) (jobPlace, error) {
+	named, err := url.Parse(location)
 	if err != nil || location == "" {
-		return nil, errNoJob
+		return jobPlace{}, errNoJob
 	}
-	called := x.call.exchange.req
-	if route.Host(to) != route.Host(called.URL) && !(*details)(sent).OnSite(location) {
-		return nil, errOtherHost
+	called, sent := p.x.call.exchange.req, p.sent.x.req
+	to := jobPlace{URL: base.ResolveReference(named), local: base.local}
+	host := route.Host(to.URL)
+	if host != route.Host(called.URL) && !(*details)(p.sent).OnSite(location) {
+		return jobPlace{}, errOtherHost
+	}
+	if named.Host != "" { // the job is everybody's only if the endpoint has chosen a name that is not its own
+		to.local = host == route.Host(sent.URL) || host == hostHeader(sent)
 	}
 	to.Scheme, to.Host, to.User = called.URL.Scheme, called.URL.Host, called.URL.User
 	return to, nil
 }
 
 // poll asks the monitor once. An error is the poll's, and says nothing of the job.
-func (p *poller) poll(ctx context.Context, sent *attempt) lookupReply {
+func (p *poller) poll(ctx context.Context) lookupReply {
 	monitor := p.monitor
 	resp, err := p.get(ctx, p.at)
 	if err == nil && resp.StatusCode == http.StatusSeeOther {
 		// The job has ended, and this leads to its result.
 		_ = resp.Body.Close()
 		monitor.IsResult = true
-		var result *url.URL
-		if result, err = p.x.jobURL(sent, p.at, resp.Header.Get("Location")); err == nil {
+		var result jobPlace
+		if result, err = p.resolve(p.at, resp.Header.Get("Location")); err == nil {
 			resp, err = p.get(ctx, result)
 		}
 	}
@@ -137,7 +151,7 @@ func (p *poller) poll(ctx context.Context, sent *attempt) lookupReply {
 	}
 	p.ended = ended
 	if moved := resp.Header.Get("Location"); resp.StatusCode == http.StatusAccepted && !monitor.HasStatus && moved != "" {
-		if to, err := p.x.jobURL(sent, p.at, moved); err == nil {
+		if to, err := p.resolve(p.at, moved); err == nil {
 			p.at = to
 		}
 	}
@@ -145,9 +159,9 @@ func (p *poller) poll(ctx context.Context, sent *attempt) lookupReply {
 }
 
 // get sends a GET with those of the write's headers that are not about the write.
-func (p *poller) get(ctx context.Context, to *url.URL) (*http.Response, error) {
+func (p *poller) get(ctx context.Context, to jobPlace) (*http.Response, error) {
 	called, keyHeader := p.x.call.exchange.req, p.x.contract().Key.Header
-	req := &http.Request{Method: http.MethodGet, URL: to, Host: called.Host, Header: http.Header{}}
+	req := &http.Request{Method: http.MethodGet, URL: to.URL, Host: called.Host, Header: http.Header{}}
 	for name, values := range called.Header.Clone() {
 		switch canonical := http.CanonicalHeaderKey(name); {
 		case strings.HasPrefix(canonical, "Content-"), strings.HasPrefix(canonical, "If-"):
@@ -156,7 +170,11 @@ func (p *poller) get(ctx context.Context, to *url.URL) (*http.Response, error) {
 			req.Header[name] = values
 		}
 	}
-	return p.x.call.top.RoundTrip(req.WithContext(ctx))
+	about := &subject{sender: p.sent.x, write: called, redirected: p.x.redirectedAway()}
+	if to.local {
+		about.endpoints = p.sent.x.endpointsVisited()
+	}
+	return p.x.call.top.RoundTrip(req.WithContext(about.in(ctx)))
 }
 
 func (p *poller) pause(_ time.Duration, polls int, last lookupReply) bool {

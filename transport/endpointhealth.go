@@ -31,6 +31,9 @@ func (l *leg) end(r *result, untimed bool) {
 	if set.manyStores && r.showsUnable() {
 		t.unable = append(t.unable, l.pass.Member)
 	}
+	if l.key != 0 {
+		l.noteKey(r)
+	}
 	set.mu.Unlock()
 
 	if changed && shown.Kind == balance.Answered {

@@ -14,6 +14,7 @@ import (
 	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/balance"
+	"github.com/saferetry/saferetry/transport/internal/keyplace"
 )
 
 // WithEndpoints spreads the calls to a host over endpoints, by their health and
@@ -22,7 +23,8 @@ import (
 // A retry goes to another endpoint at once, and so does a hedge, or an attempt that
 // one endpoint's breaker or adaptive limit refuses. A write that may have been
 // applied stays within the KeyStore of the endpoint that it was sent to. A write with
-// a key of your own always prefers the same KeyStore.
+// a key of your own always prefers the same KeyStore, and stays in the one where an
+// earlier call through this transport may have applied it.
 //
 // Routes, the retry budget, the rate limit and the bulkhead go by the caller's
 // host. Every endpoint gets the request's headers, with any credentials in them.
@@ -96,7 +98,7 @@ func (sets *endpointSets) change(byHost map[string][]policy.Endpoint, keepOthers
 		maps.Copy(after, before)
 	}
 	for address, list := range lists {
-		after[address] = cmp.Or(before[address], &endpointSet{start: time.Now()})
+		after[address] = cmp.Or(before[address], &endpointSet{start: time.Now(), keys: keyplace.Memory{Limit: keysRemembered}})
 		after[address].replace(list)
 	}
 	for address, set := range before {
@@ -122,6 +124,7 @@ type endpointSet struct {
 	// manyStores stays set once the set has had two key stores, even one after the
 	// other: a resumed write may have been sent to the one that has gone.
 	manyStores bool
+	keys       keyplace.Memory // see keyatrisk.go
 }
 
 type member = balance.Member[endpoint]

@@ -77,11 +77,11 @@ func TestAKeyLeavesItsHomeOnlyIfNoEndpointThereCanTakeIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := newRegions(t)
 		rt := over(api, policy.Keyed(), payAt(eu1, preferred(us1)))
-		for _, open := range []bool{true, false} {
+		for i, open := range []bool{true, false} {
 			if err := rt.ForceBreaker("", eu1.Host, open); err != nil {
 				t.Fatal(err)
 			}
-			chargeWithOwnKey(t, rt, key).want(t, policy.Succeeded, 1)
+			chargeWithOwnKey(t, rt, fmt.Sprint("order-", 1+i)).want(t, policy.Succeeded, 1) // the home of both is eu
 		}
 		api.wantVisits("us1 eu1")
 	})

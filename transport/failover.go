@@ -9,6 +9,7 @@ import (
 	"github.com/saferetry/saferetry/circuit"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/balance"
+	"github.com/saferetry/saferetry/transport/internal/keyplace"
 )
 
 // Two steps take a call to a host's endpoints. findEndpoints stands above the
@@ -36,6 +37,7 @@ type leg struct {
 	url   url.URL
 	pass  balance.Pass[endpoint]
 	names *endpointNames
+	key   keyplace.ID // 0 unless the attempt has a key of the caller's to be remembered
 }
 
 type findEndpoints struct{ next step }
@@ -73,6 +75,11 @@ func (c *chooseEndpoint) enter(x *exchange) handler {
 
 // roundTrip goes on to the next endpoint for as long as one refuses the attempt.
 func (c *chooseEndpoint) roundTrip(x *exchange) (r *result) {
+	defer func() {
+		if r != nil && r.Outcome != policy.Succeeded && !x.call.read {
+			x.tour.shareDoubt(x, r)
+		}
+	}()
 	if x.allForcedOpen() {
 		return x.refuse(policy.Transient, policy.ReasonBreaker, circuit.ErrOpen)
 	}
@@ -87,7 +94,7 @@ func (c *chooseEndpoint) roundTrip(x *exchange) (r *result) {
 		case s.asks:
 			return x.refuseLookup(s)
 		default:
-			return x.refuseWrite(s)
+			return x.refuseWrite(x.tour.steeredTo(x, s))
 		}
 		if r = c.visit(l); !r.local || r.Stop != policy.ReasonBreaker && !r.hostIsFull {
 			return r
@@ -105,7 +112,8 @@ func (c *chooseEndpoint) visit(l *leg) (r *result) {
 }
 
 // choose begins an attempt at the best endpoint. It returns nil if there is none.
-func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool) *leg {
+// sends is false if the endpoint is only to be named.
+func (t *tour) choose(x *exchange, s steering, refused []*member, sends bool) *leg {
 	set := t.set
 	set.mu.Lock()
 	defer set.mu.Unlock()
@@ -113,7 +121,7 @@ func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool)
 	if !ok {
 		return nil
 	}
-	pass, ok := set.group.Pick(set.now(), mayProbe && len(t.tried) == 0, t.standing(s, refused))
+	pass, ok := set.group.Pick(set.now(), sends && len(t.tried) == 0, t.standing(s, refused))
 	if !ok {
 		return nil
 	}
@@ -132,7 +140,21 @@ func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool)
 	if !x.call.read {
 		l.x.keyStore = &l.names.store
 	}
+	if sends && set.manyStores && !x.call.read {
+		if key := x.callersKey(); key != "" {
+			l.key = x.idOf(key)
+			set.keys.Enter(l.key, l.names.store)
+		}
+	}
 	return l
+}
+
+// steeredTo is [tour.resolve] for an error's text.
+func (t *tour) steeredTo(x *exchange, s steering) steering {
+	t.set.mu.Lock()
+	defer t.set.mu.Unlock()
+	s, _ = t.resolve(x, s, nil)
+	return s
 }
 
 // resolve steers a write with the caller's own key to that key's store, and frees a
@@ -141,21 +163,28 @@ func (t *tour) choose(x *exchange, s steering, refused []*member, mayProbe bool)
 func (t *tour) resolve(x *exchange, s steering, refused []*member) (_ steering, ok bool) {
 	if !x.call.read && s.store == "" && t.set.manyStores {
 		if key := x.callersKey(); key != "" {
-			s.store = t.homeOf(key, refused)
+			s.store = t.storeOfKey(x, key, refused)
 		}
+	} else if x.call.read && s.store == "" && !s.asks && t.set.manyStores {
+		s.store = t.storeForStray(x, refused)
 	}
 	inStore := func(m *member) bool { return m.Value.storeFor(t.called) == s.store }
 	if !x.call.read || s.store != "" && slices.ContainsFunc(t.set.group.Members, inStore) {
 		return s, true
 	}
-	gone := s.namesEndpoints(t.called) || s.store == hostHeader(t.called)
-	return steering{}, !s.asks || !t.set.manyStores && !gone
+	return steering{}, !s.asks || t.mayAskAnywhere(s)
+}
+
+// mayAskAnywhere reports whether any endpoint may answer a lookup about a write
+// whose key store is none of the set's.
+func (t *tour) mayAskAnywhere(s steering) bool {
+	return !t.set.manyStores && !s.namesEndpoints(t.called) && s.store != hostHeader(t.called)
 }
 
 func (t *tour) standing(s steering, refused []*member) func(*member) balance.Standing {
 	return func(m *member) balance.Standing {
 		switch {
-		case s.store != "" && m.Value.storeFor(t.called) != s.store, slices.Contains(refused, m):
+		case s.store != "" && m.Value.storeFor(t.called) != s.store, s.only != nil && m != s.only, slices.Contains(refused, m):
 			return balance.Excluded
 		case slices.Contains(t.tried, m):
 			return balance.Tried

@@ -10,7 +10,7 @@ import (
 	"github.com/saferetry/saferetry/policy"
 )
 
-// A key that the chain did not make may have been sent before, by a call of which
+// A key that the chain did not make may have been sent before, by a process of which
 // nothing is known. Only the key store that got it then would know it again. So
 // every process puts the key stores in the same order for a key, by rendezvous
 // hashing, and the write goes to the first that can take it.
@@ -37,38 +37,37 @@ func (c *candidate) compare(other *candidate) int {
 }
 
 // homeOf returns the key store for a write with the caller's key, which is not at
-// risk. The endpoints' health is no part of this, because it differs by process.
-func (t *tour) homeOf(key string, refused []*member) string {
-	stores := map[string]*candidate{}
+// risk. unable and refused list the endpoints that have turned it away. The
+// endpoints' health is no part of this, because it differs by process.
+func (t *tour) homeOf(key string, unable, refused []*member) string {
+	stores := map[string]candidate{}
 	for _, m := range t.set.group.Members {
 		name := m.Value.storeFor(t.called)
-		c := stores[name]
-		if c == nil {
+		c, known := stores[name]
+		if !known {
 			// Releases that run side by side must agree on this hash, so it must not change.
-			c = &candidate{name: name, standby: 1, unable: -1, score: sha256.Sum256([]byte(name + "\n" + key))}
-			stores[name] = c
+			text := append(append(append(make([]byte, 0, 128), name...), '\n'), key...)
+			c = candidate{name: name, standby: 1, unable: -1, score: sha256.Sum256(text)}
 		}
 		if !m.Standby {
 			c.standby = 0
 		}
-		if n := t.timesUnable(m); (n == 0 || !slices.Contains(refused, m)) && (c.unable < 0 || n < c.unable) {
+		if n := timesIn(unable, m); (n == 0 || !slices.Contains(refused, m)) && (c.unable < 0 || n < c.unable) {
 			c.unable = n
 		}
+		stores[name] = c
 	}
-	var home *candidate
+	var home candidate // it has no name if every endpoint has refused the attempt
 	for _, c := range stores {
-		if c.unable >= 0 && (home == nil || c.compare(home) < 0) {
+		if c.unable >= 0 && (home.name == "" || c.compare(&home) < 0) {
 			home = c
 		}
-	}
-	if home == nil {
-		return "" // every endpoint has refused the attempt
 	}
 	return home.name
 }
 
-func (t *tour) timesUnable(m *member) (n int) {
-	for _, other := range t.unable {
+func timesIn(list []*member, m *member) (n int) {
+	for _, other := range list {
 		if other == m {
 			n++
 		}

@@ -63,7 +63,8 @@ func (x *exchange) readdress() {
 
 // steering says which endpoints a request should go to.
 type steering struct {
-	store string // "" for any
+	store string  // "" for any
+	only  *member // nil for any in that store
 
 	// asks says that the request is a lookup's. Its answer is worthless from any
 	// other key store than the write's.
@@ -76,6 +77,9 @@ func (x *exchange) steering() (s steering) {
 	switch {
 	case c.context.IsLookup():
 		s.store, s.asks = c.context.AsksAt(), true
+		if about := x.subject(); about != nil && x.tour != nil {
+			s.only = about.endpoints[x.tour.set]
+		}
 	case c.followsWrite():
 		op = c.before.call.op // the page that a write redirects to may exist only where it ran
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/asking"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/internal/remark"
 	"github.com/saferetry/saferetry/internal/safety"
@@ -17,13 +18,20 @@ import (
 // WithLookup gives the chain a way to ask the named downstream what became of a
 // write that is in doubt and cannot be repeated. The name of the default policy is "".
 //
+// It is asked about every write of that downstream, and "" covers every host that has
+// no route. So bind it to a route that matches only the writes that it can find, or
+// have it check the write and return [policy.Undecided] for any other.
+//
 // The lookup gets a copy of the write, with its key and its body. A stream that was
 // too long to keep gives an error when it is read. The lookup's context ends with
 // the call's time, lends the key to [policy.KeyOf], and cannot write through the chain.
+// Make its reads with that context: they then get no fallback, and go to the write's
+// key store. If a read without it goes astray, the finding is not believed.
 //
 //   - On [policy.Applied] the write is Succeeded, and the caller gets the lookup's
 //     response, with its body as the lookup left it. Every other response is closed.
-//   - On [policy.Failed] it is Permanent.
+//   - On [policy.Failed] it is Permanent. The failure must be this very write's, and
+//     not an earlier decline for the same order.
 //   - [policy.NotFound] is believed only from a lookup that began after the policy's
 //     Timeout.Settle had passed. The write may then be sent again.
 //   - After an error or [policy.Undecided] the lookup is asked again, as often as
@@ -47,7 +55,7 @@ var (
 // lookUp asks the downstream's lookup about a write in doubt. again says that the
 // write was not found, and may be sent once more.
 func (x *exchange) lookUp(last *result) (_ *result, again bool) {
-	write, ok := x.writeToLookUp(last)
+	about, ok := x.writeToLookUp(last)
 	if !ok {
 		return last, false
 	}
@@ -55,9 +63,9 @@ func (x *exchange) lookUp(last *result) (_ *result, again bool) {
 	finding, found := x.inquire(last, inquiry{
 		settle: heard.Settle,
 		ask: func(ctx context.Context) lookupReply {
-			reply := x.askLookup(ctx, write)
+			reply := x.askLookup(about.in(ctx), about.write)
 			if reply.err != nil {
-				heard.Heard(safety.Undecided, redact.Error(reply.err, write.URL))
+				heard.Heard(safety.Undecided, redact.Error(reply.err, about.write.URL))
 			} else {
 				heard.Heard(safety.Finding(reply.finding), nil)
 			}
@@ -88,9 +96,9 @@ func (x *exchange) lookUp(last *result) (_ *result, again bool) {
 	return last, false
 }
 
-// writeToLookUp returns the request that a lookup should ask about. The result is
+// writeToLookUp returns the write that a lookup should ask about. The result is
 // false unless it names the key and the key store that are in doubt.
-func (x *exchange) writeToLookUp(last *result) (*http.Request, bool) {
+func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 	sender, sent := x, x.req
 	if last.from != nil {
 		sender, sent = last.from.x, &last.from.req
@@ -113,11 +121,11 @@ func (x *exchange) writeToLookUp(last *result) (*http.Request, bool) {
 		write.Header = x.withKey(write.Header, new([1]string))
 	}
 	write.Body, write.GetBody, write.Pattern = http.NoBody, nil, ""
-	return write, true
+	return &subject{sender: sender, write: write, redirected: x.redirectedAway()}, true
 }
 
 // askLookup calls the user's lookup with a copy of the write.
-func (x *exchange) askLookup(ctx context.Context, write *http.Request) lookupReply {
+func (x *exchange) askLookup(ctx context.Context, write *http.Request) (r lookupReply) {
 	write = write.Clone(ctx)
 	if !x.body.Empty() {
 		write.GetBody = x.bodyForLookup
@@ -128,8 +136,11 @@ func (x *exchange) askLookup(ctx context.Context, write *http.Request) lookupRep
 		write.Body = body
 		defer body.Close()
 	}
-	finding, resp, err := x.bound().lookup(ctx, write)
-	return lookupReply{finding: finding, resp: resp, err: err}
+	r.err = asking.Put(ctx, func(ctx context.Context) (err error) {
+		r.finding, r.resp, err = x.bound().lookup(ctx, write.WithContext(ctx))
+		return err
+	})
+	return r
 }
 
 func (x *exchange) bodyForLookup() (io.ReadCloser, error) {

@@ -32,11 +32,15 @@ func TestALookupBySearchTakesAnEmptyListForNotFound(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	api, client := server.URL, &http.Client{}
+	api, host, client := server.URL, server.Listener.Addr().String(), &http.Client{}
 	defer client.CloseIdleConnections()
 
 	lookup := func(ctx context.Context, write *http.Request) (policy.Finding, *http.Response, error) {
-		query := url.Values{"order": {write.Header.Get("Order-Id")}}
+		order := write.Header.Get("Order-Id")
+		if write.Method != http.MethodPost || write.URL.Path != "/charges" || order == "" {
+			return policy.Undecided, nil, nil // not a write that this lookup can find
+		}
+		query := url.Values{"order": {order}}
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, api+"/charges?"+query.Encode(), nil)
 		if err != nil {
 			return policy.Undecided, nil, err
@@ -57,9 +61,10 @@ func TestALookupBySearchTakesAnEmptyListForNotFound(t *testing.T) {
 		return policy.Applied, &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: body}, nil
 	}
 
-	p := policy.Unkeyed()
+	p := briefly(policy.Unkeyed())
 	p.Timeout.Settle = time.Millisecond
-	client.Transport = transport.MustNew(p, transport.WithLookup("", lookup))
+	payments := policy.Route{Name: "payments", Host: host, Policy: p}
+	client.Transport = transport.MustNew(policy.Unkeyed(), transport.WithRoutes(payments), transport.WithLookup("payments", lookup))
 	req := request(t.Context(), http.MethodPost, api+"/charges", "amount=5")
 	req.Header.Set("Order-Id", "9")
 	got := exchangeWith(client, req)
@@ -67,4 +72,8 @@ func TestALookupBySearchTakesAnEmptyListForNotFound(t *testing.T) {
 	if got.body != `{"id":1}` {
 		t.Errorf("the caller read %q, want the charge", got.body)
 	}
+
+	refund := request(t.Context(), http.MethodPost, api+"/refunds", "amount=5")
+	refund.Header.Set("Order-Id", "9")
+	exchangeWith(client, refund).want(t, policy.Unknown, 1)
 }

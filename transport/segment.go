@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/saferetry/saferetry/internal/asking"
 	"github.com/saferetry/saferetry/internal/later"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
@@ -58,6 +59,9 @@ func (s *segment) CloseIdleConnections() { closeIdle(s.below) }
 // a user's layer or base makes this call, to fetch a token, say.
 func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response, error) {
 	c := newCall(req, around)
+	if c.context.IsLookup() {
+		req = subjectOf(req.Context()).aim(req, s)
+	}
 	c.body.Init(req, &c.clock)
 	defer c.release()
 
@@ -77,6 +81,9 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 		// A layer may have rewritten the outer request into this one, so the outer
 		// attempt is Unknown too.
 		around.witness().Doubt()
+	}
+	if asking.AnyOpen() && around == nil {
+		x.checkStray(r)
 	}
 	x.emitCall(&c.receipt)
 	c.latest.Store(nil)

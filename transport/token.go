@@ -137,10 +137,10 @@ func (e firstLine) Unwrap() error { return e.error }
 
 // redirectedAway reports whether the caller's client, or a layer below it, has
 // followed a redirect to another origin. Each is judged by the URLs that it saw,
-// since a layer between may rewrite them.
+// since a layer between may rewrite them. A poll or a lookup shares its write's answer.
 func (x *exchange) redirectedAway() bool {
 	called := x.call.exchange.req
-	return leftOrigin(called) || x.req.Response != called.Response && leftOrigin(x.req)
+	return leftOrigin(called) || x.req.Response != called.Response && leftOrigin(x.req) || x.subject().withholdsToken(called)
 }
 
 // leftOrigin reports whether a redirect has led req to another scheme or host.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,13 +25,17 @@ func ExampleWithLookup() {
 		fmt.Fprint(w, "found ", r.URL.Path)
 	}))
 	defer server.Close()
-	api := server.URL
+	api, host := server.URL, server.Listener.Addr().String()
 
 	p := policy.Unkeyed()
 	p.Timeout.Settle = 5 * time.Second
 	client := &http.Client{}
 	lookup := func(ctx context.Context, write *http.Request) (policy.Finding, *http.Response, error) {
-		req, err := http.NewRequestWithContext(ctx, http.MethodGet, api+"/charges/"+write.Header.Get("Order-Id"), nil)
+		order := write.Header.Get("Order-Id")
+		if write.Method != http.MethodPost || write.URL.Path != "/charges" || order == "" {
+			return policy.Undecided, nil, nil // not a write that this lookup can find
+		}
+		req, err := http.NewRequestWithContext(ctx, http.MethodGet, api+"/charges/"+url.PathEscape(order), nil)
 		if err != nil {
 			return policy.Undecided, nil, err
 		}
@@ -45,7 +50,8 @@ func ExampleWithLookup() {
 		}
 		return policy.Undecided, resp, nil
 	}
-	client.Transport = transport.MustNew(p, transport.WithLookup("", lookup))
+	payments := policy.Route{Name: "payments", Host: host, Policy: p}
+	client.Transport = transport.MustNew(policy.Unkeyed(), transport.WithRoutes(payments), transport.WithLookup("payments", lookup))
 
 	req, _ := http.NewRequestWithContext(context.Background(), http.MethodPost, api+"/charges", nil)
 	req.Header.Set("Order-Id", "9")

@@ -33,6 +33,9 @@ func lookingUp() contender {
 // findCharge asks the server about a charge. The question meets the same faults as
 // any request. The test server has no search, so its ledger stands in for the answer's body.
 func findCharge(ctx context.Context, client *http.Client, api *transporttest.Server, write *http.Request) (policy.Finding, *http.Response, error) {
+	if write.Method != http.MethodPost || write.URL.String() != api.URL+"/charges" {
+		return policy.Undecided, nil, nil // not a write that this lookup can find
+	}
 	sent, err := io.ReadAll(write.Body)
 	if err != nil {
 		return policy.Undecided, nil, err

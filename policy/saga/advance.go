@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/asking"
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
@@ -239,9 +240,11 @@ func (m *move[T]) ask(ctx context.Context, t task[T], data *T) {
 	ctx, _ = m.begin(operation.Detach(ctx))
 	ctx, _ = operation.From(ctx).ForLookup(ctx)
 	ctx, op := policy.Begin(ctx, m.key(m.At, m.Undoing))
-	m.err = m.invoke(ctx, CallInquiry, m.now.Add(t.limit()), func(ctx context.Context) (err error) {
-		finding, err = t.inquire(ctx, data)
-		return err
+	m.err = m.invoke(ctx, CallInquiry, m.now.Add(t.limit()), func(ctx context.Context) error {
+		return asking.Put(ctx, func(ctx context.Context) (err error) {
+			finding, err = t.inquire(ctx, data)
+			return err
+		})
 	})
 	m.what = "the inquiry says " + finding.String()
 	if operation.From(ctx).Misdirected() {

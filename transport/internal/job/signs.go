@@ -37,7 +37,8 @@ func signsIn(a Answer) signs {
 	}
 	w := walker{in: json.NewDecoder(bytes.NewReader(body))}
 	w.in.UseNumber()
-	for w.in.More() && w.value(place{own: true}) {
+	for !w.broken && w.in.More() {
+		w.value(place{own: true})
 	}
 	if w.broken && a.Whole {
 		w.signs |= unreadable

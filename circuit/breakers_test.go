@@ -107,3 +107,52 @@ func TestBadSettingsChangeNothing(t *testing.T) {
 		t.Errorf("%v, and the breaker is %s", err, b.State(host))
 	}
 }
+
+var onFirstFailure = circuit.Settings{Failures: 1, FailingFor: 1}
+
+func TestWorkFromBeforeAnOutageDoesNotCountAfterIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		result circuit.Result
+		probed bool
+		want   circuit.State
+	}{
+		"a success is no probe":           {circuit.Success, false, circuit.Open},
+		"a failure does not open it anew": {circuit.Failure, true, circuit.Closed},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			b := newBreakers(t, onFirstFailure)
+			go func() { _ = work(b, time.Minute, c.result) }()
+			_ = work(b, time.Second, circuit.Failure)
+			time.Sleep(10 * time.Second)
+			if c.probed {
+				_ = work(b, 0, circuit.Success)
+			}
+			time.Sleep(time.Minute)
+			if got := b.State(host); got != c.want {
+				t.Errorf("%s: %s, want %s", name, got, c.want)
+			}
+		})
+	}
+}
+
+func TestASuccessEndsARunOfFailuresHoweverLateItComes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBreakers(t, circuit.Settings{Failures: 2})
+		_ = work(b, 0, circuit.Failure)
+		_ = work(b, time.Hour, circuit.Success)
+		_ = work(b, 0, circuit.Failure)
+		if got := b.State(host); got != circuit.Closed {
+			t.Errorf("it is %s", got)
+		}
+	})
+}
+
+func TestAPanicCountsAsAFailure(t *testing.T) {
+	b := newBreakers(t, onFirstFailure)
+	defer func() {
+		if value := recover(); value != "broken" || b.State(host) != circuit.Open {
+			t.Errorf("recovered %v, and the breaker is %s", value, b.State(host))
+		}
+	}()
+	_ = b.Do(t.Context(), host, func() circuit.Result { panic("broken") })
+}

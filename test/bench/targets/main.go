@@ -1,5 +1,5 @@
 // Targets reads benchmark results on its standard input, and prints the median
-// ratios between clients and our targets. It fails if one for allocations is missed;
+// ratios between clients and our targets. It fails if a call allocates more than it may;
 // times vary too much between runs to fail on.
 package main
 
@@ -104,8 +104,9 @@ func report(in io.Reader, out io.Writer) error {
 	}{
 		{"time added to a POST, over failsafe-go's", r.timeAdded("saferetry"), 0.45, false},
 		{"KiB added to a POST", r.added("Stub/POST", "saferetry", "B/op").median() / 1024, 1.5, false},
+		{"KiB added to a POST, which must not grow", r.added("Stub/POST", "saferetry", "B/op").median() / 1024, 2.2, true},
 		{"allocations added to a POST", r.added("Stub/POST", "saferetry", "allocs/op").median(), 8, true},
-		{"allocations added to a GET", r.added("Stub/GET", "saferetry", "allocs/op").median(), 8, true},
+		{"allocations added to a GET", r.added("Stub/GET", "saferetry", "allocs/op").median(), 7, true},
 		{"allocations added over loopback", r.added("Loopback/callers=1", "saferetry", "allocs/op").median(), 18, true},
 		{"share of the floor's throughput lost, 64 callers", 1 - r.timeRatio(crowd+"floor", crowd+"saferetry"), 0.05, false},
 		{"time added with every feature, over failsafe-go's with its adaptive limiter",
@@ -126,5 +127,5 @@ func report(in io.Reader, out io.Writer) error {
 	if err := table.Flush(); err != nil || missed == 0 {
 		return err
 	}
-	return fmt.Errorf("%d targets for allocations missed", missed)
+	return fmt.Errorf("%d targets for memory missed", missed)
 }

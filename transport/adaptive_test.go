@@ -86,15 +86,26 @@ var overloadScenes = []struct {
 	{"short stall", scene{stalls: true, lasts: 200 * time.Millisecond}, played.fromTheStart, [2]float64{99.9, 99.9}, false, false},
 	{"long stall", scene{stalls: true, lasts: 700 * time.Millisecond}, played.fromTheStart, [2]float64{85, 85}, false, false},
 	{"mild surge", scene{demand: 1.7}, played.ofBest, [2]float64{93, 93}, false, false},
+	{"mild slowdown", scene{slower: 2}, played.ofBest, [2]float64{93, 90}, false, false},
+	{"surge of writes", scene{demand: threeTimes, writes: true}, played.ofBest, [2]float64{93, 93}, false, false},
+	{"waiting callers", scene{workers: 10, callers: 400, writes: true, lasts: 20 * time.Second}, played.ofCapacity, [2]float64{90, 90}, true, false},
+	{"waiting callers, cold start", scene{workers: 10, callers: 400, writes: true, lasts: 20 * time.Second, coldStart: true}, played.ofCapacity, [2]float64{90, 80}, true, false},
+	{"waiting callers, retries", scene{workers: 10, callers: 400}, played.ofCapacity, [2]float64{90, 90}, false, false},
 	{"long surge", scene{demand: 2.5, lasts: 3 * time.Minute}, played.ofBest, [2]float64{93, 93}, false, false},
 	{"four workers", scene{workers: 4, demand: threeTimes}, played.ofBest, [2]float64{90, 70}, false, false},
 	{"heavy tail", scene{demand: threeTimes, service: heavyTail}, played.ofBest, [2]float64{90, 85}, false, false},
 	{"healthy heavy tail", scene{workers: 1000, service: heavyTail}, played.fromTheStart, [2]float64{99.9, 99.9}, false, false},
-	{"healthy big step", scene{workers: 1000, slower: 12}, played.fromTheStart, [2]float64{99, 70}, false, false},
-	{"healthy huge step", scene{workers: 2000, slower: 40, timeout: 10 * time.Second}, played.fromTheStart, [2]float64{99, 55}, false, false},
+	{"healthy step near the target", scene{workers: 1000, slower: 7}, played.fromTheStart, [2]float64{99.9, 99.9}, true, false},
+	{"healthy big step", scene{workers: 1000, slower: 12}, played.fromTheStart, [2]float64{99.9, 99.9}, true, false},
+	{"healthy big step, little room", scene{workers: 250, slower: 12, writes: true}, played.fromTheStart, [2]float64{99, 99.9}, false, false},
+	{"healthy big step, 10s timeout", scene{workers: 1000, slower: 12, timeout: 10 * time.Second}, played.fromTheStart, [2]float64{99.9, 99.9}, false, false},
+	{"healthy big step, waiting callers", scene{workers: 1000, slower: 12, callers: 400}, played.fromTheStart, [2]float64{99.9, 99}, false, false},
+	{"healthy step, heavy tail", scene{workers: 2000, slower: 20, service: heavyTail, timeout: 10 * time.Second}, played.fromTheStart, [2]float64{99.9, 99}, false, false},
+	{"step past the timeout", scene{workers: 1000, slower: 15}, played.fromTheStart, [2]float64{95, 55}, false, false},
+	{"healthy huge step", scene{workers: 2000, slower: 40, timeout: 10 * time.Second}, played.fromTheStart, [2]float64{99.9, 99}, false, false},
 	{"shedding early", scene{demand: threeTimes, shedsAt: 25 * time.Millisecond}, played.ofBest, [2]float64{80, 75}, false, false},
 	{"shedding late", scene{demand: threeTimes, shedsAt: 250 * time.Millisecond}, played.ofBest, [2]float64{85, 85}, false, false},
-	{"eight times slower", scene{slower: 8}, played.ofBest, [2]float64{45, 45}, false, false},
+	{"eight times slower", scene{slower: 8}, played.ofBest, [2]float64{80, 35}, false, false},
 	{"cold start", scene{coldStart: true, demand: threeTimes, timeout: 10 * time.Second}, played.ofBest, [2]float64{90, 90}, false, false},
 	{"mostly failing", scene{failing: 0.6}, played.fromTheStart, [2]float64{40, 60}, false, false},
 }
@@ -108,8 +119,11 @@ func TestTheAdaptiveLimitMeetsItsTargets(t *testing.T) {
 			if !c.quick {
 				continue
 			}
-			if c.scene.calm = 7 * time.Second; c.scene.lasts == 0 {
+			if c.scene.lasts == 0 {
 				c.scene.lasts = 10 * time.Second
+			}
+			if !c.scene.coldStart {
+				c.scene.calm = 7 * time.Second
 			}
 			if c.nimble {
 				slack = 20 // the onset weighs three times as much

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -28,6 +29,8 @@ type scene struct {
 	failing        float64       // the share of requests that then get a 503, whatever the load
 	stalls         bool          // no work is done then
 	shedsAt        time.Duration // it answers 503, at a cost of 5ms, to a request that would wait this long
+	callers        int           // in the trouble these make the calls, and each waits for its answer
+	writes         bool          // calls are POSTs with a streamed body and no key, so none is retried
 	service        func(*rand.Rand) time.Duration
 
 	// class puts a call's priority or tenant in its context, and says whether it is one to watch.
@@ -63,6 +66,10 @@ type busyServer struct {
 }
 
 func (s *busyServer) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.Body != nil {
+		_, _ = io.Copy(io.Discard, req.Body)
+		_ = req.Body.Close()
+	}
 	status, takes := s.accept()
 	timer := time.NewTimer(takes + time.Millisecond)
 	defer timer.Stop()
@@ -115,7 +122,7 @@ const aftermath = 5 * time.Second
 
 func (s scene) play(t *testing.T, p policy.Policy, processes int, seed uint64) (got played) {
 	s = s.withDefaults()
-	got.scene, p.Timeout.Attempt = s, s.timeout
+	got.scene, p.Timeout.Attempt, p.Keyed = s, s.timeout, !s.writes
 	synctest.Test(t, func(t *testing.T) {
 		server := &busyServer{scene: s, start: time.Now(), random: rand.New(rand.NewPCG(seed, 1)), free: make([]time.Duration, s.workers)}
 		fleet := make([]*transport.Transport, processes)
@@ -125,20 +132,39 @@ func (s scene) play(t *testing.T, p policy.Policy, processes int, seed uint64) (
 		var mu sync.Mutex
 		var calls sync.WaitGroup
 		random, get := rand.New(rand.NewPCG(seed, 2)), request(t.Context(), "GET", apiURL, "")
+		call := func(rt *transport.Transport, req *http.Request, c sceneCall) bool {
+			if s.writes {
+				req = requestFrom(req.Context(), "POST", apiURL, asStream("amount=5"))
+			}
+			resp, err := rt.RoundTrip(req)
+			c.succeeded, c.took = err == nil && resp.StatusCode == http.StatusOK, time.Since(server.start)-c.began
+			mu.Lock()
+			defer mu.Unlock()
+			got.calls = append(got.calls, c)
+			return c.succeeded || c.took >= s.timeout
+		}
+		for i := range s.callers {
+			calls.Go(func() {
+				time.Sleep(s.calm + time.Duration(i)*10*time.Microsecond)
+				for now := time.Since(server.start); s.troubled(now); now = time.Since(server.start) {
+					if waited := call(fleet[i%processes], get, sceneCall{began: now}); !waited {
+						time.Sleep(100 * time.Millisecond)
+					}
+				}
+			})
+		}
 		for now := time.Duration(0); now < s.calm+s.lasts+aftermath; now = time.Since(server.start) {
+			if s.callers > 0 && s.troubled(now) {
+				time.Sleep(s.calm + s.lasts - now)
+				continue
+			}
 			rt, req, c, demand := fleet[random.IntN(processes)], get, sceneCall{began: now}, s.calmDemand()
 			if s.class != nil {
 				var ctx context.Context
 				ctx, c.watched = s.class(t.Context(), random, s.troubled(now))
 				req = req.WithContext(ctx)
 			}
-			calls.Go(func() {
-				resp, err := rt.RoundTrip(req)
-				c.succeeded, c.took = err == nil && resp.StatusCode == http.StatusOK, time.Since(server.start)-c.began
-				mu.Lock()
-				defer mu.Unlock()
-				got.calls = append(got.calls, c)
-			})
+			calls.Go(func() { call(rt, req, c) })
 			if s.troubled(now) {
 				demand *= s.demand
 			}
@@ -166,6 +192,17 @@ func (p played) share(pick func(sceneCall) bool) float64 {
 func (p played) ofBest() float64 {
 	capacity := 20 * float64(p.workers) / p.slower
 	return p.share(func(c sceneCall) bool { return p.troubled(c.began) }) * max(p.calmDemand()*p.demand/capacity, 1)
+}
+
+// ofCapacity returns the successes that ended during the trouble, as a percentage of the server's capacity.
+func (p played) ofCapacity() float64 {
+	succeeded := 0.0
+	for _, c := range p.calls {
+		if c.succeeded && p.troubled(c.began+c.took) {
+			succeeded++
+		}
+	}
+	return 100 * succeeded / p.lasts.Seconds() / (20 * float64(p.workers) / p.slower)
 }
 
 func (p played) fromTheStart() float64 {

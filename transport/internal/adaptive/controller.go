@@ -4,19 +4,18 @@
 // A [Controller] has no limit until there is evidence of overload. That is
 // either a backlog (backlog.go), or quick failures mixed with successes
 // (shedding.go). It then steers the limit so that answers take a little longer
-// than they did in good health (latency.go), and drops the limit once nothing
-// has been refused for a while. Urgent calls and quiet tenants may go above the
-// limit (precedence.go), and the others then find it full.
+// than they did in good health (latency.go, steer.go), and drops the limit once
+// nothing has been refused for a while. Urgent calls and quiet tenants may go above
+// the limit (precedence.go), and the others then find it full.
 //
 // A server can also be slow for reasons other than our load. Two checks find
 // that out, and take the new latency for healthy: one as the limit is set
-// (onset.go), and one while it lasts (trial.go).
+// (onset.go), and one while it lasts (trial.go). falsealarm.go acts on them. Until
+// overload is proven, the limit makes attempts wait, and does not refuse them.
 //
 // The controller is a pure function of what it is told: it has no clock, lock
 // or randomness. All times are in seconds.
 package adaptive
-
-import "math"
 
 const (
 	lowestLimit    = 0.1 // one attempt at a time, for a tenth of the time
@@ -24,6 +23,7 @@ const (
 	unsureFor      = 3.0 // a limit that is younger than this may be a false alarm
 	longestSpacing = 2.0 // between two attempts
 	yieldFor       = 0.5 // after a refusal, retries and lower priorities are refused for this long
+	timeoutHold    = 0.8 // an attempt that timed out keeps its slot for this share of its time, or of a second
 	steepestCut    = 1.5 // one answer asks for no less than the window divided by e to this power
 )
 
@@ -33,9 +33,14 @@ type Controller struct {
 	// can overload a server with one attempt from each process.
 	limit    float64
 	inFlight int
+	held     heldSlots
+	admitted uint64
 
 	limitedSince, lastDone, lastRefusal float64
 	lastCall, callGap                   float64 // the gap is a moving average
+
+	// A backlog that forms during probation brings back the limit that was dropped.
+	probation struct{ until, limit float64 }
 
 	latency    latency
 	backlog    backlog
@@ -56,7 +61,8 @@ type Request struct {
 
 // Flight is an attempt that has been admitted.
 type Flight struct {
-	sent float64
+	number uint64
+	sent   float64
 	// window is the limit under which it was sent or, without one, the number
 	// then in flight. Its answer is a verdict on that window, not on a later one.
 	window float64
@@ -77,10 +83,13 @@ const (
 // Limit returns the limit, or 0 if there is none.
 func (c *Controller) Limit() float64 { return c.limit }
 
-// Unsure reports whether the limit is so new that it may be a false alarm. An
-// attempt that it refuses should then wait, and ask again.
+// Unsure reports whether the limit may be a false alarm: it is new, or answers
+// keep coming and overload is not proven. An attempt that it refuses should then
+// wait, and ask again.
 func (c *Controller) Unsure(now float64) bool {
-	return c.limit > 0 && now-c.limitedSince < unsureFor+3*min(c.latency.recent, unsureFor)
+	fewAnswers := 3 * min(c.latency.recent, unsureFor)
+	isNew := now-c.limitedSince < unsureFor+fewAnswers
+	return c.limit > 0 && (isNew || !c.trial.proven && now-c.latency.answeredAt < 0.5+fewAnswers)
 }
 
 // Idle reports whether the controller has nothing in flight and has lately refused nothing.
@@ -99,7 +108,8 @@ func (c *Controller) Admit(now float64, r Request) (Flight, bool) {
 		return Flight{}, false
 	}
 	c.inFlight++
-	f := Flight{sent: now, window: float64(c.inFlight), others: float64(c.inFlight - 1)}
+	c.admitted++
+	f := Flight{number: c.admitted, sent: now, window: float64(c.inFlight), others: float64(c.inFlight - 1)}
 	if c.limit > 0 {
 		c.precedence.admitted(r)
 		f.window = min(c.limit, 2*f.window+2) // a limit far above its use is not put to the test
@@ -119,8 +129,13 @@ func (c *Controller) review(now float64) {
 		return
 	}
 	if f, ok := c.backlog.witness(); ok && c.latency.overloaded(now, b, now-f.sent, c.inFlight) {
-		c.engage(now, f.window*b.target/(now-f.sent))
+		limit := f.window * b.target / (now - f.sent)
+		if now < c.probation.until {
+			limit = min(limit, c.probation.limit)
+		}
+		c.engage(now, limit)
 		c.onset = newOnset(&c.backlog)
+		c.judgeOnset(now)
 	}
 }
 
@@ -128,19 +143,19 @@ func (c *Controller) review(now float64) {
 func (c *Controller) surging() bool { return c.latency.older.gap > 1.8*c.callGap }
 
 func (c *Controller) engage(now, limit float64) {
-	c.limit, c.limitedSince, c.lastRefusal = max(limit, 0.5), now, now
-	c.trial = trial{}
+	c.limit, c.limitedSince, c.lastRefusal = max(limit, 1), now, now
+	c.trial = trial{began: now}
 	c.latency.rewind()
 }
 
 // Release drops the limit.
 func (c *Controller) Release() {
 	c.limit, c.precedence, c.backlog, c.onset = 0, precedence{}, backlog{}, onset{}
-	c.shedding.from = 0
+	c.held, c.shedding.from = nil, 0
 }
 
 func (c *Controller) hasRoom(now float64, r Request) bool {
-	taken := float64(c.inFlight + c.shedding.slotsHeld(now))
+	taken := float64(c.inFlight + c.held.count(now))
 	spacing := min(c.latency.recent*(1/c.limit-1), longestSpacing)
 	room := taken < c.limit && now >= c.lastDone+spacing
 	if steps := c.precedence.steps(now, r); steps > 0 {
@@ -160,24 +175,31 @@ func (c *Controller) Done(now float64, f Flight, r Result) {
 	c.inFlight--
 	c.lastDone = now
 	took := now - f.sent
-	if mean, noQueue := c.onset.ended(f, r, took); noQueue {
-		c.accept(mean)
-	}
+	c.onset.add(f, r, took)
+	c.judgeOnset(now)
 	b := c.latency.bounds()
 	switch inTime := took < c.latency.alarm(b, c.limit > 0); {
 	case r == Ignored, r == Abandoned && inTime:
 		c.backlog.withdraw(f)
 	case r == Failed && inTime:
 		c.backlog.answered(f)
-		c.shedding.failed(now, c.limit > 0, c.latency.recent)
+		if c.shedding.failed(); c.limit > 0 && c.shedding.active() {
+			c.held.add(now + c.latency.recent) // or one slot could send any number of doomed attempts
+		}
 	case r == Answered:
 		if inTime {
 			c.backlog.answered(f)
+		} else {
+			c.backlog.endedLate(f, r, took)
 		}
 		c.answered(now, f, b)
 	default:
-		c.trial = trial{}
-		c.steer(f, c.verdict(took, b), false)
+		c.backlog.endedLate(f, Abandoned, took)
+		if c.limit > 0 {
+			c.held.add(now + timeoutHold*min(took, 1)) // the server still has it in its queue
+			c.steer(f, min(c.verdict(took, b), cutForFailure(f, steepestCut)), 1, lowestLimit)
+			c.judgeLimit(now, f, Abandoned, b)
+		}
 	}
 }
 
@@ -189,68 +211,20 @@ func (c *Controller) answered(now float64, f Flight, b bounds) {
 	case c.limit > 0 && c.shedding.giveUp(now, c.limit, c.surging()):
 		c.Release()
 	case c.limit == 0 && c.shedding.proven():
-		c.engage(now, max(f.window, 1))
-		c.shedding.from = c.limit
+		c.engage(now, f.window)
+		c.shedding.from, c.trial.proven = c.limit, true
 	}
 	if c.shedding.active() {
-		change = min(change, max(-cut, -steepestCut, -math.Log(max(f.window, 1)))) // failures alone never take the limit below 1
+		change = min(change, cutForFailure(f, cut))
 	}
 	c.latency.learn(now, took, f.window, c.limit > 0)
-	if c.limit > 0 {
-		c.testLimit(now, f, b)
-	}
-	queueGone := took < b.high && c.latency.recent < b.high && b.high < b.target && !c.shedding.active()
-	c.steer(f, change, queueGone)
-}
-
-// testLimit raises the baseline if cutting the limit has not made answers quicker.
-func (c *Controller) testLimit(now float64, f Flight, b bounds) {
-	recent := c.latency.recent
-	if !c.trial.unmoved(now, f, recent, c.latency.older.window, b) {
-		return
-	}
-	switch {
-	case c.surging() && c.trial.window < 5 && recent < 1.5*b.late:
-		// A small part of a surge cannot expect its own cuts to show.
-	case c.trial.cutFor >= 3 && recent > b.late:
-		c.accept(recent)
-	case c.trial.cutFor >= 8:
-		c.latency.rebase(recent)
-		c.limit, c.trial = max(c.limit, c.trial.window/3), trial{}
-	case c.limit < 1 && recent > b.late:
-		c.limit = lowestLimit // answers are too rare by now to get there step by step
-	}
-}
-
-// accept drops the limit, as the server is slower, but not because of our load.
-func (c *Controller) accept(mean float64) {
-	c.latency.rebase(mean)
-	c.Release()
-}
-
-// verdict returns the logarithm of the factor by which an attempt that took so
-// long asks its window to change.
-func (c *Controller) verdict(took float64, b bounds) float64 {
-	aim := b.target
-	if 0 < c.limit && c.limit < 1 { // the smallest limits put up with the most, which keeps a fleet fair
-		aim += (b.late - b.target) * (1 - c.limit)
-	}
-	return max((aim-took)/max(aim, b.high), -steepestCut)
-}
-
-// steer moves the limit toward what one attempt asks for. A whole window of
-// answers takes it about half way, or twice as far if the queue has gone.
-func (c *Controller) steer(f Flight, change float64, queueGone bool) {
 	if c.limit == 0 {
 		return
 	}
-	want := f.window * math.Exp(change)
-	if change > 0.5 {
-		want = max(want, c.limit) // a quick answer is no reason to cut
+	if queueGone := took < b.high && c.latency.recent < b.high && b.high < b.target && !c.shedding.active(); queueGone {
+		c.steer(f, change, 2, 1)
+	} else {
+		c.steer(f, change, 1, min(c.floor(), c.limit))
 	}
-	gain, floor := 0.5/max(c.limit, 1), lowestLimit
-	if queueGone {
-		gain, floor = 2*gain, 1
-	}
-	c.limit = max(floor, c.limit*math.Pow(want/c.limit, gain))
+	c.judgeLimit(now, f, Answered, b)
 }

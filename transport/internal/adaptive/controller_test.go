@@ -55,6 +55,51 @@ func TestTheBacklogsAnswersTellAQueueFromASlowerServer(t *testing.T) {
 	}
 }
 
+// send admits three attempts, 100ms apart.
+func send(t *testing.T, c *adaptive.Controller, from float64) (flights [3]adaptive.Flight) {
+	t.Helper()
+	for i := range flights {
+		var ok bool
+		if flights[i], ok = c.Admit(from+float64(i)/10, request); !ok {
+			t.Fatalf("attempt %d from second %v was refused", i, from)
+		}
+	}
+	return flights
+}
+
+func TestAQuietProcessGivesASlowerServerTheBenefitOfTheDoubtOnce(t *testing.T) {
+	c := healthy()
+	for _, step := range []struct {
+		from, takes float64
+		limited     bool
+	}{{10, 0.4, false}, {11, 1.1, true}} {
+		flights := send(t, c, step.from)
+		if _, ok := c.Admit(step.from+0.2+0.95*step.takes, request); ok {
+			t.Fatalf("%+v: the backlog set no limit", step)
+		}
+		for i, f := range flights {
+			c.Done(step.from+0.2+step.takes+float64(i)/10, f, adaptive.Answered)
+		}
+		if limited := c.Limit() > 0; limited != step.limited {
+			t.Errorf("%+v: the limit is %v", step, c.Limit())
+		}
+	}
+}
+
+func TestAnAttemptThatTimedOutKeepsItsSlotWhileTheServerMayHaveIt(t *testing.T) {
+	c := healthy()
+	flights, _ := backlog(c)
+	for _, f := range flights {
+		c.Done(11.3, f, adaptive.Abandoned)
+	}
+	if _, ok := c.Admit(11.6, request); ok {
+		t.Error("an attempt joined the queue behind those that timed out")
+	}
+	if _, ok := c.Admit(12.2, request); !ok {
+		t.Error("their slots did not become free")
+	}
+}
+
 func TestAnyHistoryLeavesASaneLimitThatIdlenessDrops(t *testing.T) {
 	for seed := range uint64(200) {
 		random, c, now := rand.New(rand.NewPCG(seed, 0)), new(adaptive.Controller), 0.0

@@ -28,8 +28,13 @@ type baseline struct {
 	gap          float64 // the time between answers
 }
 
+func (b baseline) deviation() float64 { return math.Sqrt(max(b.square-b.mean*b.mean, 0)) }
+
 // high returns the top of healthy latency.
-func (b baseline) high() float64 { return b.mean + 2.5*math.Sqrt(max(b.square-b.mean*b.mean, 0)) }
+func (b baseline) high() float64 { return b.mean + 2.5*b.deviation() }
+
+// spread returns the deviation as a share of the mean.
+func (b baseline) spread() float64 { return b.deviation() / max(b.mean, 1e-6) }
 
 // bounds are the times by which an answer is judged.
 type bounds struct {
@@ -48,6 +53,7 @@ func (l *latency) bounds() bounds {
 	b.late = min((b.high+l.timeout)/2, max(8*before, 0.5))
 	b.target = l.usual.mean + max(b.late-b.high, 0)/2
 	b.suspect = min(b.late, max(4*before, 0.25))
+	b.suspect = max(b.suspect, min(l.old.high(), (b.high+l.timeout)/2)) // which matters on probation
 	return b
 }
 
@@ -94,7 +100,9 @@ func (l *latency) learn(now, took, window float64, limited bool) {
 	}
 	switch {
 	case u.samples == enoughSamples:
-		l.older, l.old, l.copiedAt = *u, *u, now
+		l.older = *u
+		l.older.window, l.older.widest = 1, 1 // a process may start with more in flight than is healthy
+		l.old, l.copiedAt = l.older, now
 	case !limited && u.samples > enoughSamples && now-l.copiedAt > copyEvery:
 		l.older, l.old, l.copiedAt = l.old, *u, now
 		u.widest = window
@@ -116,4 +124,14 @@ func (l *latency) rebase(mean float64) {
 	}
 	u.mean = mean
 	l.older, l.old = *u, *u
+}
+
+// pardon takes a slower mean for healthy, on probation until the time that it
+// returns. Till then the older copy stays as it was. So a backlog is suspect as
+// soon as it is slower still, and a rewind undoes the pardon.
+func (l *latency) pardon(now, mean float64) (until float64) {
+	older := l.older
+	l.rebase(mean)
+	l.older, l.copiedAt = older, now+3*mean
+	return l.copiedAt + copyEvery
 }

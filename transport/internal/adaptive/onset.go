@@ -2,49 +2,63 @@ package adaptive
 
 import "math"
 
-// fewestCompared is the least number of attempts that an onset is judged on.
-const fewestCompared = 10
-
 // onset checks the backlog that set a limit, as its answers come in. A server
 // that has become slower, but has room to spare, looks just like an overloaded
 // one until then. But in a queue each attempt waits for all those before it, so
 // the later half of the backlog takes longer than the earlier half.
 type onset struct {
-	first, middle, last float64 // when the backlog's attempts were sent
+	first, middle, last uint64 // the numbers of the backlog's attempts
 	awaited             int
-	early, late         half
+	early, late         sample
 }
-
-type half struct{ count, took, window float64 } // sums
 
 func newOnset(b *backlog) onset {
-	n := len(b.flights)
-	if n < fewestCompared {
-		return onset{}
+	n := len(b.entries)
+	o := onset{first: b.entries[0].number, middle: b.entries[n/2].number, last: b.entries[n-1].number, awaited: n - n/20}
+	for _, e := range b.entries {
+		if e.result != Ignored {
+			o.add(e.Flight, e.result, e.took)
+		}
 	}
-	return onset{first: b.flights[0].sent, middle: b.flights[n/2].sent, last: b.flights[n-1].sent, awaited: n - n/20}
+	return o
 }
 
-// ended takes the result of an attempt. Once nearly all of the backlog has been
-// answered, it returns their mean time if they show that there was no queue.
-func (o *onset) ended(f Flight, r Result, took float64) (mean float64, noQueue bool) {
-	if o.awaited == 0 || f.sent < o.first || f.sent > o.last {
-		return 0, false
+func (o *onset) add(f Flight, r Result, took float64) {
+	if f.number < o.first || f.number > o.last {
+		return
 	}
-	if r == Abandoned {
-		*o = onset{}
-		return 0, false
+	o.awaited--
+	switch {
+	case r != Answered && r != Abandoned:
+	case f.number < o.middle:
+		o.early.add(r, took)
+	default:
+		o.late.add(r, took)
 	}
-	if h := &o.early; r == Answered {
-		if f.sent >= o.middle {
-			h = &o.late
-		}
-		h.count, h.took, h.window = h.count+1, h.took+took, h.window+f.window
+}
+
+// complete reports whether nearly all of the backlog has ended, with something to compare.
+func (o *onset) complete() bool { return o.awaited <= 0 && o.early.count > 0 && o.late.count > 0 }
+
+func (o *onset) mean() float64 { return (o.early.took + o.late.took) / (o.early.count + o.late.count) }
+
+type finding uint8
+
+const (
+	unclear finding = iota
+	queue
+	noQueue
+)
+
+// finding gives the server the benefit of the doubt, except in a surge. A quiet
+// process has too few attempts to be sure, and a queue will soon show itself again.
+func (o *onset) finding(healthySpread float64, surging bool) finding {
+	change, byChance := growth(o.early, o.late, healthySpread)
+	switch {
+	case o.late.timedOut() && o.late.timeouts > 1, surelySlower(o.early, o.late, healthySpread):
+		return queue
+	case o.late.timedOut(), math.Abs(change) > byChance, surging && math.Abs(change) > slightChange:
+		return unclear
 	}
-	if o.awaited--; o.awaited > 0 || min(o.early.count, o.late.count) < fewestCompared/3 {
-		return 0, false
-	}
-	moreInFlight := o.late.window / o.late.count / (o.early.window / o.early.count)
-	slower := o.late.took / o.late.count / (o.early.took / o.early.count)
-	return o.late.took / o.late.count, moreInFlight > 1.5 && slower < math.Cbrt(moreInFlight)
+	return noQueue
 }

@@ -18,8 +18,6 @@ type shedding struct {
 	from      float64 // the limit that failures set, or 0
 	sinceCut  count   // since the limit was cut that far
 	deafUntil float64
-
-	held []float64 // when the slots of quick failures become free
 }
 
 type count struct{ successes, failures int }
@@ -27,21 +25,10 @@ type count struct{ successes, failures int }
 func (s *shedding) proven() bool { return s.evidence >= proof }
 func (s *shedding) active() bool { return s.pressure > 3 }
 
-// failed notes a quick failure. Under a limit it keeps its slot for as long as
-// a success would, or else one slot could send any number of doomed attempts.
-func (s *shedding) failed(now float64, limited bool, latency float64) {
+// failed notes a quick failure.
+func (s *shedding) failed() {
 	s.run, s.streak = s.run+1, 0
 	s.sinceCut.failures++
-	if limited && s.active() {
-		s.held = append(s.held, now+latency)
-	}
-}
-
-func (s *shedding) slotsHeld(now float64) int {
-	for len(s.held) > 0 && s.held[0] <= now {
-		s.held = s.held[1:]
-	}
-	return len(s.held)
 }
 
 // succeeded ends a run of failures, and returns the logarithm of the cut that it asks for.

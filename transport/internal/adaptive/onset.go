@@ -42,6 +42,13 @@ func (o *onset) complete() bool { return o.awaited <= 0 && o.early.count > 0 && 
 
 func (o *onset) mean() float64 { return (o.early.took + o.late.took) / (o.early.count + o.late.count) }
 
+// A busy process piles up waiting calls quickly, so a false alarm costs it more.
+// It puts a larger change down to chance, which leaves time for a second look.
+const (
+	busyBacklog = 40   // attempts
+	busyChange  = 0.28 // a logarithm
+)
+
 type finding uint8
 
 const (
@@ -54,6 +61,9 @@ const (
 // process has too few attempts to be sure, and a queue will soon show itself again.
 func (o *onset) finding(healthySpread float64, surging bool) finding {
 	change, byChance := growth(o.early, o.late, healthySpread)
+	if o.early.count+o.late.count >= busyBacklog {
+		byChance = max(byChance, busyChange)
+	}
 	switch {
 	case o.late.timedOut() && o.late.timeouts > 1, surelySlower(o.early, o.late, healthySpread):
 		return queue

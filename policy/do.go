@@ -135,12 +135,12 @@ func (r *runner) try(ctx context.Context, fn func() error, last error) (Report, 
 	err := errors.New("panicked")
 	func() {
 		defer func() {
-			_, marked := errors.AsType[*markedError](err)
-			r.record.Ended(safety.Outcome(OutcomeOf(err)), marked)
+			s := r.record.Summary()
+			r.record.Ended(safety.Outcome(OutcomeOf(err)), tellsOfWrite(err, s.Key, s.Label))
 		}()
 		err = fn()
 	}()
-	if op := r.record.Op(); r.policy.basis() == safety.KeyOnSuccess && op.Unprotected() {
+	if op := r.record.Op(); op.Unprotected() {
 		_ = op.SaveTickets(context.WithoutCancel(ctx)) // the ticket has changed, and there is no run to stop
 	}
 	rep := r.report(err)

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -45,6 +46,25 @@ func OutcomeOf(err error) Outcome {
 		return outcomeOfAll(e.Unwrap())
 	}
 	return Unknown
+}
+
+// tellsOfWrite reports whether err says that a write may have been applied: by a
+// mark, or by the report of another write than the one with that key and request.
+func tellsOfWrite(err error, key, request string) bool {
+	switch e := err.(type) { //nolint:errorlint // as in OutcomeOf
+	case *markedError:
+		return !notApplied(e.outcome)
+	case *Error:
+		if rep := e.Report; rep.Request != "" && (rep.Key != key || rep.Request != request) {
+			return !notApplied(rep.Outcome)
+		}
+		return tellsOfWrite(e.Report.Cause, key, request)
+	case interface{ Unwrap() error }:
+		return tellsOfWrite(e.Unwrap(), key, request)
+	case interface{ Unwrap() []error }:
+		return slices.ContainsFunc(e.Unwrap(), func(err error) bool { return tellsOfWrite(err, key, request) })
+	}
+	return false
 }
 
 func outcomeOfAll(errs []error) Outcome {

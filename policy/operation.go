@@ -173,8 +173,7 @@ func unseenWrite(s operation.Summary, err error) bool {
 	if s.Outcome == safety.Succeeded {
 		return err != nil && s.Doubted && !s.Found
 	}
-	mark, marked := errors.AsType[*markedError](err)
-	return marked && !notApplied(mark.outcome) && !s.Found
+	return !s.Found && tellsOfWrite(err, s.Key, s.Label)
 }
 
 func outcomeWithoutWrite(s operation.Summary, err error, sent bool) Outcome {

@@ -233,3 +233,15 @@ func TestDoubtGoesDownToAFunctionUnderItsOwnBegin(t *testing.T) {
 		}
 	}
 }
+
+func TestATicketRemembersThatAFunctionRanWithoutAKey(t *testing.T) {
+	var ticket string
+	pay := &failing{errs: []error{io.EOF}}
+	ctx, op := policy.Begin(t.Context(), "")
+	op.OnTicket(func(_ context.Context, newest string) error { ticket = newest; return nil })
+	_, _ = policy.Do(ctx, policy.Unkeyed(), pay.run)
+	ctx, _, _ = policy.Restore(t.Context(), ticket)
+	if runs, err := policy.Do(ctx, policy.Keyed(), pay.run); runs != 0 {
+		t.Errorf("%d runs: %v", runs, err)
+	}
+}

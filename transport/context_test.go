@@ -78,12 +78,54 @@ func TestWhateverDeclaresAWriteEndsAsRead(t *testing.T) {
 }
 
 func TestAsKeyedDoesNotPassToTheNextOperation(t *testing.T) {
-	r := onSockets(t, policy.Unkeyed(), transporttest.Succeed, transporttest.ApplyThenDrop)
-	ctx, _ := policy.Begin(t.Context(), "")
-	ctx = transport.AsKeyed(ctx, true)
-	r.post(ctx)
-	ctx, _ = policy.Begin(ctx, "")
-	r.post(ctx).want(t, policy.Unknown, 1)
+	before, _ := policy.Begin(transport.AsKeyed(t.Context(), true), "")
+	after, _ := policy.Begin(t.Context(), "")
+	for _, ctx := range []context.Context{before, transport.AsKeyed(after, true)} {
+		r := onSockets(t, policy.Unkeyed(), transporttest.ApplyThenDrop, transporttest.Succeed, transporttest.ApplyThenDrop)
+		r.post(ctx).want(t, policy.Succeeded, 2)
+		ctx, _ = policy.Begin(ctx, "")
+		r.post(ctx).want(t, policy.Unknown, 1)
+	}
+}
+
+func TestWorkIsNotSucceededWhenItsSecondWriteFailed(t *testing.T) {
+	for _, start := range []func(context.Context, string) (context.Context, *policy.Operation){policy.Begin, policy.Resume} {
+		rt := over(answering(reply(201), reply(402)), policy.Keyed())
+		ctx, op := start(t.Context(), "order-9")
+		callThrough(rt, request(ctx, "POST", apiURL+"/reserve", "x"))
+		_, declined := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (int, error) {
+			return 0, callThrough(rt, request(ctx, "POST", apiURL, "x")).Err()
+		})
+		wantOutcome(t, op, declined, policy.Unknown)
+		wantOutcome(t, op, nil, policy.Succeeded)
+	}
+}
+
+func TestARejectedWriteIsNotTriedAgainUnderAnotherKey(t *testing.T) {
+	for status, want := range map[int]int{401: 2, 402: 1} {
+		base := answering(reply(status), reply(201))
+		rt := over(base, policy.Keyed())
+		pay := func(ctx context.Context) (string, error) {
+			req := request(ctx, "POST", apiURL, "x")
+			req.Header.Set("Idempotency-Key", policy.KeyOf(ctx))
+			return policy.KeyOf(ctx), callThrough(rt, req).Err()
+		}
+		ctx, _ := policy.Begin(t.Context(), "order-9")
+		_, _ = pay(ctx)
+		if key, err := policy.Do(ctx, policy.Keyed(), pay); base.sent() != want || (err == nil) != (key == "order-9") {
+			t.Errorf("after a %d: %d sent, the last under %q: %v", status, base.sent(), key, err)
+		}
+	}
+}
+
+func TestAnErrorThatTellsOfAnotherWriteIsBelieved(t *testing.T) {
+	backup := callThrough(over(answering(reply(502)), policy.Unkeyed()), request(t.Context(), "POST", apiURL, "x")).Err()
+	joined := errors.Join(policy.Mark(io.EOF, policy.Transient), policy.Mark(io.EOF, policy.Unknown))
+	for _, err := range []error{backup, joined} {
+		ctx, op := policy.Begin(t.Context(), "")
+		callThrough(over(answering(reply(429)), once(policy.Keyed())), request(ctx, "POST", apiURL, "x"))
+		wantOutcome(t, op, err, policy.Unknown)
+	}
 }
 
 func TestRequireOperationCatchesAForgottenContext(t *testing.T) {

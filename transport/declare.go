@@ -26,11 +26,11 @@ var undeclared declarations
 type declarationsKey = later.Key
 
 // ForWrite implements [later.Source].
-func (d *declarations) ForWrite() later.Declared {
+func (d *declarations) ForWrite(scope *operation.Scope) later.Declared {
 	t := d.timeouts
 	kept := later.Declared{Tenant: d.tenant.id, Total: t.Total, Attempt: t.Attempt, BodyIdle: t.BodyIdle, Settle: t.Settle}
 	// A promise that was made for one operation's write does not pass to the next.
-	if madeFor := d.keyedIn.Op(); d.keyedSet && (!d.keyed || madeFor == nil || !madeFor.Used()) {
+	if d.keyedSet && (!d.keyed || !scope.OutlivesWrite(d.keyedIn, nil)) {
 		kept.Keyed = new(d.keyed)
 	}
 	return kept
@@ -115,7 +115,7 @@ func (x *exchange) keyed() bool {
 		return x.contract().Keyed
 	}
 	// A promise that was made for one operation's write does not pass to the next.
-	if madeFor := d.keyedIn.Op(); d.keyed && madeFor != nil && madeFor != x.call.op && madeFor.Used() {
+	if d.keyed && x.call.context != nil && operation.ScopeOf(x.req.Context()).OutlivesWrite(d.keyedIn, x.call.op) {
 		return x.contract().Keyed
 	}
 	return d.keyed

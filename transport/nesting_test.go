@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/policy"
@@ -54,6 +56,52 @@ func TestASpentKeyGoesDownToo(t *testing.T) {
 	}
 	if base.sent() != 2 {
 		t.Errorf("%d sent", base.sent())
+	}
+}
+
+func TestWritesWithLastingKeysOfTheirOwnDoNotHoldEachOtherUp(t *testing.T) {
+	rt := over(answering(reply(503), reply(201)), once(policy.Keyed()))
+	outer, _ := policy.Begin(t.Context(), "")
+	for _, want := range []policy.Outcome{policy.Unknown, policy.Succeeded} {
+		ctx, _ := policy.Resume(outer, idempotencykey.New()) // as stored for each subscriber
+		callThrough(rt, request(ctx, "POST", apiURL, "x")).want(t, want, 1)
+	}
+}
+
+func TestATicketGuardsTheOperationsInsideItsOwn(t *testing.T) {
+	for name, c := range map[string]struct {
+		p     policy.Policy
+		pause time.Duration
+		sent  int
+	}{
+		"a key that holds": {policy.Stripe(), time.Hour, 2},
+		"a key too old":    {policy.Stripe(), 24 * time.Hour, 1},
+		"a spent key":      {policy.Mollie(), 0, 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			base, ticket := answering(reply(500), reply(201)), ""
+			handle := func(job context.Context) {
+				ctx, _ := policy.Resume(job, "pay-9")
+				callThrough(over(base, once(c.p)), request(ctx, "POST", apiURL, "x"))
+			}
+			job, op := policy.Begin(t.Context(), "")
+			op.OnTicket(func(_ context.Context, newest string) error { ticket = newest; return nil })
+			handle(job)
+			time.Sleep(c.pause)
+			job, _, _ = policy.Restore(t.Context(), ticket)
+			if handle(job); base.sent() != c.sent {
+				t.Errorf("%s: %d sent", name, base.sent())
+			}
+		})
+	}
+}
+
+func TestAnOperationInsideAResumedOneStillHasAKeyForItsSDK(t *testing.T) {
+	job, _ := policy.Resume(t.Context(), "job-9")
+	ctx, op := policy.Begin(job, "")
+	base := answering(reply(201))
+	if key, posted := op.Key(), callThrough(over(base, policy.Keyed()), request(ctx, "POST", apiURL, "x")); key == "" || base.sent() != 0 {
+		t.Errorf("the key is %q, and %d were sent: %v", key, base.sent(), posted.Err())
 	}
 }
 

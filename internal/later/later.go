@@ -26,13 +26,13 @@ type Key struct{}
 // Source is the value that a context holds under [Key].
 type Source interface {
 	// ForWrite returns what holds for a write in an operation of its own.
-	ForWrite() Declared
+	ForWrite(*operation.Scope) Declared
 }
 
 // DeclaredIn returns what ctx says about a write.
 func DeclaredIn(ctx context.Context) Declared {
 	if source, ok := ctx.Value(Key{}).(Source); ok {
-		return source.ForWrite()
+		return source.ForWrite(operation.ScopeOf(ctx))
 	}
 	return Declared{}
 }

@@ -118,6 +118,9 @@ type Result struct {
 func (op *Op) Record(r Result) {
 	op.mu.Lock()
 	defer op.unlock()
+	if was, _ := op.state.Under(); was.Basis == safety.KeyOnSuccess && r.Under.Basis == safety.Nothing {
+		op.spendOuters()
+	}
 	op.change(op.state.Record(r.Result), r.By)
 	op.replayed, op.notNew = r.Replayed, op.notNew || r.Replayed && r.First
 	op.blind = op.blind || r.KeyReused

@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -73,7 +74,8 @@ func (op *Op) finished() bool {
 	if op.state.Applied() {
 		return !d.runs.failedAfter
 	}
-	return !op.busy() && outcomeOf(d.found, d.last.Outcome) == safety.Permanent
+	// A 401 is tried again with a new token.
+	return !op.busy() && outcomeOf(d.found, d.last.Outcome) == safety.Permanent && d.last.Status != http.StatusUnauthorized
 }
 
 // follower returns the newest follower if it is in doubt or unused, or else a new one.
@@ -195,8 +197,8 @@ func (op *Op) ownerOf(w *Write) *Op {
 }
 
 // isRepeatedBy reports whether w may be the operation's write again. A repeat may
-// differ in its query or body, as by a timestamp. While the write is at risk it is
-// then refused, which is better than sending it under a new key.
+// differ in its query or body, as by a timestamp. While the write is at risk, or its
+// key is one that a later delivery would use, it is then refused and gets no new key.
 func (op *Op) isRepeatedBy(w *Write, key string) bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
@@ -204,7 +206,7 @@ func (op *Op) isRepeatedBy(w *Write, key string) bool {
 	if was == nil || targetOf(was, op.key) != targetOf(w, key) && (was.Method != w.Method || was.Path != w.Path) {
 		return false
 	}
-	return op.busy() || key == "" && w.sameURL(was) && w.comparable(was) && w.Digest == was.Digest
+	return op.busy() || op.fixedKey() != "" || key == "" && w.sameURL(was) && w.comparable(was) && w.Digest == was.Digest
 }
 
 // credit tells the functions that have made a write on op's context that it is

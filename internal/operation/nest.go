@@ -20,6 +20,7 @@ import (
 type nest struct {
 	atRisk atomic.Int32  // how many of them may have been applied
 	rises  atomic.Uint32 // how often that count has gone up
+	spent  atomic.Bool   // an answer has spent the key of one of them
 
 	// Only the outermost operation uses these. It keeps, for each write, the
 	// operation that a repeat must be checked against.
@@ -81,18 +82,45 @@ func (op *Op) announce() {
 // noKey is equal to no key that can be sent.
 const noKey = "\x00"
 
-// keyBeforeRestart returns the key that an earlier process would have given this
-// operation, which begins inside a resumed one.
-func (op *Op) keyBeforeRestart() string {
-	id, err := uuid.Parse(op.key)
-	random := op.key == "" || err == nil && (id.Version() == 4 || id.Version() == 7)
+// lastingKey returns the user's key if a repeat of the work would come by it too,
+// and otherwise noKey.
+func (op *Op) lastingKey() string {
+	key := op.decl.given
+	id, err := uuid.Parse(key)
+	random := key == "" || !op.decl.stored && err == nil && (id.Version() == 4 || id.Version() == 7)
 	for outer := op.decl.parent; random && outer != nil; outer = outer.decl.parent {
-		random = op.key == "" || outer.decl.given != op.key
+		random = key == "" || outer.decl.given != key
 	}
 	if random {
 		return noKey
 	}
-	return op.key
+	return key
+}
+
+// withOuters completes the memory of an operation that has no ticket of its own from
+// the tickets around it. Those were saved as the writes inside them left.
+func (op *Op) withOuters(m safety.Memory) safety.Memory {
+	if !op.decl.underResume || m.Sent || !m.FirstSent.IsZero() {
+		return m
+	}
+	m.MayBeOlder = true
+	for outer := op.decl.parent; outer != nil; outer = outer.decl.parent {
+		state := outer.State()
+		if m.FirstSent.IsZero() {
+			m.FirstSent, _ = state.FirstSent()
+		}
+		if under, seen := state.Under(); seen && under.Basis == safety.Nothing && !outer.Used() {
+			m.Sent = true
+		}
+	}
+	return m
+}
+
+// spendOuters tells the tickets around an operation that its key has been spent.
+func (op *Op) spendOuters() {
+	for ; op.decl != nil && op.decl.parent != nil; op = op.decl.parent {
+		op.decl.parent.decl.nest.spent.Store(true)
+	}
 }
 
 // inheritDoubt resumes the operation from another one under the same root that
@@ -132,15 +160,7 @@ func (op *Op) inheritDoubt(w *Write) {
 	}
 }
 
-func (r *Run) id() functionID {
-	op := r.scope.op
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	if op.decl.given == "" {
-		return functionID{r.Code, noKey}
-	}
-	return functionID{r.Code, op.keyBeforeRestart()}
-}
+func (r *Run) id() functionID { return functionID{r.Code, r.scope.op.lastingKey()} }
 
 // passOnDoubt leaves a function's doubt for its next use under the same root.
 func (r *Run) passOnDoubt() {
@@ -235,6 +255,8 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 	switch {
 	case given == key:
 		return state.Memory(key), true
+	case op.lastingKey() != noKey && earlier.lastingKey() != noKey:
+		return safety.Memory{}, false // the user has told the two apart
 	case state.InDoubt():
 		return state.Memory(key), sameBody || !w.comparable(was) && !ownKeys
 	}

@@ -39,6 +39,7 @@ type declaration struct {
 	parent      *Op
 	root        *Op
 	given       string // the key that the user chose, if any
+	stored      bool   // that key was given to Resume, so it lasts even if it is random
 	resumed     bool   // an earlier process may have sent the write
 	underResume bool   // that is true of an operation around this one
 	follows     *Op    // see follower.go
@@ -91,6 +92,20 @@ func (s *Scope) Op() *Op {
 	return s.op
 }
 
+// OutlivesWrite reports whether an operation other than own has had its write, among
+// those from this scope out to the given one.
+func (s *Scope) OutlivesWrite(since *Scope, own *Op) bool {
+	for ; s.Op() != nil; s = s.outer {
+		if s.op != own && s.op.Used() {
+			return true
+		}
+		if s == since {
+			break
+		}
+	}
+	return false
+}
+
 // From returns the operation of ctx, or nil.
 func From(ctx context.Context) *Op { return ScopeOf(ctx).Op() }
 
@@ -105,7 +120,7 @@ func Begin(ctx context.Context, key string) (context.Context, *Op) {
 	op := declare(ScopeOf(ctx), key)
 	if op.decl.underResume {
 		op.decl.resumed, op.decl.repeats = true, true
-		op.state = safety.Resume(safety.Memory{Protection: safety.Protection{Key: op.keyBeforeRestart()}}, time.Now())
+		op.state = safety.Resume(op.withOuters(safety.Memory{Protection: safety.Protection{Key: op.lastingKey()}}), time.Now())
 	}
 	return op.enterContext(ctx)
 }
@@ -114,10 +129,10 @@ func Begin(ctx context.Context, key string) (context.Context, *Op) {
 // that had all ended by lastEnd. given says that the user chose the key.
 func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time) (context.Context, *Op) {
 	op := declare(ScopeOf(ctx), "")
-	op.key, op.state, op.decl.resumed = m.Key, safety.Resume(m, lastEnd), true
+	op.key, op.state, op.decl.resumed = m.Key, safety.Resume(op.withOuters(m), lastEnd), true
 	op.decl.runs.outgrown = m.Outgrown
 	if given {
-		op.decl.given = m.Key
+		op.decl.given, op.decl.stored = m.Key, true
 	}
 	return op.enterContext(ctx)
 }
@@ -186,7 +201,9 @@ func (op *Op) Key() string {
 }
 
 func (op *Op) makeKey() string {
-	if op.key == "" && !op.state.InDoubt() && !op.state.Applied() && !op.IsLookup() {
+	// Doubt that comes from another operation is under another key, so a new one passes for no repeat.
+	borrowed := op.decl != nil && op.decl.repeats && op.state.Memory("").Key != ""
+	if op.key == "" && (borrowed || !op.state.InDoubt() && !op.state.Applied()) && !op.IsLookup() {
 		op.key, op.madeKey = newkey.Random(), true
 	}
 	return op.key

@@ -32,6 +32,7 @@ type runs struct {
 	wrote       bool // a function has made a write by other means
 	succeeded   bool // a function succeeded without the chain, be it only a query
 	failedAfter bool // the last Do that made the chain's write returned an error
+	laterFailed bool // a follower's write has failed, or was refused
 	nestedWrote bool // a run that has ended made the write of a nested operation
 	outgrown    bool // a follower has run a function that may write
 }
@@ -154,7 +155,7 @@ func (r *Run) Admit(a safety.Attempt) error {
 }
 
 // Ended records a run, with the outcome that its error gives. marked says that the
-// function has stated that outcome itself.
+// error itself tells of a write which may have been applied.
 func (r *Run) Ended(outcome safety.Outcome, marked bool) {
 	wrote := r.wrote.Load()
 	var chain safety.State
@@ -236,6 +237,7 @@ func (r *Run) Finish(failed bool) {
 	runs := &op.decl.runs
 	r.finished = true
 	leavesDoubt := r.mayWrite && slices.Contains(runs.doubts, r)
+	writeFailed := failed && (op.decl.write != nil || r.seemsToWrite() || r.turn == 0 && !r.Harmless)
 	// A loop of Do leaves one doubt, however long it runs.
 	if slices.ContainsFunc(runs.doubts, func(other *Run) bool {
 		return other != r && other.finished && other.Function == r.Function && other.aside == r.aside && other.mayWrite == r.mayWrite
@@ -243,6 +245,11 @@ func (r *Run) Finish(failed bool) {
 		r.liftDoubt()
 	}
 	op.mu.Unlock()
+	if earlier := op.decl.follows; earlier != nil && writeFailed {
+		earlier.mu.Lock()
+		earlier.decl.runs.laterFailed = true
+		earlier.mu.Unlock()
+	}
 	if leavesDoubt {
 		r.passOnDoubt()
 	}

@@ -20,8 +20,8 @@ type Summary struct {
 	// InDoubt says that an error which claims "not applied" cannot be believed.
 	InDoubt bool
 	Resumed bool
-	// These say that a function may have written, or has, by other means than the chain.
-	Doubted, Done bool
+	Doubted bool // a function's write, which is not the one on record, has not succeeded
+	Done    bool // a function has made a write by other means than the chain
 
 	Replayed  bool // the last answer came from the key's record
 	NotNew    bool // the key was said to be new, and the downstream had a record of it
@@ -53,7 +53,7 @@ func (op *Op) summary(end Ending, calls int32) Summary {
 	}
 	if d := op.decl; d != nil {
 		s.InDoubt = s.InDoubt || op.NestedAtRisk() || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return !r.aside })
-		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted(), d.runs.wrote
+		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted() || d.runs.laterFailed, d.runs.wrote
 		s.Found = d.found != safety.Undecided
 		s.Recorded = d.write != nil || s.Found || op.strayed
 		if d.write != nil {

@@ -56,7 +56,7 @@ func (op *Op) Memory() safety.Memory {
 	m := op.state.Memory(op.makeKey())
 	m.Outgrown = op.decl.runs.outgrown
 	// The doubt may be that of another operation, whose key this one must not borrow.
-	if op.decl.repeats && m.Key != op.key || op.decl.runs.unprotected() {
+	if op.decl.repeats && m.Key != op.key || op.decl.runs.unprotected() || op.decl.nest.spent.Load() && !op.used() {
 		m.Protection, m.Sent = safety.Protection{Key: op.key}, true
 	}
 	return m

@@ -86,13 +86,18 @@ func newCall(req *http.Request, around *attempt) (c *call) {
 }
 
 // enter joins a write to its operation, which may refuse it.
-func (c *call) enter(x *exchange) (err error) {
+func (c *call) enter(x *exchange) error {
 	req := x.req
+	write, err := c.enterCourier(x)
+	if err != nil {
+		c.op = nil // it has not been entered
+		return err
+	}
 	switch {
 	case req.Response != nil:
 		c.enterRedirect(req)
 		return nil
-	case c.read, x.routeReads && !c.declared.keyedSet:
+	case x.onlyReads():
 		c.read, c.op = true, nil
 		return nil
 	case c.context == nil:
@@ -100,16 +105,30 @@ func (c *call) enter(x *exchange) (err error) {
 		return nil
 	}
 
+	var unreadable error
+	if write == nil {
+		write, unreadable = x.describeWrite()
+	}
+	if c.op, err = c.context.Bind(req.Context(), write); err != nil {
+		return err
+	}
+	return unreadable
+}
+
+// onlyReads reports whether the call's method, its context or its route makes it a read.
+func (x *exchange) onlyReads() bool { return x.call.read || x.routeReads && !x.call.declared.keyedSet }
+
+// describeWrite returns the write even if its body cannot be read.
+func (x *exchange) describeWrite() (_ *operation.Write, err error) {
+	c, req := x.call, x.req
 	write := &operation.Write{
 		Method: c.method, Host: hostHeader(req), Path: cmp.Or(req.URL.Opaque, req.URL.EscapedPath()), Query: req.URL.RawQuery,
 		Label: redact.Label(c.method, req.URL),
 	}
-	var unreadable error
-	write.Digest, write.Digested, unreadable = c.body.Digest(req.Context(), deadline.After(0, x.timeouts().Total))
-	if c.op, err = c.context.Bind(req.Context(), write); err != nil || unreadable == nil {
-		return err
+	if write.Digest, write.Digested, err = c.body.Digest(req.Context(), deadline.After(0, x.timeouts().Total)); err != nil {
+		err = fmt.Errorf("reading the request's body: %w", cmp.Or(interruption(req), redact.Error(err, req.URL)))
 	}
-	return fmt.Errorf("reading the request's body: %w", cmp.Or(interruption(req), redact.Error(unreadable, req.URL)))
+	return write, err
 }
 
 func (x *exchange) refuseEntry(err error) *result {
@@ -150,6 +169,9 @@ func ending(r *result) operation.Ending {
 // response, which would otherwise hold a connection and a slot for ever.
 func (c *call) release() {
 	c.body.Release()
+	if courier := c.courier(); courier != nil {
+		courier.Leave()
+	}
 	if resp := c.latest.Load(); resp != nil {
 		_ = resp.Body.Close()
 	}

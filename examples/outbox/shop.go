@@ -24,6 +24,7 @@ type shop struct {
 // openShop needs a client only in a process that runs the relay.
 func openShop(ctx context.Context, db *sql.DB, pointsURL string, client *http.Client) (*shop, error) {
 	box, err := outbox.NewSQLite(ctx, db, outbox.Config[*sql.Tx]{
+		Name:   "points",
 		Client: client,
 		OnResult: func(ctx context.Context, tx *sql.Tx, result outbox.Result) error {
 			_, err := tx.ExecContext(ctx, "UPDATE orders SET points = $1 WHERE id = $2", result.State, result.Ref)

@@ -10,13 +10,19 @@ import (
 
 	"github.com/riverqueue/river"
 
+	"github.com/saferetry/saferetry/idempotencykey/outbox/internal/table"
 	"github.com/saferetry/saferetry/internal/field"
 	"github.com/saferetry/saferetry/policy"
 )
 
 // Config sets up an outbox whose transactions are of type Tx, which is *sql.Tx or
-// pgx.Tx. A zero field means its default.
+// pgx.Tx. A zero field other than Name means its default.
 type Config[Tx any] struct {
+	// Name is required, and tells this outbox from others on the same database. Only
+	// a relay of that name sends its messages, so give each Client its own, and keep
+	// it. It is up to 40 lower-case letters and digits, in words joined by _ or -.
+	Name string
+
 	// Client sends the messages, and adds the credentials. It must lead to a chain
 	// from package transport, with each request's context. A program that never
 	// calls [Outbox.Relay] needs none.
@@ -41,7 +47,8 @@ type Config[Tx any] struct {
 	// a floor. The default is policy.Exponential(time.Second, 5*time.Minute).
 	Backoff policy.Backoff
 
-	// GiveUpAfter is how long after its first try a message is still tried. The
+	// GiveUpAfter is how long after its first try a message is still tried. After
+	// that, one in doubt is looked up or closed, but never repeated. The
 	// default is 12 hours, and [policy.Forever] never gives up.
 	GiveUpAfter time.Duration
 
@@ -71,6 +78,7 @@ func (c Config[Tx]) withDefaults() (Config[Tx], error) {
 
 	first, longest := c.Backoff.Bounds()
 	return c, cmp.Or(
+		table.CheckName(c.Name),
 		field.Range("Timeout", c.Timeout, 10*time.Millisecond, 24*time.Hour),
 		field.AtLeast("the first wait of Backoff", first, time.Millisecond),
 		field.AtLeast("the longest wait of Backoff", longest, first),

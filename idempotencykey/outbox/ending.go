@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -52,7 +53,8 @@ func (o *Outbox[Tx]) readResponse(resp *http.Response) *storedResponse {
 		return nil
 	}
 	s := &storedResponse{Status: resp.StatusCode, Header: resp.Header.Clone()}
-	s.Header.Del("Set-Cookie") // a credential, which may be stored otherwise
+	// The first call of OnResult gets no more than a later one, which reads what was stored.
+	maps.DeleteFunc(s.Header, func(name string, _ []string) bool { return holdsCredentials(name) })
 	body, err := io.ReadAll(io.LimitReader(resp.Body, limit+1))
 	s.Body, s.Cut = body[:min(int64(len(body)), limit)], err != nil || int64(len(body)) > limit
 	return s

@@ -123,12 +123,6 @@ func checkName(name, value string) error {
 	return nil
 }
 
-// credentialHeaders are the usual places for a secret, in lower case.
-var credentialHeaders = []string{
-	"authorization", "proxy-authorization", "cookie", "api-key", "apikey", "x-api-key", "x-auth-token", "x-access-token",
-	"private-token", "x-goog-api-key", "x-amz-security-token", "x-shopify-access-token", "ocp-apim-subscription-key",
-}
-
 const addCredentialsLater = "which would be stored; have Config.Client add credentials as it sends"
 
 // checkRequest refuses now what could not be stored, or could never be sent.
@@ -150,7 +144,7 @@ func checkRequest(req *http.Request) error {
 		if err := field.HeaderName("a name in the request's header", cmp.Or(name, " ")); err != nil {
 			return err
 		}
-		if len(values) > 0 && slices.Contains(credentialHeaders, strings.ToLower(name)) {
+		if len(values) > 0 && holdsCredentials(name) {
 			return fmt.Errorf("the request has the header %s, %s", name, addCredentialsLater)
 		}
 		for _, value := range values {

@@ -32,7 +32,8 @@ func (t *try[Tx]) finish(end ending) bool {
 		t.warn("outbox: OnResult failed, and will be called again", t.event.Err, id)
 	case state == InDoubt, state == GivenUp:
 		t.warn("outbox: a message needs a person", errors.New(row.Reason), id, slog.String("state", row.State))
-	case errors.Is(t.event.Report.Cause, errNoChain), errors.Is(t.event.Report.Cause, errNewer):
+	case errors.Is(t.event.Report.Cause, errNoChain), errors.Is(t.event.Report.Cause, errNewer),
+		errors.Is(t.event.Report.Cause, errNotTheMessage), errors.Is(t.event.Report.Cause, errDeclaredRead):
 		t.warn("outbox: a message could not be sent", t.event.Report.Cause, id)
 	}
 	if !row.Due.IsZero() {

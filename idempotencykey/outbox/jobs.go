@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/riverqueue/river"
@@ -12,8 +13,13 @@ import (
 	"github.com/saferetry/saferetry/internal/sqlschema"
 )
 
-// queue names our queue in River, and the kind of its jobs.
-const queue = "saferetry_outbox"
+const (
+	jobKind     = "saferetry_outbox"
+	queuePrefix = jobKind + "_"
+)
+
+// queue names the outbox's queue in River.
+func (o *Outbox[Tx]) queue() string { return queuePrefix + o.config.Name }
 
 // jobArgs is only for a person who looks at River's page. A message names its job.
 type jobArgs struct {
@@ -22,7 +28,7 @@ type jobArgs struct {
 	Ref     string `json:"ref,omitzero"`
 }
 
-func (jobArgs) Kind() string { return queue }
+func (jobArgs) Kind() string { return jobKind }
 
 // newJob inserts a job for a message, and sets r.Job. request is nil if it cannot be read.
 func (o *Outbox[Tx]) newJob(ctx context.Context, tx Tx, r *table.Row, request *storedRequest) error {
@@ -30,7 +36,7 @@ func (o *Outbox[Tx]) newJob(ctx context.Context, tx Tx, r *table.Row, request *s
 	if request != nil {
 		args.Request = plainText(redact.Label(request.Method, request.url))
 	}
-	inserted, err := o.jobs.InsertTx(ctx, tx, args, &river.InsertOpts{Queue: queue})
+	inserted, err := o.jobs.InsertTx(ctx, tx, args, &river.InsertOpts{Queue: o.queue()})
 	if err == nil {
 		r.Job = inserted.Job.ID
 	}
@@ -46,7 +52,7 @@ func (o *Outbox[Tx]) riverConfig() *river.Config {
 	return config
 }
 
-// sharesRiver reports whether the program works other queues of River's in the same
+// sharesRiver reports whether the program works queues of its own in River's
 // tables. River's leader schedules periodic jobs, and discards stuck jobs whose kind
 // it does not know, so that work must then be left to the program's own client.
 func (o *Outbox[Tx]) sharesRiver(ctx context.Context) (bool, error) {
@@ -56,7 +62,7 @@ func (o *Outbox[Tx]) sharesRiver(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	for _, q := range listed.Queues {
-		if q.Name != queue && time.Since(q.UpdatedAt) < lately {
+		if !strings.HasPrefix(q.Name, queuePrefix) && time.Since(q.UpdatedAt) < lately {
 			return true, nil
 		}
 	}

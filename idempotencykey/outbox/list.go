@@ -11,7 +11,7 @@ import (
 	"github.com/saferetry/saferetry/idempotencykey/outbox/internal/table"
 )
 
-// ErrNotFound means that no message has the id. It may have been deleted after [Config.Keep].
+// ErrNotFound means that no message of this outbox has the id. It may have been deleted after [Config.Keep].
 var ErrNotFound = errors.New("there is no such message")
 
 // Get returns the record of a message.
@@ -74,9 +74,15 @@ func (o *Outbox[Tx]) list(ctx context.Context, state State, yield func(Record, e
 
 // Counts says how much an outbox has left to do.
 type Counts struct {
+	Outbox string // its [Config.Name]
+
 	Waiting, GivenUp, InDoubt int
 	// Oldest is the time since the oldest waiting message was enqueued.
 	Oldest time.Duration
+
+	// Unattended counts the unfinished messages of the database's other outboxes that
+	// have no relay, such as those left behind by a change of [Config.Name].
+	Unattended int
 }
 
 // Count counts the messages that wait or need a person.
@@ -85,5 +91,13 @@ func (o *Outbox[Tx]) Count(ctx context.Context) (Counts, error) {
 	if err != nil {
 		return Counts{}, fmt.Errorf("outbox: counting: %w", err)
 	}
-	return Counts(counts), nil
+	others, err := o.table.Unattended(ctx, o.pool)
+	if err != nil {
+		return Counts{}, fmt.Errorf("outbox: counting the messages of other outboxes: %w", err)
+	}
+	all := Counts{Outbox: o.config.Name, Waiting: counts.Waiting, GivenUp: counts.GivenUp, InDoubt: counts.InDoubt, Oldest: counts.Oldest}
+	for _, n := range others {
+		all.Unattended += n
+	}
+	return all, nil
 }

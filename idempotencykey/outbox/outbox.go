@@ -22,9 +22,9 @@ import (
 	"github.com/saferetry/saferetry/internal/sqlschema"
 )
 
-// Outbox holds the messages of one database, or of one schema in PostgreSQL. Any
-// number of processes may open the same one. It is safe for concurrent use, and
-// runs nothing in the background outside [Outbox.Relay].
+// Outbox holds the messages of one [Config.Name] in a database, or in a schema of
+// PostgreSQL. Any number of processes may open the same one. It is safe for
+// concurrent use, and runs nothing in the background outside [Outbox.Relay].
 type Outbox[Tx any] struct {
 	database[Tx]
 	config Config[Tx]
@@ -109,13 +109,14 @@ func sqlDatabase(db *sql.DB, d sqlschema.Dialect, driver riverdriver.Driver[*sql
 const maxTransactions = 8
 
 func open[Tx any](ctx context.Context, db *sql.DB, d database[Tx], config Config[Tx]) (_ *Outbox[Tx], err error) {
-	o := &Outbox[Tx]{database: d, table: table.New(d.dialect), turns: make(chan struct{}, maxTransactions)}
+	o := &Outbox[Tx]{database: d, turns: make(chan struct{}, maxTransactions)}
 	if d.dialect == sqlschema.SQLite {
 		o.turns = make(chan struct{}, 1)
 	}
 	if o.config, err = config.withDefaults(); err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
+	o.table = table.New(d.dialect, config.Name)
 	if err := table.Schema.Migrate(ctx, db, d.dialect); err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
@@ -187,5 +188,5 @@ func (o *Outbox[Tx]) patience() time.Duration {
 }
 
 // River returns a client for the outbox's jobs, such as River's web page needs. It is
-// not started. The jobs are in the queue "saferetry_outbox", which may be paused.
+// not started. The jobs are in the queue "saferetry_outbox_" + [Config.Name], which may be paused.
 func (o *Outbox[Tx]) River() *river.Client[Tx] { return o.jobs }

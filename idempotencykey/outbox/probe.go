@@ -11,10 +11,11 @@ import (
 	"github.com/saferetry/saferetry/transport"
 )
 
-// Only a chain calls the hook that claims a message. A client that goes round the
-// chain, or drops the request's context, would send with no record, and again after
-// a crash. So before the first message to a host, the relay gives such a client a
-// request that net/http cannot send, and sees whether a chain receives it.
+// A client that goes round the chain, or drops the request's context, would put every
+// message that fails in doubt. So before the first message to a host, the relay gives
+// a wrapped client a request that net/http cannot send, and sees whether a chain
+// receives it. The courier has no body to watch in some messages, so each try of
+// those is probed.
 
 const maxProbedHosts = 10_000
 
@@ -26,9 +27,15 @@ type probedHosts struct {
 
 var errNoChain = errors.New("the request did not reach a chain; Config.Client must pass it, with its context, to one from transport.New")
 
+// isWrapped reports whether the user's code sees a request before a chain does.
+func isWrapped(client *http.Client) bool {
+	_, direct := client.Transport.(*transport.Transport)
+	return !direct
+}
+
 // check returns an error unless client leads to a chain for the request's host.
 func (p *probedHosts) check(ctx context.Context, client *http.Client, request *storedRequest) error {
-	if _, direct := client.Transport.(*transport.Transport); direct || p.has(request.url.Host) {
+	if !isWrapped(client) || len(request.body) > 0 && p.has(request.url.Host) {
 		return nil
 	}
 	ctx, arrived := later.Probe(request.declare(ctx))

@@ -66,7 +66,8 @@ type relay[Tx any] struct {
 	probed probedHosts
 	busy   atomic.Int32 // workers
 
-	checkedUpTo int64 // the last message whose job the upkeep has checked
+	warnedOfOthers time.Time // when the upkeep last named the outboxes that have no relay
+	checkedUpTo    int64     // the last message whose job the upkeep has checked
 }
 
 // run runs a client of River until ctx ends, or until it needs other settings.
@@ -75,8 +76,11 @@ func (r *relay[Tx]) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := r.attend(ctx); err != nil {
+		return err
+	}
 	config := r.riverConfig()
-	config.Queues = map[string]river.QueueConfig{queue: {MaxWorkers: r.config.Workers}}
+	config.Queues = map[string]river.QueueConfig{r.queue(): {MaxWorkers: r.config.Workers}}
 	config.LeaderElectionDisabled, config.SoftStopTimeout = shared, policy.Forever
 	config.Workers = river.NewWorkers()
 	river.AddWorker(config.Workers, r)
@@ -154,5 +158,5 @@ type jobOutput struct {
 }
 
 func (r *relay[Tx]) warn(message string, err error, attrs ...slog.Attr) {
-	r.config.Logger.LogAttrs(r.values, slog.LevelWarn, message, append(attrs, slog.String("error", plainText(err.Error())))...)
+	r.config.Logger.LogAttrs(r.values, slog.LevelWarn, message, append(attrs, slog.String("outbox", r.config.Name), slog.String("error", plainText(err.Error())))...)
 }

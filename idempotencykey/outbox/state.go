@@ -35,6 +35,9 @@ var outcomes = map[State]policy.Outcome{Delivered: policy.Succeeded, Rejected: p
 type Record struct {
 	ID    int64
 	State State
+	// Revision is 1 at first, and counts up with each [Outbox.Settle] and
+	// [Outbox.Resend]. They take it, to know what the person was looking at.
+	Revision int
 
 	// Request is a copy of the stored request. It is nil if that cannot be read.
 	Request *http.Request
@@ -59,15 +62,17 @@ type Result struct {
 	// Response is the downstream's last answer. It is nil if there was none, and
 	// if a close of the key or a person decided the result. Its body is in memory
 	// and need not be closed. Reading it ends with an error if it was longer than
-	// [Config.MaxBytes] or was cut off.
+	// [Config.MaxBytes] or was cut off. It may be stored, so it lacks the headers
+	// that usually hold credentials, such as Set-Cookie and X-Auth-Token.
 	Response *http.Response
 }
 
 // Event reports one try of a message, or that a person has settled it.
 type Event struct {
-	ID    int64
-	State State  // afterwards; [Waiting] if there will be another try
-	Host  string // of the request's URL
+	Outbox string // its [Config.Name]
+	ID     int64
+	State  State  // afterwards; [Waiting] if there will be another try
+	Host   string // of the request's URL
 
 	// Report is that of the try. After [Outbox.Settle], it has only an Outcome,
 	// a Key, and SettledBy set to [policy.SettledByCaller].
@@ -83,7 +88,7 @@ type Event struct {
 
 func recordOf(ctx context.Context, r *table.Row) Record {
 	record := Record{
-		ID: r.ID, State: State(r.State), Key: r.Key, Order: r.Ordering, Ref: r.Ref,
+		ID: r.ID, State: State(r.State), Revision: r.Revision, Key: r.Key, Order: r.Ordering, Ref: r.Ref,
 		Tries: r.Tries, Status: r.Status, Reason: r.Reason, Enqueued: r.Enqueued, Ended: r.Ended,
 	}
 	if stored, err := decodeRequest(r.Request); err == nil {
@@ -94,7 +99,7 @@ func recordOf(ctx context.Context, r *table.Row) Record {
 
 func (o *Outbox[Tx]) emit(r *table.Row, e Event) {
 	if o.config.OnEvent != nil {
-		e.ID, e.State, e.Tries, e.Age = r.ID, State(r.State), r.Tries, time.Since(r.Enqueued)
+		e.Outbox, e.ID, e.State, e.Tries, e.Age = o.config.Name, r.ID, State(r.State), r.Tries, time.Since(r.Enqueued)
 		o.config.OnEvent(e)
 	}
 }

@@ -11,14 +11,13 @@ import (
 
 	"github.com/saferetry/saferetry/idempotencykey/outbox/internal/table"
 	"github.com/saferetry/saferetry/internal/operation"
-	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
-	"github.com/saferetry/saferetry/transport"
 )
 
 var (
 	errTaken   = errors.New("another relay has taken the message")
+	errTooLate = errors.New("the outbox's Config.GiveUpAfter has passed, and the downstream may have dropped the key")
 	errTimeout = fmt.Errorf("the outbox's Config.Timeout has passed: %w", context.DeadlineExceeded)
 )
 
@@ -26,13 +25,15 @@ var (
 // tells the operation what earlier tries did, and the chain asks that operation.
 type try[Tx any] struct {
 	*relay[Tx]
-	event Event
+	event   Event
+	courier *courier // nil until the client is about to be called
 
-	mu     sync.Mutex // guards these against the chain's goroutines
-	row    *table.Row
-	writer table.Writer
-	until  time.Time // no attempt outlasts it; zero once the calls have returned
-	sent   bool      // an attempt of this try may have left
+	mu      sync.Mutex // guards these against the chain's goroutines
+	row     *table.Row
+	writer  table.Writer
+	until   time.Time // no attempt outlasts it; zero once the calls have returned
+	sent    bool      // an attempt of this try may have left
+	closing bool      // the try has given the message up, so any further attempt is a close
 }
 
 func newTry[Tx any](r *relay[Tx], row *table.Row) *try[Tx] {
@@ -93,7 +94,11 @@ func (t *try[Tx]) send(ctx context.Context, request *storedRequest) ending {
 	if err != nil {
 		return t.unsent(err, InDoubt)
 	}
-	op.OnTicket(t.claim)
+	giveUpAt := cmp.Or(row.FirstTried, began).Add(t.config.GiveUpAfter)
+	op.OnTicket(func(_ context.Context, ticket string) error {
+		return t.claim(ticket, op.Resumed() && op.State().InDoubt() && !time.Now().Before(giveUpAt))
+	})
+	t.courier = newCourier(request, op, func() error { return t.claimUnseen(op, request) })
 
 	var (
 		report policy.Report
@@ -103,11 +108,14 @@ func (t *try[Tx]) send(ctx context.Context, request *storedRequest) ending {
 
 	wait := t.backoff(report.RetryAfter)
 	seen := seen{
-		Report: report, Wait: wait, TimeLeft: t.config.GiveUpAfter - max(time.Since(cmp.Or(row.FirstTried, began)), 0),
+		Report: report, Wait: wait, TimeLeft: time.Until(giveUpAt),
 		Resumed: op.Resumed(), LookupCutShort: op.LookupCutShort(),
 	}
 	state := seen.next()
-	if state == InDoubt {
+	if state == InDoubt && op.State().InDoubt() {
+		t.mu.Lock()
+		t.closing = true
+		t.mu.Unlock()
 		t.within(ctx, func(ctx context.Context) { giveUp(ctx, op) })
 		if closed := reportOf(op); op.Used() && closed.Outcome != policy.Unknown {
 			report, answer, state = closed, nil, afterClose(closed)
@@ -124,6 +132,10 @@ func (t *try[Tx]) send(ctx context.Context, request *storedRequest) ending {
 	default:
 		row.SendBy = sentBy
 	}
+	if t.courier.declined() {
+		row.Ticket = withRejection(row.Ticket)
+	}
+	t.noteLanding(request, report, state, sentBy)
 	if state == Waiting && !seen.looksAgain() {
 		row.Due = time.Now().Add(wait)
 	}
@@ -131,13 +143,44 @@ func (t *try[Tx]) send(ctx context.Context, request *storedRequest) ending {
 		row.Key = cmp.Or(row.Key, report.Key)
 	}
 	// A repeat that was refused must not hide what the last attempt met.
-	if row.Reason == "" || report.Attempts > 0 || report.Outcome != policy.Unknown || report.Reason != policy.ReasonUnsafe {
+	refused := report.Reason == policy.ReasonUnsafe || errors.Is(report.Cause, errTooLate)
+	if row.Reason == "" || report.Attempts > 0 || report.Outcome != policy.Unknown || !refused {
 		row.Status, row.Reason = report.Status, reasonOf(report)
 	} else if state != Waiting {
 		row.Reason = plainText(row.Reason + "; later: " + fmt.Sprint(report.Cause))
 	}
 	t.event.Report, t.event.Duration = report, time.Since(began)
 	return ending{State: state, Response: answer}
+}
+
+// withRejection adds to a ticket that the downstream may have a failure on record.
+func withRejection(ticket string) string {
+	memory, given, _ := operation.DecodeTicket(ticket) // there is none if no attempt has left
+	memory.Rejected = true
+	return operation.EncodeTicket(memory, given)
+}
+
+// noteLanding notes how long an attempt that got no answer may still take effect.
+// Every attempt of the earlier tries had ended by sentBy.
+func (t *try[Tx]) noteLanding(request *storedRequest, report policy.Report, state State, sentBy time.Time) {
+	const longest = 100 * 365 * 24 * time.Hour
+	abandoned := sentBy
+	if t.sent && (report.Outcome == policy.Unknown || report.Attempts > 1 && report.SettledBy != "") {
+		abandoned = time.Now()
+	}
+	settle := min(t.courier.settleTime(), longest)
+	if by := abandoned.Add(settle); settle > 0 && !abandoned.IsZero() && by.After(t.row.LandsBy) {
+		t.row.LandsBy = by
+	}
+	if state != Waiting && state != InDoubt && !mayLandAgain(request) {
+		t.row.LandsBy = time.Time{}
+	}
+}
+
+// mayLandAgain reports whether a late copy of the request may take effect after the
+// message has ended. Any other write is repeated only under a key, which stops that.
+func mayLandAgain(request *storedRequest) bool {
+	return request.Method == http.MethodPut || request.Method == http.MethodDelete
 }
 
 // giveUp closes the key, if the chain has the means. A close has little time, so one
@@ -159,11 +202,17 @@ func (t *try[Tx]) takeUp(ctx context.Context, request *storedRequest) (_ context
 		// The downstream may count its retention from a try that it did not apply.
 		if memory, _, err := operation.DecodeTicket(t.row.Ticket); err == nil {
 			op.Backdate(memory.FirstSent)
+			if memory.Rejected {
+				op.Learn(safety.Result{Outcome: safety.Permanent})
+			}
 		}
 	} else {
 		memory, _, err := operation.DecodeTicket(t.row.Ticket)
 		if err != nil {
 			return nil, nil, err
+		}
+		if memory.Protection == unseen(memory.Key) && memory.Sent {
+			return nil, nil, errUnseen // no chain would stop the client from doing so again
 		}
 		ctx, op = operation.Resume(ctx, memory, true, t.row.SendBy)
 	}
@@ -186,86 +235,4 @@ func (t *try[Tx]) within(ctx context.Context, work func(context.Context)) {
 	setUntil(until)
 	defer setUntil(time.Time{})
 	work(ctx)
-}
-
-// claim stores the ticket and the deadline, just before an attempt leaves. Of several
-// relays that have read the same row, it lets only one send.
-func (t *try[Tx]) claim(_ context.Context, ticket string) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.until.IsZero() {
-		return errors.New("the try is over")
-	}
-	claimed := *t.row
-	claimed.Ticket, claimed.SendBy = ticket, t.until
-	if memory, _, err := operation.DecodeTicket(ticket); err == nil {
-		claimed.Key = cmp.Or(claimed.Key, memory.Key)
-	}
-	held, err := t.writes.Do(t.writer.Change(&claimed))
-	if err != nil {
-		return err
-	}
-	if !held {
-		return errTaken
-	}
-	*t.row, t.sent = claimed, true
-	return nil
-}
-
-// call makes the one call of the client, and returns its report and its answer.
-func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedRequest) (policy.Report, *storedResponse) {
-	var (
-		resp   *http.Response
-		answer *storedResponse
-	)
-	err := recovering("the client", func() (err error) {
-		if err = t.probed.check(ctx, t.config.Client, request); err != nil {
-			return err
-		}
-		if resp, err = t.config.Client.Do(request.request(request.declare(ctx))); err == nil {
-			answer = t.readResponse(resp)
-		}
-		return err
-	})
-	if op.Used() {
-		return reportOf(op), answer
-	}
-
-	// The call ended above the chain.
-	report := policy.Report{Outcome: policy.Transient, Key: t.row.Key, Request: redact.Label(request.Method, request.url)}
-	if resp != nil {
-		// Something else has answered, so it may have been sent with no protection.
-		op.Learn(safety.Result{At: time.Now()})
-		t.sent, report.Status, report.Reason, report.Cause = true, resp.StatusCode, policy.ReasonOperation, errNoChain
-		report.Outcome = policy.Unknown
-		if transport.ReportOf(resp, err).Outcome == policy.Succeeded {
-			report.Outcome = policy.Succeeded
-		}
-	} else if report.Cause = redact.Error(err, request.url); op.State().AtRisk() {
-		report.Outcome = policy.Unknown
-	}
-	return report, answer
-}
-
-func reportOf(op *operation.Op) policy.Report {
-	s := op.Summary()
-	report := policy.Report{
-		Outcome: policy.Outcome(s.Outcome), Key: s.Key, Attempts: s.Attempts, Request: s.Label, Status: s.Status, Cause: s.Cause,
-		RetryAfter: s.RetryAfter, Reason: policy.Reason(s.Reason), Replayed: s.Replayed,
-	}
-	if report.Outcome != policy.Unknown {
-		report.SettledBy = policy.Settlement(s.SettledBy.String())
-	}
-	return report
-}
-
-// recovering turns a panic of the user's code into an error, so that the try still
-// stores what it knows.
-func recovering(who string, work func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("%s panicked: %v", who, value)
-		}
-	}()
-	return work()
 }

@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -17,6 +18,8 @@ const (
 	checkedAtOnce = 5000
 	orphansAtOnce = 50
 	purgedAtOnce  = 1000
+
+	warnAgainAfter = 10 * time.Minute
 )
 
 // keepUp does the upkeep until ctx ends, or until it is no longer right to say that
@@ -40,12 +43,35 @@ func (r *relay[Tx]) keepUpOnce(ctx context.Context, sweep bool) (shared bool, er
 	ctx, cancel := context.WithTimeout(ctx, r.patience())
 	defer cancel()
 	// To rescue a job whose worker lives is harmless, since a message is claimed in its row.
-	err = r.table.Rescue(ctx, r.pool, queue, r.longestRun()+r.config.Timeout)
+	err = r.table.Rescue(ctx, r.pool, r.queue(), r.longestRun()+r.config.Timeout)
 	if sweep {
-		err = errors.Join(err, r.replaceLostJobs(ctx), r.purge(ctx))
+		err = errors.Join(err, r.attend(ctx), r.replaceLostJobs(ctx), r.purge(ctx), r.warnOfUnattended(ctx))
 	}
 	shared, listErr := r.sharesRiver(ctx)
 	return shared, errors.Join(err, listErr)
+}
+
+// attend tells other outboxes that this one has a relay, until three sweeps are missed.
+func (r *relay[Tx]) attend(ctx context.Context) error {
+	return r.table.Attend(ctx, r.pool, 3*looksPerSweep*r.lookEvery())
+}
+
+var errUnattended = errors.New("if that outbox was renamed, run a relay under its old name until it is empty")
+
+// warnOfUnattended names each other outbox that has unfinished messages and no relay.
+func (r *relay[Tx]) warnOfUnattended(ctx context.Context) error {
+	if time.Since(r.warnedOfOthers) < warnAgainAfter {
+		return nil
+	}
+	counts, err := r.table.Unattended(ctx, r.pool)
+	if err != nil {
+		return err
+	}
+	for name, n := range counts {
+		r.warnedOfOthers = time.Now()
+		r.warn("outbox: another outbox has unfinished messages, and no relay", errUnattended, slog.String("other", name), slog.Int("messages", n))
+	}
+	return nil
 }
 
 // replaceLostJobs gives a new job to each message whose job was cancelled or deleted.
@@ -59,7 +85,7 @@ func (r *relay[Tx]) replaceLostJobs(ctx context.Context) error {
 		r.checkedUpTo = 0
 	}
 	for waited := false; ; {
-		orphans, err := r.table.Orphans(ctx, r.pool, after, last, orphansAtOnce)
+		orphans, err := r.table.Orphans(ctx, r.pool, r.queue(), after, last, orphansAtOnce)
 		if err != nil {
 			return err
 		}

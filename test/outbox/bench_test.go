@@ -147,6 +147,7 @@ func compare[Tx any](b *testing.B, l load, newBackend func(*testing.B) backend[T
 const insertResult = "INSERT INTO results VALUES (1)"
 
 func prepare[Tx any](b *testing.B, be backend[Tx], c outbox.Config[Tx]) *outbox.Outbox[Tx] {
+	c.Name = "bench"
 	box, err := be.open(c)
 	must(b, err)
 	must(b, be.transact(b.Context(), func(tx Tx) error { return be.exec(b.Context(), tx, "CREATE TABLE results (n INTEGER)") }))
@@ -161,8 +162,8 @@ func multiply[Tx any](b *testing.B, be backend[Tx], waiting int) {
 		statements = append(statements,
 			fmt.Sprintf(`INSERT INTO river_job (args, kind, max_attempts, queue, scheduled_at)
 				SELECT args, kind, max_attempts, queue, (SELECT scheduled_at FROM river_job WHERE id = %[1]d) FROM river_job WHERE id <= %[1]d ORDER BY id`, perRound),
-			fmt.Sprintf(`INSERT INTO saferetry_outbox (state, job, ordering, place, ref, write_key, enqueued_at, request)
-				SELECT state, job + %[1]d, ordering, place + %[1]d, ref, write_key, enqueued_at, request FROM saferetry_outbox WHERE id <= %d ORDER BY id`, have, perRound))
+			fmt.Sprintf(`INSERT INTO saferetry_outbox (name, state, job, ordering, place, ref, write_key, enqueued_at, request)
+				SELECT name, state, job + %[1]d, ordering, place + %[1]d, ref, write_key, enqueued_at, request FROM saferetry_outbox WHERE id <= %d ORDER BY id`, have, perRound))
 	}
 	if be.driver.DatabaseName() == riverdriver.DatabaseNamePostgres {
 		statements = append(statements, fmt.Sprintf("SELECT setval('saferetry_outbox_place', %d)", waiting))

@@ -2,8 +2,10 @@ package outbox_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -137,4 +139,22 @@ func TestOperationInTheRelaysContextIsNotTheMessages(t *testing.T) {
 	s.add(ordered(server.URL, "line", "alike"))
 	s.ends(s.add(ordered(server.URL, "line", "alike")), outbox.Delivered)
 	wantApplied(t, server, "alike", "alike")
+}
+
+func TestCredentialsInAResponseAreNeverStored(t *testing.T) {
+	d := sqlite(t)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		for _, name := range []string{"Set-Cookie", "X-Auth-Token", "Authorization", "X-Refresh-Token", "X-Acme-Api-Key"} {
+			w.Header().Set(name, "s3cret")
+		}
+		w.Header().Set("Location", "/charges/7")
+	}))
+	defer server.Close()
+	s := openShop(t, d, config{Client: client(t, policy.Keyed()), OnResult: func(context.Context, *sql.Tx, outbox.Result) error { return errors.New("not now") }})
+	s.add(message(server.URL, "charge"))
+	s.start()
+	eventually(t, "the response is stored", func() bool { return s.count("saferetry_outbox WHERE instr(unheard, '/charges/7')") == 1 })
+	if s.count("saferetry_outbox WHERE instr(unheard, 's3cret')") != 0 {
+		t.Error("a credential is stored with it")
+	}
 }

@@ -81,6 +81,7 @@ func TestMessageCommitsWithTheInboxsRecord(t *testing.T) {
 		_, err := pool.Exec(t.Context(), "CREATE TABLE results (state TEXT)")
 		must(t, err)
 		box, err := outbox.NewPgx(t.Context(), pool, outbox.Config[pgx.Tx]{
+			Name:   "mail",
 			Client: client(t, policy.Keyed()),
 			OnResult: func(ctx context.Context, tx pgx.Tx, r outbox.Result) error {
 				_, err := tx.Exec(ctx, "INSERT INTO results VALUES ($1)", r.State)
@@ -214,6 +215,7 @@ func TestWrongSettingIsNamed(t *testing.T) {
 		"Keep is -1s":         {Keep: -time.Second},
 		"wait of Backoff":     {Backoff: policy.Fixed(0)},
 	} {
+		c.Name = "shop"
 		_, err := outbox.NewSQLite(t.Context(), db, c)
 		wantError(t, err, want)
 	}
@@ -232,6 +234,7 @@ func TestOneConnectionIsEnough(t *testing.T) {
 		s.db.SetMaxOpenConns(1)
 		var err error
 		s.Outbox, err = constructor(d)(t.Context(), s.db, config{
+			Name:   "shop",
 			Client: client(t, policy.Keyed()), OnResult: func(context.Context, *sql.Tx, outbox.Result) error { return nil },
 		})
 		must(t, err)
@@ -248,7 +251,7 @@ func TestProcessesMayStartTogetherOnAnEmptyDatabase(t *testing.T) {
 		for range 6 {
 			db := d.Open(t)
 			wg.Go(func() {
-				if _, err := constructor(d)(t.Context(), db, config{}); err != nil {
+				if _, err := constructor(d)(t.Context(), db, config{Name: "shop"}); err != nil {
 					t.Error(err)
 				}
 			})

@@ -19,6 +19,7 @@ import (
 
 func openOutbox(ctx context.Context, db *sql.DB) (*outbox.Outbox[*sql.Tx], error) {
 	return outbox.NewSQLite(ctx, db, outbox.Config[*sql.Tx]{
+		Name:   "payments",
 		Client: &http.Client{Transport: transport.MustNew(policy.Keyed())},
 		OnResult: func(ctx context.Context, tx *sql.Tx, result outbox.Result) error {
 			_, err := tx.ExecContext(ctx, "UPDATE orders SET payment = $1 WHERE id = $2", result.State, result.Ref)
@@ -51,7 +52,7 @@ func printOpenCases(ctx context.Context, box *outbox.Outbox[*sql.Tx]) error {
 		if err != nil {
 			return err
 		}
-		fmt.Println(record.ID, record.State, record.Ref, record.Key, record.Reason)
+		fmt.Println(record.ID, record.Revision, record.State, record.Ref, record.Key, record.Reason)
 	}
 	return nil
 }

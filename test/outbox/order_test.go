@@ -68,7 +68,7 @@ func TestStuckMessageHoldsUpOnlyItsOwnKey(t *testing.T) {
 		s.tried(retried, 2)
 		wantApplied(t, healthy, "c2")
 
-		must(t, s.Settle(t.Context(), doubted, policy.Applied))
+		must(t, s.Settle(t.Context(), doubted, 1, policy.Applied))
 		s.ends(b2, outbox.Delivered)
 		must(t, down.SetPlan(transporttest.Plan{}))
 		s.ends(a2, outbox.Delivered)

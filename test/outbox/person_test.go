@@ -41,21 +41,20 @@ func TestPersonListsAndSettles(t *testing.T) {
 		if got := s.listed(); !slices.Equal(got, []int64{doubt, givenUp}) || counts.Waiting != 1 || counts.InDoubt != 1 || counts.GivenUp != 1 {
 			t.Errorf("listed %v, and counted %+v", got, counts)
 		}
-		wantError(t, s.Settle(t.Context(), doubt, policy.NotFound), "want Applied or Failed")
-		wantError(t, s.Settle(t.Context(), givenUp, policy.Applied), "it is given up")
-		wantError(t, s.Settle(t.Context(), waiting, policy.Failed), "it is waiting")
-		if err := s.Settle(t.Context(), 999, policy.Failed); !errors.Is(err, outbox.ErrNotFound) {
+		wantError(t, s.Settle(t.Context(), doubt, 1, policy.NotFound), "want Applied or Failed")
+		wantError(t, s.Settle(t.Context(), givenUp, 1, policy.Applied), "it is given up")
+		wantError(t, s.Settle(t.Context(), waiting, 1, policy.Failed), "it is waiting")
+		if err := s.Settle(t.Context(), 999, 1, policy.Failed); !errors.Is(err, outbox.ErrNotFound) {
 			t.Errorf("got %v, want ErrNotFound", err)
 		}
 
 		var wg sync.WaitGroup
 		for range 4 {
-			wg.Go(func() { _ = s.Settle(t.Context(), doubt, policy.Applied) }) // those that lose the race may say so
+			wg.Go(func() { _ = s.Settle(t.Context(), doubt, 1, policy.Applied) }) // all but one are stale
 		}
 		wg.Wait()
-		must(t, s.Settle(t.Context(), doubt, policy.Applied))
-		wantError(t, s.Settle(t.Context(), doubt, policy.Failed), "it is delivered")
-		must(t, s.Settle(t.Context(), givenUp, policy.Failed))
+		wantError(t, s.Settle(t.Context(), doubt, 2, policy.Failed), "it is delivered")
+		must(t, s.Settle(t.Context(), givenUp, 1, policy.Failed))
 		if len(s.listed()) != 0 || s.count("results WHERE state = 'delivered'") != 1 || s.count("results") != 3 {
 			t.Errorf("%v are listed, and OnResult heard %d results; want none and 3", s.listed(), s.count("results"))
 		}
@@ -88,12 +87,12 @@ func TestMessageInDoubtIsSentAgainOnlyOnAPersonsWordAndKeepsItsPlace(t *testing.
 		s.start()
 		s.ends(first, outbox.InDoubt)
 
-		wantError(t, s.Resend(t.Context(), first, policy.Undecided), "look it up")
-		wantError(t, s.Resend(t.Context(), first, policy.Applied), "use Settle")
-		wantError(t, s.Resend(t.Context(), second, policy.Failed), "applied twice")
-		must(t, s.Resend(t.Context(), first, policy.NotFound))
+		wantError(t, s.Resend(t.Context(), first, 1, policy.Undecided), "look it up")
+		wantError(t, s.Resend(t.Context(), first, 1, policy.Applied), "use Settle")
+		wantError(t, s.Resend(t.Context(), second, 1, policy.Failed), "applied twice")
+		must(t, s.Resend(t.Context(), first, 1, policy.NotFound))
 		s.ends(second, outbox.Delivered)
-		wantError(t, s.Resend(t.Context(), first, policy.NotFound), "applied twice")
+		wantError(t, s.Resend(t.Context(), first, 2, policy.NotFound), "applied twice")
 
 		wantApplied(t, server, "1", "2")
 		if a := server.Arrivals(); a[0].Key != "first key" || a[1].Key == a[0].Key || a[1].Key != s.get(first).Key {
@@ -110,7 +109,7 @@ func TestRejectedMessageIsSentAgainAtTheBackOfItsLine(t *testing.T) {
 		rejected := s.ends(s.add(ordered(server.URL, "line", "1")), outbox.Rejected)
 		stop()
 		s.add(ordered(server.URL, "line", "2"))
-		must(t, s.Resend(t.Context(), rejected.ID, policy.Undecided))
+		must(t, s.Resend(t.Context(), rejected.ID, 1, policy.Undecided))
 		s.start()
 		if again := s.ends(rejected.ID, outbox.Delivered); again.Key == rejected.Key || again.Tries != 1 {
 			t.Errorf("the record is %+v", again)
@@ -126,5 +125,5 @@ func TestKeyInTheBodyCannotBeRenewed(t *testing.T) {
 	m := message(server.URL, `{"key":"order-17"}`)
 	m.Key = "order-17"
 	s.start()
-	wantError(t, s.Resend(t.Context(), s.ends(s.add(m), outbox.Rejected).ID, policy.Undecided), "its key is in its body")
+	wantError(t, s.Resend(t.Context(), s.ends(s.add(m), outbox.Rejected).ID, 1, policy.Undecided), "its key is in its body")
 }

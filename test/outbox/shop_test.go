@@ -1,6 +1,7 @@
 package outbox_test
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"log/slog"
@@ -56,6 +57,7 @@ func constructor(d testdb.Database) func(context.Context, *sql.DB, config) (*out
 func openShop(t testing.TB, d testdb.Database, c config) *shop {
 	t.Helper()
 	s := &shop{t: t, db: d.Open(t)}
+	c.Name = cmp.Or(c.Name, "shop")
 	if c.Backoff == (policy.Backoff{}) {
 		c.Backoff = policy.Fixed(10 * time.Millisecond)
 	}

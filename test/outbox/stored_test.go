@@ -56,5 +56,5 @@ func TestMessageThatCannotBeReadIsNotSent(t *testing.T) {
 	if record := s.get(newer); record.State != outbox.Waiting || !strings.Contains(record.Reason, "upgrade saferetry") || len(server.Arrivals()) != 0 {
 		t.Errorf("the record is %+v, and the ledger %v", record, server.Arrivals())
 	}
-	must(t, s.Settle(t.Context(), sent, policy.Failed))
+	must(t, s.Settle(t.Context(), sent, 1, policy.Failed))
 }

@@ -84,7 +84,7 @@ func (s *stage) await(left int) {
 			if s.role.Kind != unkeyed || record.State != outbox.InDoubt {
 				s.t.Fatalf("message %s is %s: %s", record.Ref, record.State, record.Reason)
 			}
-			if err := s.box.Settle(s.t.Context(), record.ID, policy.Failed); !sqlschema.Busy(err) {
+			if err := s.box.Settle(s.t.Context(), record.ID, record.Revision, policy.Failed); !sqlschema.Busy(err) {
 				must(s.t, err)
 			}
 		}

@@ -85,6 +85,7 @@ func (r role) openOutbox(ctx context.Context, db *sql.DB, client *http.Client) (
 		open = outbox.NewSQLite
 	}
 	return open(ctx, db, outbox.Config[*sql.Tx]{
+		Name:   "shop",
 		Client: client, Timeout: r.Timeout, Backoff: policy.Fixed(100 * time.Millisecond), Logger: slog.New(slog.DiscardHandler),
 		OnResult: func(ctx context.Context, tx *sql.Tx, result outbox.Result) error {
 			_, err := tx.ExecContext(ctx, "INSERT INTO results (message, state) VALUES ($1, $2)", result.Ref, string(result.State))

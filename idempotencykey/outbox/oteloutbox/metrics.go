@@ -2,7 +2,7 @@
 // so that a program without it does not depend on OpenTelemetry.
 //
 // No attribute holds an id, a key, a host or an error's text, so the number of series
-// is fixed. The metrics of package oteltransport tell the downstreams apart.
+// is fixed for each outbox. The metrics of package oteltransport tell the downstreams apart.
 package oteloutbox
 
 import (
@@ -20,11 +20,12 @@ import (
 const scope = "github.com/saferetry/saferetry/idempotencykey/outbox/oteloutbox"
 
 const (
+	nameKey    = attribute.Key("saferetry.outbox.name")
 	stateKey   = attribute.Key("saferetry.outbox.state")
 	outcomeKey = attribute.Key("saferetry.outcome")
 )
 
-// Metrics records what an outbox does. It is safe for concurrent use.
+// Metrics records what any number of outboxes do. It is safe for concurrent use.
 type Metrics struct {
 	meter      metric.Meter
 	tries      metric.Float64Histogram
@@ -32,6 +33,7 @@ type Metrics struct {
 	unheard    metric.Int64Counter
 	unfinished metric.Int64ObservableGauge
 	oldest     metric.Float64ObservableGauge
+	unattended metric.Int64ObservableGauge
 }
 
 // New returns metrics that go to provider, or to the global provider if it is nil.
@@ -40,7 +42,7 @@ func New(provider metric.MeterProvider) (*Metrics, error) {
 		provider = otel.GetMeterProvider()
 	}
 	m := &Metrics{meter: provider.Meter(scope)}
-	var errs [5]error
+	var errs [6]error
 	m.tries, errs[0] = m.meter.Float64Histogram("saferetry.outbox.try.duration", metric.WithUnit("s"),
 		metric.WithDescription("Duration of the tries that called the client, by the write's outcome after them."),
 		metric.WithExplicitBucketBoundaries(.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60))
@@ -53,6 +55,8 @@ func New(provider metric.MeterProvider) (*Metrics, error) {
 		metric.WithDescription("Stored messages that wait or need a person, by state."))
 	m.oldest, errs[4] = m.meter.Float64ObservableGauge("saferetry.outbox.oldest", metric.WithUnit("s"),
 		metric.WithDescription("Time since the oldest waiting message was enqueued."))
+	m.unattended, errs[5] = m.meter.Int64ObservableGauge("saferetry.outbox.unattended", metric.WithUnit("{message}"),
+		metric.WithDescription("Unfinished messages of the database's other outboxes that have no relay."))
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, fmt.Errorf("oteloutbox: %w", err)
 	}
@@ -63,13 +67,13 @@ func New(provider metric.MeterProvider) (*Metrics, error) {
 func (m *Metrics) Observe(e outbox.Event) {
 	ctx := context.Background()
 	if e.Duration > 0 {
-		m.tries.Record(ctx, e.Duration.Seconds(), metric.WithAttributes(outcomeKey.String(e.Report.Outcome.String())))
+		m.tries.Record(ctx, e.Duration.Seconds(), of(e.Outbox, outcomeKey.String(e.Report.Outcome.String())))
 	}
 	if e.State != outbox.Waiting {
-		m.messages.Record(ctx, e.Age.Seconds(), in(e.State))
+		m.messages.Record(ctx, e.Age.Seconds(), of(e.Outbox, stateKey.String(string(e.State))))
 	}
 	if e.Err != nil {
-		m.unheard.Add(ctx, 1)
+		m.unheard.Add(ctx, 1, of(e.Outbox))
 	}
 }
 
@@ -88,13 +92,15 @@ func (m *Metrics) Watch(count func(context.Context) (outbox.Counts, error)) (met
 			return nil
 		}
 		for state, n := range map[outbox.State]int{outbox.Waiting: counts.Waiting, outbox.GivenUp: counts.GivenUp, outbox.InDoubt: counts.InDoubt} {
-			o.ObserveInt64(m.unfinished, int64(n), in(state))
+			o.ObserveInt64(m.unfinished, int64(n), of(counts.Outbox, stateKey.String(string(state))))
 		}
-		o.ObserveFloat64(m.oldest, counts.Oldest.Seconds())
+		o.ObserveFloat64(m.oldest, counts.Oldest.Seconds(), of(counts.Outbox))
+		o.ObserveInt64(m.unattended, int64(counts.Unattended), of(counts.Outbox))
 		return nil
-	}, m.unfinished, m.oldest)
+	}, m.unfinished, m.oldest, m.unattended)
 }
 
-func in(state outbox.State) metric.MeasurementOption {
-	return metric.WithAttributes(stateKey.String(string(state)))
+// of returns the attributes of a measurement of the named outbox.
+func of(name string, others ...attribute.KeyValue) metric.MeasurementOption {
+	return metric.WithAttributes(append(others, nameKey.String(name))...)
 }

@@ -24,14 +24,14 @@ func TestEventsAndCountsBecomeMetrics(t *testing.T) {
 	}
 	var down error
 	if _, err := metrics.Watch(func(context.Context) (outbox.Counts, error) {
-		return outbox.Counts{Waiting: 7, InDoubt: 1, Oldest: time.Minute}, down
+		return outbox.Counts{Outbox: "pay", Unattended: 3, Waiting: 7, InDoubt: 1, Oldest: time.Minute}, down
 	}); err != nil {
 		t.Fatal(err)
 	}
 	succeeded := policy.Report{Outcome: policy.Succeeded}
-	metrics.Observe(outbox.Event{State: outbox.Waiting, Duration: time.Second})
-	metrics.Observe(outbox.Event{State: outbox.Waiting, Report: succeeded, Duration: 2 * time.Second, Err: errors.New("not now")})
-	metrics.Observe(outbox.Event{State: outbox.Delivered, Report: succeeded, Age: 9 * time.Second})
+	metrics.Observe(outbox.Event{Outbox: "pay", State: outbox.Waiting, Duration: time.Second})
+	metrics.Observe(outbox.Event{Outbox: "pay", State: outbox.Waiting, Report: succeeded, Duration: 2 * time.Second, Err: errors.New("not now")})
+	metrics.Observe(outbox.Event{Outbox: "pay", State: outbox.Delivered, Report: succeeded, Age: 9 * time.Second})
 
 	want := map[string]float64{
 		"saferetry.outbox.try.duration saferetry.outcome=unknown":            1,
@@ -41,6 +41,7 @@ func TestEventsAndCountsBecomeMetrics(t *testing.T) {
 		"saferetry.outbox.unfinished saferetry.outbox.state=waiting":         7,
 		"saferetry.outbox.unfinished saferetry.outbox.state=given up":        0,
 		"saferetry.outbox.unfinished saferetry.outbox.state=in doubt":        1,
+		"saferetry.outbox.unattended ":                                       3,
 		"saferetry.outbox.oldest ":                                           60,
 	}
 	if got := collect(t, reader); !maps.Equal(got, want) {
@@ -61,6 +62,10 @@ func collect(t *testing.T, reader sdk.Reader) map[string]float64 {
 	values := map[string]float64{}
 	for _, m := range collected.ScopeMetrics[0].Metrics {
 		note := func(attrs attribute.Set, value float64) {
+			if name, _ := attrs.Value("saferetry.outbox.name"); name.AsString() != "pay" {
+				t.Errorf("%s is of the outbox %q", m.Name, name.AsString())
+			}
+			attrs, _ = attrs.Filter(attribute.NewDenyKeysFilter("saferetry.outbox.name"))
 			values[m.Name+" "+attrs.Encoded(attribute.DefaultEncoder())] = value
 		}
 		switch data := m.Data.(type) {

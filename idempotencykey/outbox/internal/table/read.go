@@ -6,12 +6,12 @@ import (
 )
 
 const (
-	byIDQuery   = `SELECT ` + columns + ` FROM saferetry_outbox m WHERE id = $1`
-	listQuery   = `SELECT ` + columns + ` FROM saferetry_outbox m WHERE state = $1 AND id > $2 ORDER BY id LIMIT $3`
-	countsQuery = `SELECT (SELECT count(*) FROM saferetry_outbox WHERE state = 'waiting'),
-		(SELECT count(*) FROM saferetry_outbox WHERE state = 'given up'),
-		(SELECT count(*) FROM saferetry_outbox WHERE state = 'in doubt'),
-		coalesce((SELECT {now} - enqueued_at FROM saferetry_outbox WHERE state = 'waiting' ORDER BY id LIMIT 1), 0)`
+	byIDQuery   = `SELECT ` + columns + ` FROM saferetry_outbox m WHERE id = $1 AND name || '' = {name}`
+	listQuery   = `SELECT ` + columns + ` FROM saferetry_outbox m WHERE state = $1 AND name = {name} AND id > $2 ORDER BY id LIMIT $3`
+	countsQuery = `SELECT (SELECT count(*) FROM saferetry_outbox WHERE state = 'waiting' AND name = {name}),
+		(SELECT count(*) FROM saferetry_outbox WHERE state = 'given up' AND name = {name}),
+		(SELECT count(*) FROM saferetry_outbox WHERE state = 'in doubt' AND name = {name}),
+		coalesce((SELECT {now} - enqueued_at FROM saferetry_outbox WHERE state = 'waiting' AND name = {name} ORDER BY id LIMIT 1), 0)`
 )
 
 // Get returns a message, or nil.

@@ -12,14 +12,19 @@ import (
 // the next in line, unless some job has begun on that one. A job whose message is not
 // first has nothing to do, because the job before it will get there. Each side looks
 // only after its own commit, so at least one of them sees that it is next.
-var nextQuery = `SELECT w.job, ` + columns + `
+//
+// The second column says how much longer a request of an earlier message in the line
+// may be on its way.
+var nextQuery = `SELECT w.job, CASE WHEN m.ordering = '' THEN 0 ELSE coalesce((SELECT max(lands_by) FROM saferetry_outbox
+		WHERE name = {name} AND ordering = m.ordering AND lands_by > 0 AND id <> m.id) - {now}, 0) END, ` + columns + `
 	FROM (SELECT CAST(value->>'job' AS BIGINT) AS job FROM {each $1} AS e) w
 	CROSS JOIN saferetry_outbox own CROSS JOIN saferetry_outbox m
 	WHERE own.id = (SELECT id FROM saferetry_outbox WHERE job = w.job LIMIT 1)
 	AND m.id = CASE WHEN own.ordering = '' THEN own.id ELSE ` + firstOf("own.ordering") + ` END
-	AND m.state || '' = 'waiting' AND (m.job = w.job OR own.state <> 'waiting' AND m.tries = 0)`
+	AND own.name || '' = {name} AND m.state || '' = 'waiting' AND (m.job = w.job OR own.state <> 'waiting' AND m.tries = 0)`
 
-// Next returns, for each job, the message that it should move now, or nil.
+// Next returns, for each job, the message that it should move next, or nil. That
+// message is not due while an earlier one of its ordering key could overtake it.
 func (t *Table) Next(ctx context.Context, q Querier, jobs []int64) ([]*Row, error) {
 	type input struct {
 		Job int64 `json:"job"`
@@ -34,8 +39,11 @@ func (t *Table) Next(ctx context.Context, q Querier, jobs []int64) ([]*Row, erro
 	}
 	found := make(map[int64]*Row, len(jobs))
 	err = q(ctx, t.next, []any{string(text)}, func(scan Scan) error {
-		var job int64
-		r, err := scanRow(scan, &job)
+		var job, held int64
+		r, err := scanRow(scan, &job, &held)
+		if until := time.Now().Add(time.Duration(held) * time.Millisecond); held > 0 && until.After(r.Due) {
+			r.Due = until
+		}
 		found[job] = r
 		return err
 	})
@@ -74,16 +82,18 @@ type Change struct {
 	First   int64  `json:"first"`
 	Version int64  `json:"version"`
 
-	State   string `json:"state"`
-	Job     int64  `json:"job"`
-	Key     string `json:"key"`
-	Ticket  string `json:"ticket"`
-	SendBy  *int64 `json:"sendBy,omitzero"`
-	Tries   int    `json:"tries"`
-	Status  int    `json:"status"`
-	Reason  string `json:"reason"`
-	Due     *int64 `json:"due,omitzero"`
-	Unheard string `json:"unheard"`
+	State    string `json:"state"`
+	Revision int    `json:"revision"`
+	Job      int64  `json:"job"`
+	Key      string `json:"key"`
+	Ticket   string `json:"ticket"`
+	SendBy   *int64 `json:"sendBy,omitzero"`
+	LandsBy  *int64 `json:"landsBy,omitzero"`
+	Tries    int    `json:"tries"`
+	Status   int    `json:"status"`
+	Reason   string `json:"reason"`
+	Due      *int64 `json:"due,omitzero"`
+	Unheard  string `json:"unheard"`
 }
 
 // Change returns the change that stores r. It must be written at once, as a delay
@@ -92,7 +102,7 @@ func (w *Writer) Change(r *Row) Change {
 	w.last++
 	return Change{
 		ID: r.ID, From: w.state, Read: w.read, First: w.first, Version: w.last,
-		State: r.State, Job: r.Job, Key: r.Key, Ticket: r.Ticket, SendBy: fromNow(r.SendBy),
+		State: r.State, Revision: r.Revision, Job: r.Job, Key: r.Key, Ticket: r.Ticket, SendBy: fromNow(r.SendBy), LandsBy: fromNow(r.LandsBy),
 		Tries: r.Tries, Status: r.Status, Reason: r.Reason, Due: fromNow(r.Due), Unheard: r.Unheard,
 	}
 }
@@ -110,6 +120,7 @@ const writeQuery = `UPDATE saferetry_outbox AS m SET
 		write_key = w.c->>'key', ticket = w.c->>'ticket', unheard = w.c->>'unheard', reason = w.c->>'reason',
 		tries = CAST(w.c->>'tries' AS INTEGER), status = CAST(w.c->>'status' AS INTEGER),
 		send_by = coalesce({now} + CAST(w.c->>'sendBy' AS BIGINT), 0), due_at = coalesce({now} + CAST(w.c->>'due' AS BIGINT), 0),
+		lands_by = coalesce({now} + CAST(w.c->>'landsBy' AS BIGINT), 0), revision = CAST(w.c->>'revision' AS INTEGER),
 		tried_at = CASE WHEN m.tried_at = 0 THEN {now} ELSE m.tried_at END,
 		ended_at = CASE WHEN w.c->>'state' = 'waiting' THEN 0 ELSE {now} END
 	FROM (SELECT value AS c FROM {each $1} AS e) AS w

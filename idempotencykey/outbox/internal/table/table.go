@@ -7,15 +7,19 @@ package table
 
 import (
 	"context"
+	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/sqlschema"
 )
 
-// Table spells the statements for one dialect.
+// Table spells the statements for one outbox and one dialect.
 type Table struct {
 	postgres bool
+
+	lock, unlock, attend, unattended string
 
 	insert, byIdentity, requeue, next, write, byID, list, counts string
 	stretch, orphans, assign, stuck, rescue, purge               string
@@ -25,6 +29,7 @@ type Table struct {
 type Row struct {
 	ID       int64
 	State    string
+	Revision int   // counts up with each answer of a person
 	Version  int64 // changes with each write
 	Job      int64 // the job of River's that must move the message
 	Ordering string
@@ -36,6 +41,8 @@ type Row struct {
 	// ended by SendBy.
 	Ticket string
 	SendBy time.Time
+	// LandsBy is how long an attempt that got no answer may still take effect.
+	LandsBy time.Time
 
 	Tries  int
 	Status int
@@ -48,11 +55,11 @@ type Row struct {
 }
 
 const (
-	columns = `m.id, m.state, m.version, m.job, m.ordering, m.ref, m.write_key, m.ticket, m.tries, m.status, m.reason,
-		m.unheard, m.request, m.send_by, m.enqueued_at, m.tried_at, m.due_at, m.ended_at, {now}`
+	columns = `m.id, m.state, m.revision, m.version, m.job, m.ordering, m.ref, m.write_key, m.ticket, m.tries, m.status, m.reason,
+		m.unheard, m.request, m.send_by, m.enqueued_at, m.tried_at, m.due_at, m.ended_at, m.lands_by, {now}`
 
 	// holdsOrder is true of the messages that later ones with their ordering key wait for.
-	holdsOrder = `ordering <> '' AND state IN ('waiting', 'in doubt')`
+	holdsOrder = `name = {name} AND ordering <> '' AND state IN ('waiting', 'in doubt')`
 )
 
 // firstOf selects the id of the message that is first in line for an ordering key.
@@ -60,8 +67,21 @@ func firstOf(ordering string) string {
 	return `(SELECT id FROM saferetry_outbox WHERE ordering = ` + ordering + ` AND ` + holdsOrder + ` ORDER BY place LIMIT 1)`
 }
 
-// New returns the table for SQLite or PostgreSQL.
-func New(d sqlschema.Dialect) *Table {
+// CheckName returns an error unless name can stand in a statement as it is, and
+// end the name of a queue of River's.
+func CheckName(name string) error {
+	const maxBytes = 40
+	if len(name) > maxBytes || !validName.MatchString(name) {
+		return fmt.Errorf(`the Name is %.60q, want one such as "payments" that tells this outbox from any other on its database: `+
+			"up to %d lower-case letters and digits, in words joined by _ or -", name, maxBytes)
+	}
+	return nil
+}
+
+var validName = regexp.MustCompile(`^[a-z0-9]+([_-][a-z0-9]+)*$`)
+
+// New returns the messages of one outbox. Its name must have passed [CheckName].
+func New(d sqlschema.Dialect, name string) *Table {
 	t := &Table{postgres: d == sqlschema.PostgreSQL}
 	words := strings.NewReplacer(
 		"{now}", `CAST(unixepoch('subsec') * 1000 AS INTEGER)`,
@@ -81,11 +101,12 @@ func New(d sqlschema.Dialect) *Table {
 	}
 	for into, query := range map[*string]string{
 		&t.insert: insertQuery, &t.byIdentity: byIdentityQuery, &t.requeue: requeueQuery,
+		&t.lock: lockQuery, &t.unlock: unlockQuery, &t.attend: attendQuery, &t.unattended: unattendedQuery,
 		&t.next: nextQuery, &t.write: writeQuery,
 		&t.byID: byIDQuery, &t.list: listQuery, &t.counts: countsQuery,
 		&t.stretch: stretchQuery, &t.orphans: orphansQuery, &t.assign: assignQuery, &t.stuck: stuckQuery, &t.rescue: rescueQuery, &t.purge: purgeQuery,
 	} {
-		*into = d.Bind(words.Replace(query))
+		*into = d.Bind(strings.ReplaceAll(words.Replace(query), "{name}", "'"+name+"'"))
 	}
 	return t
 }
@@ -94,13 +115,13 @@ func New(d sqlschema.Dialect) *Table {
 func scanRow(scan Scan, first ...any) (*Row, error) {
 	var (
 		r     Row
-		times [5]int64
+		times [6]int64
 		now   int64
 	)
-	err := scan(append(first, &r.ID, &r.State, &r.Version, &r.Job, &r.Ordering, &r.Ref, &r.Key, &r.Ticket, &r.Tries, &r.Status, &r.Reason,
-		&r.Unheard, &r.Request, &times[0], &times[1], &times[2], &times[3], &times[4], &now)...)
+	err := scan(append(first, &r.ID, &r.State, &r.Revision, &r.Version, &r.Job, &r.Ordering, &r.Ref, &r.Key, &r.Ticket, &r.Tries, &r.Status, &r.Reason,
+		&r.Unheard, &r.Request, &times[0], &times[1], &times[2], &times[3], &times[4], &times[5], &now)...)
 	here := time.Now()
-	for i, into := range [...]*time.Time{&r.SendBy, &r.Enqueued, &r.FirstTried, &r.Due, &r.Ended} {
+	for i, into := range [...]*time.Time{&r.SendBy, &r.Enqueued, &r.FirstTried, &r.Due, &r.Ended, &r.LandsBy} {
 		if times[i] != 0 {
 			*into = here.Add(time.Duration(times[i]-now) * time.Millisecond)
 		}

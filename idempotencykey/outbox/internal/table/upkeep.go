@@ -23,7 +23,7 @@ func (t *Table) Rescue(ctx context.Context, q Querier, queue string, after time.
 	return err
 }
 
-const stretchQuery = `SELECT coalesce(max(id), 0), count(*) < $2 FROM (SELECT id FROM saferetry_outbox WHERE state = 'waiting' AND id > $1 ORDER BY id LIMIT $2) AS s`
+const stretchQuery = `SELECT coalesce(max(id), 0), count(*) < $2 FROM (SELECT id FROM saferetry_outbox WHERE state = 'waiting' AND name = {name} AND id > $1 ORDER BY id LIMIT $2) AS s`
 
 // Stretch returns the id of the last of the next n waiting messages. final says that
 // there were fewer.
@@ -33,14 +33,14 @@ func (t *Table) Stretch(ctx context.Context, q Querier, after int64, n int) (las
 }
 
 var orphansQuery = `SELECT ` + columns + ` FROM saferetry_outbox m
-	WHERE state = 'waiting' AND id > $1 AND id <= $3 AND send_by < {now} AND (ordering = '' OR id = ` + firstOf("m.ordering") + `)
-	AND NOT EXISTS (SELECT 1 FROM river_job j WHERE j.id = m.job AND j.finalized_at IS NULL)
+	WHERE state = 'waiting' AND name = {name} AND id > $1 AND id <= $3 AND send_by < {now} AND (ordering = '' OR id = ` + firstOf("m.ordering") + `)
+	AND NOT EXISTS (SELECT 1 FROM river_job j WHERE j.id = m.job AND j.queue = $4 AND j.finalized_at IS NULL)
 	ORDER BY id LIMIT $2`
 
 // Orphans returns the first messages in a stretch of ids that are first in line and
-// have no job, as when a person has cancelled or deleted it.
-func (t *Table) Orphans(ctx context.Context, q Querier, after, last int64, limit int) ([]*Row, error) {
-	return q.rows(ctx, t.orphans, after, limit, last)
+// have no job in the queue, as when a person has deleted it or renamed their outbox.
+func (t *Table) Orphans(ctx context.Context, q Querier, queue string, after, last int64, limit int) ([]*Row, error) {
+	return q.rows(ctx, t.orphans, after, limit, last, queue)
 }
 
 const assignQuery = `UPDATE saferetry_outbox SET job = $1, version = $2 WHERE id = $3 AND version = $4 RETURNING id`
@@ -53,7 +53,7 @@ func (t *Table) Assign(ctx context.Context, q Querier, r *Row) (bool, error) {
 
 const purgeQuery = `DELETE FROM saferetry_outbox WHERE state || '' IN ('delivered', 'rejected') AND id IN (
 		SELECT id FROM saferetry_outbox {by end}
-		WHERE state IN ('delivered', 'rejected') AND ended_at < {now} - $1 ORDER BY ended_at LIMIT $2)
+		WHERE state IN ('delivered', 'rejected') AND name = {name} AND ended_at < {now} - $1 AND lands_by < {now} ORDER BY ended_at LIMIT $2)
 	RETURNING id`
 
 // Purge deletes some messages that were delivered or rejected longer ago than keep,

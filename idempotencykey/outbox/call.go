@@ -1,0 +1,107 @@
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/safety"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+var errUnseen = fmt.Errorf("%w; the client took the request outside a chain, and may have sent it", errNoChain)
+
+// call makes the one call of the client, and returns its report and its answer.
+// The report says "not applied" only if a chain says so, or nothing can have left.
+func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedRequest) (policy.Report, *storedResponse) {
+	var (
+		resp   *http.Response
+		answer *storedResponse
+	)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	err := recovering("the client", func() (err error) {
+		if err = t.probed.check(ctx, t.config.Client, request); err != nil {
+			return err
+		}
+		if resp, err = t.config.Client.Do(t.courier.request(ctx, cancel, isWrapped(t.config.Client))); err == nil {
+			answer = t.readResponse(resp)
+		}
+		return err
+	})
+
+	own, trip := transport.ReportOf(resp, err), t.courier.finish()
+	_, chainsError := errors.AsType[*policy.Error](err)
+	// A wrapper that passes on what the chain returned may have read the body only to log it.
+	passedOn := trip.op != nil && (chainsError || own.Request != "")
+	report := policy.Report{Outcome: policy.Transient, Key: t.row.Key, Request: redact.Label(request.Method, request.url)}
+	if err != nil {
+		report.Cause = redact.Error(err, request.url)
+	}
+	switch {
+	case trip.sent, trip.taken && !passedOn, trip.op == nil && resp != nil, trip.changed && err != nil && !chainsError:
+		if trip.op != nil && !trip.changed && trip.op.State().Applied() {
+			return reportOf(trip.op), answer
+		}
+		t.doubt(op, request, &report)
+		if report.Status = own.Status; own.Outcome == policy.Succeeded && trip.refused == nil {
+			report.Outcome = policy.Succeeded
+		}
+		return report, answer
+	case trip.op != nil:
+		report = reportOf(trip.op)
+	default:
+		report.Cause = cmp.Or(trip.refused, report.Cause) // a wrapper may hide the refusal
+	}
+	// The client may have sent the message under an operation of its own.
+	if trip.op != op && report.Outcome != policy.Succeeded && (op.State().AtRisk() || trip.op != nil && op.NestedAtRisk()) {
+		report.Outcome, report.SettledBy = policy.Unknown, ""
+	}
+	return report, answer
+}
+
+// doubt notes that the message may have been sent with no chain to protect it.
+func (t *try[Tx]) doubt(op *operation.Op, request *storedRequest, report *policy.Report) {
+	t.mu.Lock()
+	t.sent = true
+	t.mu.Unlock()
+	report.Outcome = policy.Unknown
+	if report.Cause == nil {
+		report.Cause = errUnseen
+	} else {
+		report.Cause = fmt.Errorf("%w: %w", errUnseen, report.Cause)
+	}
+	if !mayLandAgain(request) {
+		op.Learn(safety.Result{At: time.Now()})
+		report.Reason = policy.ReasonOperation
+	}
+}
+
+func reportOf(op *operation.Op) policy.Report {
+	s := op.Summary()
+	report := policy.Report{
+		Outcome: policy.Outcome(s.Outcome), Key: s.Key, Attempts: s.Attempts, Request: s.Label, Status: s.Status, Cause: s.Cause,
+		RetryAfter: s.RetryAfter, Reason: policy.Reason(s.Reason), Replayed: s.Replayed,
+	}
+	if report.Outcome != policy.Unknown {
+		report.SettledBy = policy.Settlement(s.SettledBy.String())
+	}
+	return report
+}
+
+// recovering turns a panic of the user's code into an error, so that the try still
+// stores what it knows.
+func recovering(who string, work func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("%s panicked: %v", who, value)
+		}
+	}()
+	return work()
+}

@@ -1,0 +1,178 @@
+package outbox_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey/outbox"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/transporttest"
+)
+
+// wrapper is what a client does with a POST. It has a chain, and a plain transport.
+type wrapper func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error)
+
+// around returns a client whose other requests, and so the relay's probes, go to the chain.
+func (w wrapper) around(t *testing.T, p policy.Policy) *http.Client {
+	chain, plain := client(t, p).Transport, new(http.Transport)
+	t.Cleanup(plain.CloseIdleConnections)
+	return &http.Client{Transport: roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+		if req.Method != http.MethodPost {
+			return chain.RoundTrip(req)
+		}
+		return w(req, chain, plain)
+	})}
+}
+
+func pastTheChain(req *http.Request, _, plain http.RoundTripper) (*http.Response, error) {
+	return plain.RoundTrip(req)
+}
+
+func underItsOwnOperation(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+	ctx, _ := policy.Begin(req.Context(), "")
+	return chain.RoundTrip(req.WithContext(ctx))
+}
+
+func withAnotherBody(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+	body, _ := io.ReadAll(req.Body)
+	signed, req := post(req.Context(), req.URL.String(), "signed "+string(body)), req.Clone(req.Context())
+	req.Body, req.GetBody, req.ContentLength = signed.Body, signed.GetBody, signed.ContentLength
+	return chain.RoundTrip(req)
+}
+
+func TestWrappedClientNeitherRepeatsAMessageNorMisjudgesIt(t *testing.T) {
+	type script = []transporttest.Fault
+	lost, busy := transporttest.ApplyThenDrop, transporttest.Refuse(429)
+	t.Parallel()
+	for name, c := range map[string]struct {
+		wrap    wrapper
+		body    string
+		script  script
+		want    outbox.State
+		applied int
+	}{
+		"its own operation, answer lost": {underItsOwnOperation, "charge", script{lost}, outbox.InDoubt, 1},
+		"its own operation, throttled":   {underItsOwnOperation, "charge", script{busy}, outbox.Delivered, 1},
+		"its own operation, declined":    {underItsOwnOperation, "charge", script{transporttest.Refuse(402)}, outbox.Rejected, 0},
+		"past the chain":                 {pastTheChain, "charge", nil, outbox.Delivered, 1},
+		"past the chain, answer lost":    {pastTheChain, "charge", script{lost}, outbox.InDoubt, 1},
+		"past the chain, with no body":   {pastTheChain, "", script{lost}, outbox.InDoubt, 1},
+		"another body, throttled":        {withAnotherBody, "charge", script{busy}, outbox.Delivered, 1},
+		"past the chain, with no context": {func(req *http.Request, _, plain http.RoundTripper) (*http.Response, error) {
+			return plain.RoundTrip(req.WithContext(context.Background()))
+		}, "charge", script{lost}, outbox.InDoubt, 1},
+		"past the chain once that has failed": {func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+			if resp, err := chain.RoundTrip(req); err == nil {
+				resp.Body.Close()
+			}
+			req = req.Clone(req.Context())
+			req.Body, _ = req.GetBody()
+			return plain.RoundTrip(req)
+		}, "charge", script{busy, lost}, outbox.InDoubt, 1},
+		"the chain once the other way has failed": {func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+			if resp, err := plain.RoundTrip(req); err == nil {
+				return resp, nil
+			}
+			req = req.Clone(req.Context())
+			req.Body, _ = req.GetBody()
+			return chain.RoundTrip(req)
+		}, "charge", script{lost}, outbox.InDoubt, 1},
+		"built anew, with another path": {func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+			anew, _ := http.NewRequestWithContext(req.Context(), req.Method, req.URL.String()+"/v2", req.Body)
+			return chain.RoundTrip(anew)
+		}, "charge", nil, outbox.Delivered, 1},
+		"logged afterwards": {func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+			resp, err := chain.RoundTrip(req)
+			body, _ := req.GetBody()
+			_, _ = io.Copy(io.Discard, body)
+			return resp, err
+		}, "charge", script{busy}, outbox.Delivered, 1},
+		"with no context": {func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+			return chain.RoundTrip(req.WithContext(context.Background()))
+		}, "charge", script{lost}, outbox.GivenUp, 0},
+		"as a read": {func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+			return chain.RoundTrip(req.WithContext(transport.AsRead(req.Context())))
+		}, "charge", script{lost}, outbox.GivenUp, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d, server := sqlite(t), unkeyedServer(t, c.script...)
+			settings := config{Client: c.wrap.around(t, policy.Unkeyed())}
+			if c.want == outbox.GivenUp {
+				settings.GiveUpAfter = 100 * time.Millisecond
+			}
+			s := openShop(t, d, settings)
+			id := s.add(message(server.URL, c.body))
+			s.start()
+			if s.ends(id, c.want); server.Applied() != c.applied {
+				t.Errorf("the ledger is %v, want %d applied", server.Arrivals(), c.applied)
+			}
+		})
+	}
+}
+
+func TestRequestForATokenIsNotTakenForTheMessage(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		declare func(context.Context) context.Context
+		plain   bool
+		want    outbox.State
+	}{
+		"as a write":     {func(ctx context.Context) context.Context { return ctx }, false, outbox.GivenUp},
+		"as a read":      {transport.AsRead, false, outbox.Delivered},
+		"past the chain": {func(ctx context.Context) context.Context { return ctx }, true, outbox.Delivered},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d, server, tokens := sqlite(t), unkeyedServer(t), unkeyedServer(t, transporttest.Refuse(400))
+			fetching := wrapper(func(req *http.Request, chain, way http.RoundTripper) (*http.Response, error) {
+				if !c.plain {
+					way = chain
+				}
+				resp, err := way.RoundTrip(post(c.declare(req.Context()), tokens.URL+"/token", "grant"))
+				if err != nil || resp.Body.Close() != nil || resp.StatusCode == http.StatusBadRequest {
+					return nil, errors.New("no token")
+				}
+				return chain.RoundTrip(req)
+			})
+			settings := config{Client: fetching.around(t, policy.Unkeyed())}
+			if c.want == outbox.GivenUp {
+				settings.GiveUpAfter = 100 * time.Millisecond
+			}
+			s := openShop(t, d, settings)
+			id := s.add(message(server.URL, "charge"))
+			s.start()
+			record := s.ends(id, c.want)
+			if sent := server.Applied() == 1; sent != (c.want == outbox.Delivered) || !sent && !strings.Contains(record.Reason, "transport.AsRead") {
+				t.Errorf("the ledger is %v, and the reason %q", server.Arrivals(), record.Reason)
+			}
+		})
+	}
+}
+
+func TestSendPastTheChainIsNotRepeatedAfterACrash(t *testing.T) {
+	d, server := sqlite(t), unkeyedServer(t)
+	var calls atomic.Int32
+	dead, wake := context.WithCancel(t.Context())
+	dying := wrapper(func(req *http.Request, _, plain http.RoundTripper) (*http.Response, error) {
+		resp, err := plain.RoundTrip(req)
+		if calls.Add(1) == 1 {
+			<-dead.Done()
+		}
+		return resp, err
+	}).around(t, policy.Keyed())
+	first, second := openShop(t, d, config{Client: dying, Workers: 1, Timeout: time.Second}), openShop(t, d, config{Client: dying})
+	id := first.add(message(server.URL, "charge"))
+	first.start()
+	defer wake()
+	eventually(t, "it is sent", func() bool { return calls.Load() == 1 })
+	second.rescue()
+	second.start()
+	second.ends(id, outbox.InDoubt)
+	wantApplied(t, server, "charge")
+}

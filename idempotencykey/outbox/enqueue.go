@@ -58,12 +58,17 @@ type Message struct {
 // Enqueue reads and closes the request's body. If it refuses the message, it has
 // written nothing that would be sent.
 //
+// It cannot see whether tx commits. So if an operation, a policy.Do or a saga's step
+// fails after it has enqueued a message, its outcome is Unknown.
+//
 // On PostgreSQL, it waits for any other open transaction that has enqueued under
 // the same ordering key.
 func (o *Outbox[Tx]) Enqueue(ctx context.Context, tx Tx, m Message) (id int64, err error) {
 	if id, err = o.enqueue(ctx, tx, m); err != nil {
 		return 0, fmt.Errorf("outbox: enqueuing: %w", err)
 	}
+	operation.WroteElsewhere(ctx)
+	operation.WroteElsewhere(m.Request.Context())
 	return id, nil
 }
 

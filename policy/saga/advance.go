@@ -64,6 +64,10 @@ func (m *move[T]) make(ctx context.Context) {
 		m.takeOver()
 		return
 	}
+	if m.Next == nextRun && !t.policy.Keyed && !m.Unkeyed {
+		m.Unkeyed = true // another definition scheduled the run, so the driver must store this first
+		return
+	}
 	data, err := decode[T](m.Data)
 	if err != nil {
 		m.halt(ReasonCorrupt, err.Error())
@@ -128,6 +132,12 @@ func (m *move[T]) run(outer context.Context, t task[T], data *T) {
 	if !m.open() {
 		m.beginAnew(record.Key(), m.start)
 	}
+	if m.Ticket.Rejected {
+		record.Learn(safety.Result{Outcome: safety.Permanent}) // for a lookup inside the run
+	}
+	if m.Tries.Partial {
+		operation.WroteElsewhere(ctx) // whatever this run meets, an earlier one has written
+	}
 	record.GivenUnasked()
 	if operation.From(outer) != nil {
 		m.nested = append(m.nested, record)
@@ -163,9 +173,11 @@ func (m *move[T]) learn(t task[T], record *operation.Op, rep policy.Report) {
 	m.remember(memory)
 	// A function that writes by other means hides the answer that would spend its key.
 	unseen := t.policy.Key.SuccessOnly && rep.Outcome == policy.Unknown && !record.Used() && m.err != nil
+	// Nor does the chain know how such a function's write was protected.
+	unseen = unseen || !t.policy.Keyed && rep.Outcome == policy.Unknown && !memory.Sent
 	spent := memory.Sent && memory.Basis == safety.Nothing || unseen || record.Unprotected()
 	m.Tries.NoRepeat = m.Tries.NoRepeat || spent || !repeatable(rep) || record.NestedAtRisk()
-	m.Tries.Partial = m.Tries.Partial || record.NestedAtRisk() || record.State().Applied() || record.Summary().Done && m.err != nil
+	m.Tries.Partial = m.Tries.Partial || record.NestedAtRisk() || record.State().Applied() || record.Summary().Done && (m.err != nil || rep.Outcome != policy.Succeeded)
 }
 
 // explainsReplay reports whether the record that a downstream replays, with the

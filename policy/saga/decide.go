@@ -40,6 +40,7 @@ func (m *move[T]) taskAt(step int) task[T] {
 func (m *move[T]) enter(step int) {
 	m.At, m.Next, m.Due, m.Limit, m.Tries = step, "", time.Time{}, 0, tries{}
 	m.Handover, m.Ticket, m.nested = time.Time{}, ticket{}, nil
+	m.Unkeyed = false
 	if step < 0 || step == len(m.Steps) {
 		return
 	}
@@ -57,6 +58,7 @@ func (m *move[T]) enter(step int) {
 
 func (m *move[T]) schedule(what next, due time.Time) {
 	m.Next, m.Due, m.Limit, m.Handover = what, due, m.task().limit(), time.Time{}
+	m.Unkeyed = m.task().run != nil && !m.task().policy.Keyed
 	if m.task().run == nil {
 		m.Limit, m.Handover = policy.Policy{}.WithDefaults().Timeout.Attempt, m.now
 	}
@@ -70,6 +72,7 @@ func (m *move[T]) unsettled(at time.Time) bool {
 
 func (m *move[T]) succeed(data *T) {
 	m.current().Outcome = policy.Succeeded
+	m.noteUndo()
 	if m.keep(data) {
 		m.goOn()
 	}
@@ -186,7 +189,7 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 
 	settled := asked.Add(write.Unsettled(asked, t.settle))
 	unseen := finding == NotFound && write.InDoubt()
-	absent := unseen && counts(settled) // it would count if it were asked then
+	absent := (unseen || finding == Failed) && counts(settled) // it would count if it were asked then
 	m.Tries.Questions += attemptsOf(rep)
 	wait, again := t.policy.Retry.Wait(m.Tries.Questions, rep.RetryAfter)
 	again = again && m.Tries.Questions < t.policy.Retry.MaxAttempts && wait < t.policy.Timeout.Total

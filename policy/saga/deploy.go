@@ -100,7 +100,18 @@ func (m *move[T]) passesOver(step int) bool {
 	has, known := m.hasUndo(step)
 	// A process that had the undo made the step current, or has begun the undo.
 	chosen := step == m.At && m.Next != "" && m.Handover.IsZero() || m.Steps[step].Undo.Begun
-	return m.Undoing && known && !has && !chosen
+	// A program without steps cannot know of an undo that was added since the saga began.
+	return m.Undoing && known && !has && !chosen && len(m.saga.order) > 0
+}
+
+// noteUndo adds to the current step's outline that it has an undo, so that a process
+// with the definition that began the saga does not pass over it.
+func (m *move[T]) noteUndo() {
+	step := &m.Steps[m.At]
+	if step.Outline != nil && m.saga.undos[step.Name].run != nil {
+		step.Outline = new(*step.Outline) // earlier states share it
+		step.Outline.Undo = true
+	}
 }
 
 // settle is the current step's Settle. The state gives it if the definition cannot.

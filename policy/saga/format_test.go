@@ -34,6 +34,7 @@ var samples = map[string]struct {
 
 	// These have the fields that were added to version 1.
 	"ticketed":    {saga.Completed, "reserve? reserve ship"},
+	"unkeyed":     {saga.Completed, "pay reserve ship"},
 	"handed-over": {saga.Completed, "ship"},
 }
 

@@ -28,6 +28,10 @@ type progress struct {
 	Limit time.Duration `json:"limit,omitzero"` // of the next run
 	Tries tries         `json:"tries,omitzero"`
 
+	// Unkeyed says that the next run may be made by a definition in which its step is
+	// not keyed. If that run is cut off, no later definition may repeat it.
+	Unkeyed bool `json:"unkeyed,omitzero"`
+
 	// Ticket is the current operation's. There is none until its first run.
 	Ticket ticket `json:"ticket,omitzero"`
 

@@ -137,6 +137,10 @@ func (m *move[T]) runsAgain(f Finding) bool {
 
 func (m *move[T]) follow(r Resolution[T]) {
 	op := m.current()
+	if op.is(policy.Permanent) || r.Finding == Failed {
+		m.Ticket = ticket(m.memory())
+		m.Ticket.Rejected = true
+	}
 	if r.Finding != Undecided {
 		if op.is(policy.Unknown) {
 			op.SettledBy = policy.SettledByCaller

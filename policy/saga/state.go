@@ -89,7 +89,7 @@ func (s State) Interrupted(start time.Time) State {
 		}
 		p.ran(policy.Unknown, 1, end)
 		p.current().Status, p.current().Error = 0, "the run was cut off, or has not ended yet"
-		p.Next = nextAsk
+		p.Next, p.Tries.NoRepeat = nextAsk, p.Tries.NoRepeat || p.Unkeyed
 	}
 	return State{p}
 }

@@ -34,12 +34,13 @@ func (p *progress) memory() safety.Memory {
 	return safety.Memory(p.Ticket)
 }
 
-// remember makes m the current operation's ticket. The key never gets younger.
+// remember makes m the current operation's ticket. The key never gets younger, and
+// a rejection is never forgotten: an inquiry may find it while a later run is on its way.
 func (p *progress) remember(m safety.Memory) {
 	if was := p.Ticket; !was.FirstSent.IsZero() {
 		m.FirstSent, m.MayBeOlder = was.FirstSent, was.MayBeOlder
 	}
-	m.FirstSent = m.FirstSent.UTC()
+	m.FirstSent, m.Rejected = m.FirstSent.UTC(), m.Rejected || p.Ticket.Rejected
 	p.Ticket = ticket(m)
 }
 

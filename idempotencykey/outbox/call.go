@@ -50,7 +50,7 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 			return reportOf(trip.op), answer
 		}
 		t.doubt(op, request, &report)
-		if report.Status = own.Status; own.Outcome == policy.Succeeded && trip.refused == nil {
+		if report.Status = own.Status; own.Outcome == policy.Succeeded && (trip.taken || trip.sent) && trip.refused == nil {
 			report.Outcome = policy.Succeeded
 		}
 		return report, answer

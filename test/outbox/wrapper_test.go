@@ -94,6 +94,9 @@ func TestWrappedClientNeitherRepeatsAMessageNorMisjudgesIt(t *testing.T) {
 			_, _ = io.Copy(io.Discard, body)
 			return resp, err
 		}, "charge", script{busy}, outbox.Delivered, 1},
+		"answered without being read": {func(req *http.Request, _, _ http.RoundTripper) (*http.Response, error) {
+			return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody, Request: req}, nil
+		}, "charge", nil, outbox.InDoubt, 0},
 		"with no context": {func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
 			return chain.RoundTrip(req.WithContext(context.Background()))
 		}, "charge", script{lost}, outbox.GivenUp, 0},

@@ -43,7 +43,7 @@ func OnRetry(hook func(rep Report, wait time.Duration)) DoOption {
 // Do returns the last value of fn. Its error is an [*Error] that wraps the last
 // error of fn. If fn returns nil although its write failed, Do still fails.
 func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error), options ...DoOption) (value T, err error) {
-	ctx, record := operation.BeginRun(ctx, operation.Function{Code: reflect.ValueOf(fn).Pointer(), Basis: p.basis(), Harmless: p.Keyed && p.Harmless})
+	ctx, record := operation.BeginRun(ctx, operation.Function{Code: reflect.ValueOf(fn).Pointer(), Basis: p.basis(), Harmless: p.Keyed && p.Harmless && p.Key.Retention == 0})
 	r := runner{policy: p.WithDefaults(), record: record, start: time.Now(), result: reflect.ValueOf(&value).Elem()}
 	defer func() { record.Finish(err != nil) }()
 	if err := r.configure(options); err != nil {

@@ -34,7 +34,7 @@ type Policy struct {
 
 	// Harmless tells [Do] that its function needs no key to be repeated safely, as
 	// a query does not. Do then runs it whatever else its context has been used
-	// for. It counts only with Keyed, and the transport ignores it.
+	// for. It counts only with Keyed and no Key.Retention, and the transport ignores it.
 	Harmless bool
 }
 

@@ -67,8 +67,9 @@ func TestATicketRemembersWhatAFunctionDidToItsKey(t *testing.T) {
 		p     policy.Policy
 		pause time.Duration
 	}{
-		"it began to age": {policy.Stripe(), 24 * time.Hour},
-		"it was spent":    {policy.Mollie(), 0},
+		"it began to age":                     {policy.Stripe(), 24 * time.Hour},
+		"it aged, though said to be harmless": {policy.Policy{Keyed: true, Harmless: true, Key: policy.Key{Retention: time.Hour}}, time.Hour},
+		"it was spent":                        {policy.Mollie(), 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			c.p.Retry.MaxAttempts = 1
@@ -219,7 +220,8 @@ func TestDoubtGoesDownToAFunctionUnderItsOwnBegin(t *testing.T) {
 		"a random key":           {policy.Keyed(), [2]string{idempotencykey.New(), idempotencykey.New()}, 1},
 		"a lasting key":          {policy.Keyed(), [2]string{"pay-9", "pay-9"}, 2},
 		"a lasting key, ignored": {policy.Unkeyed(), [2]string{"pay-9", "pay-9"}, 1},
-		"another write's key":    {policy.Unkeyed(), [2]string{"pay-9", "pay-10"}, 2},
+		"another write's key":    {policy.Unkeyed(), [2]string{idempotencykey.Derive("9"), idempotencykey.Derive("10")}, 2},
+		"a new key on each try":  {policy.Keyed(), [2]string{"try-1", "try-2"}, 1},
 	} {
 		c.p.Retry.MaxAttempts = 1
 		outer, _ := policy.Begin(t.Context(), "")

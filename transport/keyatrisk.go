@@ -77,19 +77,24 @@ func (t *tour) doubt(x *exchange, id keyplace.ID, store string) {
 // shareDoubt follows an attempt that has not succeeded. If an earlier call may have
 // applied the caller's key, this one must not say that nothing was.
 func (t *tour) shareDoubt(x *exchange, r *result) {
-	key := x.callersKey()
+	op := x.call.op
+	key, state := x.callersKey(), op.State()
+	under, seen := state.Under()
+	ours := key == "" && seen && state.InDoubt() && under.Basis != safety.Nothing
+	if ours {
+		key = under.Key // the report names it, so the caller may send it again
+	}
 	if key == "" || r.settlesKey() {
 		return
 	}
 	t.set.mu.Lock()
 	defer t.set.mu.Unlock()
-	id, op := x.idOf(key), x.call.op
-	place, state := t.placeOf(x, id), op.State()
-	under, seen := state.Under()
+	id := x.idOf(key)
+	place := t.placeOf(x, id)
 	switch {
-	case !t.set.manyStores && seen && state.InDoubt():
+	case ours, !t.set.manyStores && seen && state.InDoubt():
 		store, _, _ := strings.Cut(under.Store, readdressed)
-		t.doubt(x, id, store) // the host may yet get a second key store
+		t.doubt(x, id, store) // a host with one key store may yet get a second
 		return
 	case !t.set.manyStores:
 		return

@@ -44,6 +44,19 @@ func TestARepeatedKeyStaysWhereAnEarlierCallLeftItAtRisk(t *testing.T) {
 	}
 }
 
+func TestTheKeyOfAReportStaysWhereItIsInDoubt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newRegions(t).always(eu1.Host, transporttest.ApplyThenDrop)
+		rt := over(api, once(policy.Keyed()), payAt(eu1, us1))
+		lost := chargeThrough(t.Context(), rt)
+		api.always(eu1.Host, transporttest.FailToConnect)
+		if repeat := chargeWithOwnKey(t, rt, lost.Key); repeat.Outcome != policy.Unknown {
+			t.Errorf("the repeat is %v, want Unknown", repeat.Outcome)
+		}
+		api.wantApplied(1)
+	})
+}
+
 func TestAKeyThatFailedOverDoesNotGoHomeAgain(t *testing.T) {
 	for name, atUS := range map[string]transporttest.Fault{"ended": transporttest.Succeed, "in flight": transporttest.ApplyThenHang} {
 		t.Run(name, func(t *testing.T) {

@@ -59,6 +59,18 @@ func TestASpentKeyGoesDownToo(t *testing.T) {
 	}
 }
 
+func TestAKeyThatMayBeNewOnEachTryTellsNoWritesApart(t *testing.T) {
+	base := answering(reply(503), reply(201))
+	outer, _ := policy.Begin(t.Context(), "")
+	for range 2 {
+		ctx, _ := policy.Begin(outer, "pay-"+idempotencykey.New())
+		callThrough(over(base, once(policy.Keyed())), request(ctx, "POST", apiURL, "x"))
+	}
+	if base.sent() != 1 {
+		t.Errorf("%d sent", base.sent())
+	}
+}
+
 func TestWritesWithLastingKeysOfTheirOwnDoNotHoldEachOtherUp(t *testing.T) {
 	rt := over(answering(reply(503), reply(201)), once(policy.Keyed()))
 	outer, _ := policy.Begin(t.Context(), "")

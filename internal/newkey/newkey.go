@@ -20,6 +20,9 @@ func Random() string {
 	return format(id, 4)
 }
 
+// DerivedVersion is the UUID version of a derived key.
+const DerivedVersion = 8
+
 // Derive returns the key for the given parts: a version 8 UUID.
 func Derive(parts ...string) string {
 	input := append(make([]byte, 0, 128), derivePrefix...)
@@ -28,7 +31,7 @@ func Derive(parts ...string) string {
 		input = append(input, part...)
 	}
 	sum := sha256.Sum256(input)
-	return format(uuid.UUID(sum[:16]), 8)
+	return format(uuid.UUID(sum[:16]), DerivedVersion)
 }
 
 func format(id uuid.UUID, version byte) string {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/saferetry/saferetry/internal/newkey"
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
@@ -36,7 +37,7 @@ type writeID struct {
 	digest                   [sha256.Size]byte
 }
 
-// functionID finds a function by its code, and by its key if that is no random one.
+// functionID finds a function by its code, and by its key if that names its write.
 type functionID struct {
 	code uintptr
 	key  string
@@ -95,6 +96,16 @@ func (op *Op) lastingKey() string {
 		return noKey
 	}
 	return key
+}
+
+// namingKey returns the user's key if it is known to stay the same for one write, so
+// that another such key means another write. Any other may be new on every try.
+func (op *Op) namingKey() string {
+	d := op.decl
+	if id, err := uuid.Parse(d.given); d.given != "" && d.stored || err == nil && id.Version() == newkey.DerivedVersion {
+		return d.given
+	}
+	return noKey
 }
 
 // withOuters completes the memory of an operation that has no ticket of its own from
@@ -160,7 +171,7 @@ func (op *Op) inheritDoubt(w *Write) {
 	}
 }
 
-func (r *Run) id() functionID { return functionID{r.Code, r.scope.op.lastingKey()} }
+func (r *Run) id() functionID { return functionID{r.Code, r.scope.op.namingKey()} }
 
 // passOnDoubt leaves a function's doubt for its next use under the same root.
 func (r *Run) passOnDoubt() {
@@ -193,7 +204,7 @@ func (r *Run) inheritDoubt() {
 	}
 	earlier.mu.Lock()
 	inDoubt, m := earlier.whole().InDoubt(), earlier.state.Memory("")
-	m.Protection, m.Sent = safety.Protection{Key: id.key}, earlier.decl.runs.unprotected()
+	m.Protection, m.Sent = safety.Protection{Key: earlier.lastingKey()}, earlier.decl.runs.unprotected()
 	earlier.mu.Unlock()
 
 	op.mu.Lock()
@@ -255,7 +266,7 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 	switch {
 	case given == key:
 		return state.Memory(key), true
-	case op.lastingKey() != noKey && earlier.lastingKey() != noKey:
+	case op.namingKey() != noKey && earlier.namingKey() != noKey:
 		return safety.Memory{}, false // the user has told the two apart
 	case state.InDoubt():
 		return state.Memory(key), sameBody || !w.comparable(was) && !ownKeys

@@ -30,6 +30,10 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 		`{"status":"failed","state":"done"}`,
 		`{"done":true,"error":"card declined"}`,
 		`{"done":false}`,
+		`{"status":"success","data":{"payout":{"status":"pending"}}}`,
+		`{"status":"completed","result":{"status":"failed"}}`,
+		`{"status":"completed","result":{"success":false}}`,
+		`{"status":"success","data":{"progress":40}}`,
 		`{"status":"failed","done":false}`,
 		`{"result":"FAILURE"}`,
 		`{"properties":{"provisioningState":"Failed"}}`,
@@ -45,7 +49,7 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 			}
 		}
 	}
-	for _, body := range []string{`{"status":3}`, `{"status":{"code":3}}`, `{"exportStatus":"ARCHIVED"}`, `{"progress":40}`, `{"message":"It has failed."}`} {
+	for _, body := range []string{`{"status":3}`, `{"status":{"code":3}}`, `{"exportStatus":"ARCHIVED"}`, `{"progress":1}`, `{"input":[{"sku":…`, `{"message":"It has failed."}`} {
 		if got := read(location, "/jobs/1", body); got != policy.Undecided {
 			t.Errorf("%s is %v", body, got)
 		}

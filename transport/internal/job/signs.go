@@ -21,7 +21,7 @@ const (
 
 	trouble     // an error, or a word of failure beside the status
 	otherStatus // a status under another name, which we do not know
-	partUnsure  // something further inside has failed, or still runs
+	partUnsure  // something further inside was called off, or has a word of failure
 	unreadable  // it is not JSON, and may hold a status
 )
 
@@ -42,6 +42,8 @@ func signsIn(a Answer) signs {
 	}
 	if w.broken && a.Whole {
 		w.signs |= unreadable
+	} else if w.broken {
+		w.signs |= otherStatus // one may follow
 	}
 	return w.signs
 }
@@ -144,6 +146,8 @@ func (p place) signOf(value json.Token) signs {
 		return trouble
 	case p.inError:
 		return 0
+	case !p.own && (meaning.has(failed|running) && statusLike.MatchString(p.name) || doneName.MatchString(p.name) && word == "false"):
+		return trouble // the job's own status may be only that of an envelope
 	case !p.own && (bad && statusLike.MatchString(p.name) || p.depth <= 1 && isBadWord(word)):
 		return partUnsure
 	case !p.own:
@@ -154,9 +158,9 @@ func (p place) signOf(value json.Token) signs {
 		return running
 	case doneName.MatchString(p.name) && word == "false":
 		return trouble
-	case statusLike.MatchString(p.name) && bad, isBadWord(word):
+	case statusLike.MatchString(p.name) && bad, isBadWord(word), percentName.MatchString(p.name) && !isAll(word):
 		return trouble
-	case statusLike.MatchString(p.name) && meaning == strange, percentName.MatchString(p.name) && !isAll(word):
+	case statusLike.MatchString(p.name) && meaning == strange, percentName.MatchString(p.name) && word == "1":
 		return otherStatus
 	case (p.name == "message" || p.name == "detail") && tellingText.MatchString(fmt.Sprint(value)):
 		return otherStatus
@@ -166,7 +170,7 @@ func (p place) signOf(value json.Token) signs {
 
 func isAll(share string) bool {
 	whole, _, _ := strings.Cut(strings.TrimSuffix(share, "%"), ".")
-	return whole == "100"
+	return whole == "100" || share == "1" // as a fraction
 }
 
 var separators = strings.NewReplacer("_", "", "-", "", " ", "")

@@ -17,6 +17,8 @@ import (
 
 var errUnseen = fmt.Errorf("%w; the client took the request outside a chain, and may have sent it", errNoChain)
 
+var errOtherCopy = errors.New("the client returned a failure, though it sent a copy of the message that succeeded")
+
 // call makes the one call of the client, and returns its report and its answer.
 // The report says "not applied" only if a chain says so, or nothing can have left.
 func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedRequest) (policy.Report, *storedResponse) {
@@ -58,6 +60,10 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 		report = reportOf(trip.op)
 	default:
 		report.Cause = cmp.Or(trip.refused, report.Cause) // a wrapper may hide the refusal
+	}
+	if report.Outcome == policy.Succeeded && own.Request != "" && safety.Outcome(own.Outcome).NotApplied() {
+		report.Outcome, report.SettledBy, report.Reason = policy.Unknown, "", policy.ReasonOperation
+		report.Status, report.Cause = own.Status, errOtherCopy
 	}
 	// The client may have sent the message under an operation of its own.
 	if trip.op != op && report.Outcome != policy.Succeeded && (op.State().AtRisk() || trip.op != nil && op.NestedAtRisk()) {

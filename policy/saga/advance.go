@@ -127,6 +127,7 @@ func (m *move[T]) run(outer context.Context, t task[T], data *T) {
 	if !ok {
 		return
 	}
+	m.noteUndo()
 	ctx, op := m.begin(outer)
 	record, before := operation.From(ctx), *m.current()
 	if !m.open() {

@@ -138,6 +138,18 @@ func TestAnUndoThatWasAddedIsNotPassedOverByAnOlderDefinition(t *testing.T) {
 	})
 }
 
+func TestAnUndoThatWasAddedHoldsForAStepThatAPersonConfirmed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newShop(t, false, lost, rejected)
+		newer, older := define(t, api.checkout()), define(t, api.checkout(func(_ *shop, c *config) { c.Steps[0].Undo = nil }))
+		state, err := newer.Resolve(resume(t, newer, start(t, older)).State, answer{Halt: 1, Finding: saga.Applied}, time.Now())
+		if err != nil {
+			t.Fatal(err)
+		}
+		api.want(t, resume(t, older, state), saga.Halted, "pay (reserve)")
+	})
+}
+
 // asFirstReleased returns state without its ticket and the outlines of its steps.
 func asFirstReleased(t *testing.T, state saga.State) saga.State {
 	text, _ := state.MarshalJSON()

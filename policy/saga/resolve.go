@@ -151,6 +151,9 @@ func (m *move[T]) follow(r Resolution[T]) {
 	if op.Begun {
 		op.Note = cmp.Or(r.Note, op.Note)
 	}
+	if r.Finding == Applied && !m.Undoing {
+		m.noteUndo()
+	}
 	name := m.Steps[m.At].Name
 	switch {
 	case r.Finding == Applied && r.Cancel && !m.Undoing:

@@ -84,6 +84,15 @@ func TestWrappedClientNeitherRepeatsAMessageNorMisjudgesIt(t *testing.T) {
 			req.Body, _ = req.GetBody()
 			return chain.RoundTrip(req)
 		}, "charge", script{lost}, outbox.InDoubt, 1},
+		"declined, though a copy is accepted": {func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+			resp, err := chain.RoundTrip(req)
+			mirrored := req.Clone(req.Context())
+			mirrored.Body, _ = req.GetBody()
+			if resp, err := chain.RoundTrip(mirrored); err == nil {
+				resp.Body.Close()
+			}
+			return resp, err
+		}, "charge", script{transporttest.Refuse(402)}, outbox.InDoubt, 1},
 		"built anew, with another path": {func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
 			anew, _ := http.NewRequestWithContext(req.Context(), req.Method, req.URL.String()+"/v2", req.Body)
 			return chain.RoundTrip(anew)
@@ -117,6 +126,30 @@ func TestWrappedClientNeitherRepeatsAMessageNorMisjudgesIt(t *testing.T) {
 				t.Errorf("the ledger is %v, want %d applied", server.Arrivals(), c.applied)
 			}
 		})
+	}
+}
+
+func TestALayersOwnWriteIsNotTakenForTheMessage(t *testing.T) {
+	t.Parallel()
+	declined := transporttest.Refuse(402)
+	for _, c := range []struct {
+		charge, audit transporttest.Fault
+		want          outbox.State
+	}{{declined, transporttest.Succeed, outbox.InDoubt}, {transporttest.Succeed, declined, outbox.Delivered}} {
+		server, audit, auditor := unkeyedServer(t, c.charge), unkeyedServer(t, c.audit), client(t, policy.Unkeyed())
+		auditing := transport.WithCallLayers(func(next http.RoundTripper) http.RoundTripper {
+			return roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+				ctx, _ := policy.Begin(req.Context(), "")
+				if resp, err := auditor.Do(post(ctx, audit.URL+"/audit", "sending")); err == nil {
+					resp.Body.Close()
+				}
+				return next.RoundTrip(req)
+			})
+		})
+		s := openShop(t, sqlite(t), config{Client: client(t, policy.Unkeyed(), auditing)})
+		id := s.add(message(server.URL, "charge"))
+		s.start()
+		s.ends(id, c.want)
 	}
 }
 

@@ -288,8 +288,16 @@ func (r *runner) fail(rep Report, reason Reason) error {
 	}
 	if rep.Outcome == Unknown {
 		rep.Cause = remark.Add(rep.Cause, rep.Status, r.heard.Remark())
+	} else if rep.SettledBy == SettledByClose {
+		rep.Cause = remark.Add(rep.Cause, rep.Status, closeRemarks[rep.Outcome])
 	}
 	return &Error{Report: rep, harmless: query}
+}
+
+// closeRemarks correct the function's last error, which is older than the close.
+var closeRemarks = map[Outcome]string{
+	Succeeded: "closing its key has since shown that it was applied, so do not repeat or undo it; there is no value to return",
+	Permanent: "closing its key has since shown that it was not applied, and never will be",
 }
 
 func reasonFor(contextErr error) Reason {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -147,7 +148,12 @@ func (t *try[Tx]) send(ctx context.Context, request *storedRequest) ending {
 	if row.Reason == "" || report.Attempts > 0 || report.Outcome != policy.Unknown || !refused {
 		row.Status, row.Reason = report.Status, reasonOf(report)
 	} else if state != Waiting {
-		row.Reason = plainText(row.Reason + "; later: " + fmt.Sprint(report.Cause))
+		why := fmt.Sprint(report.Cause)
+		if errors.Is(report.Cause, operation.ErrRefused) {
+			why, _, _ = strings.Cut(why, "; ") // the advice that follows is for an operation's owner
+			why += "; look it up at the downstream, and then use Settle or Resend"
+		}
+		row.Reason = plainText(row.Reason + "; later: " + why)
 	}
 	t.event.Report, t.event.Duration = report, time.Since(began)
 	return ending{State: state, Response: answer}

@@ -237,7 +237,7 @@ func (r *Run) Finish(failed bool) {
 	runs := &op.decl.runs
 	r.finished = true
 	leavesDoubt := r.mayWrite && slices.Contains(runs.doubts, r)
-	writeFailed := failed && (op.decl.write != nil || r.seemsToWrite() || r.turn == 0 && !r.Harmless)
+	writeFailed := failed && (op.decl.write != nil || !r.Harmless)
 	// A loop of Do leaves one doubt, however long it runs.
 	if slices.ContainsFunc(runs.doubts, func(other *Run) bool {
 		return other != r && other.finished && other.Function == r.Function && other.aside == r.aside && other.mayWrite == r.mayWrite

@@ -132,24 +132,29 @@ func TestWrappedClientNeitherRepeatsAMessageNorMisjudgesIt(t *testing.T) {
 func TestALayersOwnWriteIsNotTakenForTheMessage(t *testing.T) {
 	t.Parallel()
 	declined := transporttest.Refuse(402)
-	for _, c := range []struct {
+	for name, c := range map[string]struct {
 		charge, audit transporttest.Fault
 		want          outbox.State
-	}{{declined, transporttest.Succeed, outbox.InDoubt}, {transporttest.Succeed, declined, outbox.Delivered}} {
-		server, audit, auditor := unkeyedServer(t, c.charge), unkeyedServer(t, c.audit), client(t, policy.Unkeyed())
-		auditing := transport.WithCallLayers(func(next http.RoundTripper) http.RoundTripper {
-			return roundTripperFunc(func(req *http.Request) (*http.Response, error) {
-				ctx, _ := policy.Begin(req.Context(), "")
-				if resp, err := auditor.Do(post(ctx, audit.URL+"/audit", "sending")); err == nil {
-					resp.Body.Close()
-				}
-				return next.RoundTrip(req)
+	}{
+		"the message is declined":       {declined, transporttest.Succeed, outbox.InDoubt},
+		"the layer's write is declined": {transporttest.Succeed, declined, outbox.Delivered},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d, server, audit, auditor := sqlite(t), unkeyedServer(t, c.charge), unkeyedServer(t, c.audit), client(t, policy.Unkeyed())
+			auditing := transport.WithCallLayers(func(next http.RoundTripper) http.RoundTripper {
+				return roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+					ctx, _ := policy.Begin(req.Context(), "")
+					if resp, err := auditor.Do(post(ctx, audit.URL+"/audit", "sending")); err == nil {
+						resp.Body.Close()
+					}
+					return next.RoundTrip(req)
+				})
 			})
+			s := openShop(t, d, config{Client: client(t, policy.Unkeyed(), auditing)})
+			id := s.add(message(server.URL, "charge"))
+			s.start()
+			s.ends(id, c.want)
 		})
-		s := openShop(t, sqlite(t), config{Client: client(t, policy.Unkeyed(), auditing)})
-		id := s.add(message(server.URL, "charge"))
-		s.start()
-		s.ends(id, c.want)
 	}
 }
 

@@ -98,8 +98,8 @@ func (c *courier) Admit(call later.Call) error {
 	switch {
 	case !isMessage && (call.Read || c.inChain > 1), call.Read && (!sameBody || c.inChain > 1):
 		return nil // it is a read, or the request of one of the chain's hooks
-	case c.inChain > 1 && c.trip.op != nil && call.Op != c.trip.op:
-		return nil // a hook's own write, made while the message is in the chain
+	case !c.wrapped && call.Op != c.op, c.inChain > 1 && c.trip.op != nil && call.Op != c.trip.op:
+		return nil // a hook's own write; only a wrapper can give the message another operation
 	case !isMessage:
 		c.trip.refused = errNotTheMessage
 		return c.trip.refused

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -99,7 +100,7 @@ func (o *Outbox[Tx]) settle(ctx context.Context, id int64, revision int, found p
 // For a message that is [InDoubt], found must be [policy.Failed] or [policy.NotFound].
 // That is your word that it was not applied and never will be; if it was, it is now
 // applied twice. NotFound is refused until the policy's Timeout.Settle has passed since
-// the last attempt. The message keeps its place in line.
+// the last attempt, or a minute if that is not set. The message keeps its place in line.
 //
 // A message that is [Rejected] or [GivenUp] needs no finding, so pass [policy.Undecided]; it goes to the back of the line.
 func (o *Outbox[Tx]) Resend(ctx context.Context, id int64, revision int, found policy.Finding) error {
@@ -109,11 +110,15 @@ func (o *Outbox[Tx]) Resend(ctx context.Context, id int64, revision int, found p
 	return nil
 }
 
+// assumedSettle stands for a Timeout.Settle that is not set, against a person's NotFound.
+const assumedSettle = time.Minute
+
 func (o *Outbox[Tx]) resend(ctx context.Context, id int64, revision int, found policy.Finding) error {
 	row, err := o.getAt(ctx, id, revision)
 	if err != nil {
 		return err
 	}
+	landsBy := cmp.Or(row.LandsBy, row.SendBy.Add(assumedSettle))
 	switch state := State(row.State); {
 	case state == Waiting, state == Delivered:
 		return fmt.Errorf("it is %s, so it could be applied twice", state)
@@ -121,8 +126,8 @@ func (o *Outbox[Tx]) resend(ctx context.Context, id int64, revision int, found p
 		return errors.New("it was found to be applied, so it would be applied twice; use Settle")
 	case state == InDoubt && found != policy.Failed && found != policy.NotFound:
 		return errors.New("it may have been applied; look it up at the downstream, and pass what you find")
-	case state == InDoubt && found == policy.NotFound && time.Now().Before(row.LandsBy):
-		return fmt.Errorf("a request may be on its way until %s; look again after that", row.LandsBy.UTC().Format(time.RFC3339))
+	case state == InDoubt && found == policy.NotFound && time.Now().Before(landsBy):
+		return fmt.Errorf("a request may be on its way until %s; look again after that", landsBy.UTC().Format(time.RFC3339))
 	}
 	request, err := decodeRequest(row.Request)
 	if err != nil {

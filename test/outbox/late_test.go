@@ -102,7 +102,7 @@ func TestLateAnswerIsNotAppliedToALaterSend(t *testing.T) {
 			}
 		}
 		first := s.ends(s.add(message(server.URL, "charge")), outbox.InDoubt)
-		must(t, s.Resend(t.Context(), first.ID, first.Revision, policy.NotFound))
+		must(t, s.Resend(t.Context(), first.ID, first.Revision, policy.Failed))
 		second := s.ends(first.ID, outbox.InDoubt)
 		wantStale(first)
 		must(t, s.Settle(t.Context(), second.ID, second.Revision, policy.Applied))

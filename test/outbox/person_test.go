@@ -90,6 +90,8 @@ func TestMessageInDoubtIsSentAgainOnlyOnAPersonsWordAndKeepsItsPlace(t *testing.
 		wantError(t, s.Resend(t.Context(), first, 1, policy.Undecided), "look it up")
 		wantError(t, s.Resend(t.Context(), first, 1, policy.Applied), "use Settle")
 		wantError(t, s.Resend(t.Context(), second, 1, policy.Failed), "applied twice")
+		wantError(t, s.Resend(t.Context(), first, 1, policy.NotFound), "may be on its way until")
+		s.exec("UPDATE saferetry_outbox SET send_by = send_by - 61*1000 WHERE state = 'in doubt'")
 		must(t, s.Resend(t.Context(), first, 1, policy.NotFound))
 		s.ends(second, outbox.Delivered)
 		wantError(t, s.Resend(t.Context(), first, 2, policy.NotFound), "applied twice")

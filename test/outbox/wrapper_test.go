@@ -217,3 +217,66 @@ func TestSendPastTheChainIsNotRepeatedAfterACrash(t *testing.T) {
 	second.ends(id, outbox.InDoubt)
 	wantApplied(t, server, "charge")
 }
+
+func TestAnArchivesCopyDoesNotDeliverAMessageInDoubt(t *testing.T) {
+	server, archive := unkeyedServer(t, transporttest.Drop), unkeyedServer(t)
+	archiving := wrapper(func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+		resp, err := chain.RoundTrip(req)
+		ctx, _ := policy.Begin(req.Context(), "")
+		copied := post(ctx, archive.URL+"/archive", "")
+		copied.Body, _ = req.GetBody()
+		copied.GetBody, copied.ContentLength = req.GetBody, req.ContentLength
+		if resp, err := chain.RoundTrip(copied); err == nil {
+			resp.Body.Close()
+		}
+		return resp, err
+	})
+	s := openShop(t, sqlite(t), config{Client: archiving.around(t, policy.Unkeyed())})
+	id := s.add(message(server.URL+"/charges", "charge"))
+	s.start()
+	s.ends(id, outbox.InDoubt)
+}
+
+func TestALayersBackgroundWriteIsNotTakenForTheMessage(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		charge, audit transporttest.Fault
+		want          outbox.State
+	}{
+		"the message fails":             {transporttest.Refuse(500), transporttest.Succeed, outbox.InDoubt},
+		"the layer's write is declined": {transporttest.Succeed, transporttest.Refuse(402), outbox.Delivered},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server, audit, auditor := unkeyedServer(t, c.charge), unkeyedServer(t, c.audit), client(t, policy.Unkeyed())
+			// The audit record goes out after the chain has returned, while the relay closes the answer.
+			auditing := transport.WithCallLayers(func(next http.RoundTripper) http.RoundTripper {
+				return roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+					resp, err := next.RoundTrip(req)
+					if err == nil {
+						resp.Body = closeHook{resp.Body, func() {
+							ctx, _ := policy.Begin(context.WithoutCancel(req.Context()), "")
+							if resp, err := auditor.Do(post(ctx, audit.URL+"/audit", "sent")); err == nil {
+								resp.Body.Close()
+							}
+						}}
+					}
+					return resp, err
+				})
+			})
+			s := openShop(t, sqlite(t), config{Client: client(t, policy.Unkeyed(), auditing)})
+			id := s.add(message(server.URL+"/charges", "charge"))
+			s.start()
+			s.ends(id, c.want)
+		})
+	}
+}
+
+type closeHook struct {
+	io.ReadCloser
+	before func()
+}
+
+func (h closeHook) Close() error {
+	h.before()
+	return h.ReadCloser.Close()
+}

@@ -58,13 +58,19 @@ func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 		return policy.Undecided, false
 	case s.has(trouble):
 		return policy.Undecided, s.has(succeeded) // it may have failed only in part
+	case s.has(partOff) && !callsOff.MatchString(a.WritePath), s.has(envelope) && s.has(partStrange|otherStatus):
+		return policy.Undecided, s.has(succeeded) && !s.has(envelope)
 	case s.has(succeeded), !m.HasStatus && !s.has(partUnsure) && (m.IsResult || !s.has(otherStatus)):
 		return policy.Applied, true
 	}
 	return policy.Undecided, false
 }
 
-var namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)
+var (
+	namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)
+	// callsOff matches the path of a write whose very purpose is a status such as "cancelled".
+	callsOff = regexp.MustCompile(`(?i)cancel|reject|declin|void`)
+)
 
 // speaksOfJob reports whether a status of failure is the job's. A Location may
 // instead name the resource that the write changes, and "cancelled" is then just

@@ -34,6 +34,8 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 		`{"status":"completed","result":{"status":"failed"}}`,
 		`{"status":"completed","result":{"success":false}}`,
 		`{"status":"success","data":{"progress":40}}`,
+		`{"status":"success","data":{"progress":1}}`,
+		`{"status":"success","data":{"payout":{"status":"on_hold"}}}`,
 		`{"status":"failed","done":false}`,
 		`{"result":"FAILURE"}`,
 		`{"properties":{"provisioningState":"Failed"}}`,
@@ -65,6 +67,9 @@ func TestAnAnswerThatIsUnderstoodDecides(t *testing.T) {
 		{monitor, `{"status":"Succeeded","error":null,"errors":[],"failed":0}`, policy.Applied},
 		{monitor, `{"status":"Succeeded","result":{"status":"cancelled"}}`, policy.Applied},
 		{monitor, `{"status":"succeeded","pages":[{"text":"pending"},{"te…`, policy.Applied},
+		{monitor, `{"status":"succeeded","progress":1.0}`, policy.Applied},
+		{monitor, `{"status":"success","data":{"progress":100}}`, policy.Applied},
+		{monitor, `{"status":"completed","result":{"status":"active"}}`, policy.Applied},
 		{monitor, `{"status":{"state":"DONE"}}`, policy.Applied},
 		{monitor, `{"status":"Failed","error":{"code":"Conflict","status":409}}`, policy.Failed},
 		{monitor, `{"status":"Canceled"}`, policy.Failed},
@@ -100,6 +105,20 @@ func TestAResourcesStatusIsNotItsJobsFailure(t *testing.T) {
 	} {
 		if got := read(c.at, c.path, `{"status":"`+c.word+`"}`); got != c.want {
 			t.Errorf("%+v reads %q at %s as %v, want %v", c.at, c.word, c.path, got, c.want)
+		}
+	}
+}
+
+func TestAResultThatWasTurnedDownIsNoSuccess(t *testing.T) {
+	for _, body := range []string{
+		`{"status":"success","data":{"payout":{"status":"declined"}}}`,
+		`{"status":"completed","result":{"status":"rejected"}}`,
+		`{"status":"Succeeded","result":{"status":"cancelled"}}`,
+	} {
+		for _, m := range []job.Monitor{monitor, location, result} {
+			if got, _ := m.Read(job.Answer{Status: 200, Body: []byte(body), Whole: true, Path: "/jobs/1", WritePath: "/payouts"}); got != policy.Undecided {
+				t.Errorf("%+v reads %s as %v", m, body, got)
+			}
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -22,6 +23,9 @@ const (
 	trouble     // an error, or a word of failure beside the status
 	otherStatus // a status under another name, which we do not know
 	partUnsure  // something further inside was called off, or has a word of failure
+	partOff     // that is its status
+	partStrange // something further inside has a status that we do not know
+	envelope    // its status is "success", which often says only that the poll was understood
 	unreadable  // it is not JSON, and may hold a status
 )
 
@@ -148,19 +152,25 @@ func (p place) signOf(value json.Token) signs {
 		return 0
 	case !p.own && (meaning.has(failed|running) && statusLike.MatchString(p.name) || doneName.MatchString(p.name) && word == "false"):
 		return trouble // the job's own status may be only that of an envelope
-	case !p.own && (bad && statusLike.MatchString(p.name) || p.depth <= 1 && isBadWord(word)):
+	case !p.own && bad && statusLike.MatchString(p.name):
+		return partUnsure | partOff
+	case !p.own && p.depth <= 1 && isBadWord(word):
 		return partUnsure
+	case !p.own && p.name == "status" && meaning == strange:
+		return partStrange
 	case !p.own:
 		return 0
+	case statusName.MatchString(p.name) && word == "success":
+		return succeeded | envelope
 	case statusName.MatchString(p.name):
 		return meaning
 	case (p.name == "done" || p.name == "finished") && word == "false":
 		return running
 	case doneName.MatchString(p.name) && word == "false":
 		return trouble
-	case statusLike.MatchString(p.name) && bad, isBadWord(word), percentName.MatchString(p.name) && !isAll(word):
+	case statusLike.MatchString(p.name) && bad, isBadWord(word), percentName.MatchString(p.name) && share(word) != 100 && share(word) != 1:
 		return trouble
-	case statusLike.MatchString(p.name) && meaning == strange, percentName.MatchString(p.name) && word == "1":
+	case statusLike.MatchString(p.name) && meaning == strange, percentName.MatchString(p.name) && share(word) == 1:
 		return otherStatus
 	case (p.name == "message" || p.name == "detail") && tellingText.MatchString(fmt.Sprint(value)):
 		return otherStatus
@@ -168,9 +178,10 @@ func (p place) signOf(value json.Token) signs {
 	return 0
 }
 
-func isAll(share string) bool {
-	whole, _, _ := strings.Cut(strings.TrimSuffix(share, "%"), ".")
-	return whole == "100" || share == "1" // as a fraction
+// share reads a job's progress. All of it is 100, or as a fraction 1.
+func share(word string) float64 {
+	n, _ := strconv.ParseFloat(strings.TrimSuffix(word, "%"), 64)
+	return n
 }
 
 var separators = strings.NewReplacer("_", "", "-", "", " ", "")

@@ -33,6 +33,7 @@ type adaptiveGate struct {
 	mu         sync.Mutex
 	controller adaptive.Controller
 	told       bool // the latest event said that there is a limit
+	unanswered int  // attempts in a row
 
 	// A long upload takes the network's time, not the server's, so it is
 	// taken out of the count once it shows itself.
@@ -102,8 +103,15 @@ func (g *adaptiveGate) await(x *exchange) (adaptivePass, error) {
 }
 
 type overloadError struct {
-	limit  float64
-	unsure bool
+	limit          float64
+	unsure, silent bool
+}
+
+// hostIsSilent reports whether the adaptive limit refused r for a host that answers
+// nothing. The limit lets so few attempts through that the breaker may take minutes to open.
+func (r *result) hostIsSilent() bool {
+	full, ok := errors.AsType[*overloadError](r.err)
+	return ok && full.silent && !full.unsure
 }
 
 func (e *overloadError) Error() string {
@@ -119,7 +127,7 @@ func (g *adaptiveGate) admit(x *exchange, r adaptive.Request) (adaptivePass, *ov
 	pass := adaptivePass{flight: flight}
 	switch {
 	case !ok:
-		return pass, &overloadError{g.controller.Limit(), g.controller.Unsure(now)}
+		return pass, &overloadError{g.controller.Limit(), g.controller.Unsure(now), g.unanswered >= x.to.tripRule.SlowFailures}
 	case x.req.ContentLength >= longUpload, x.call.isStream():
 		g.controller.Done(now, pass.flight, adaptive.Ignored)
 	case x.req.Body != nil && x.req.Body != http.NoBody && x.req.GetBody == nil:
@@ -161,6 +169,11 @@ func (g *adaptiveGate) done(x *exchange, pass adaptivePass, r *result) {
 	}
 	if pass.counted {
 		g.controller.Done(now, pass.flight, verdict)
+	}
+	if verdict == adaptive.Answered {
+		g.unanswered = 0
+	} else if verdict != adaptive.Ignored {
+		g.unanswered++
 	}
 	if verdict == adaptive.Abandoned && g.controller.Unsure(now) {
 		r.health = circuit.Ignored // the new limit deals with this backlog, and a breaker would stop critical calls too

@@ -75,7 +75,11 @@ func (c *chooseEndpoint) enter(x *exchange) handler {
 
 // roundTrip goes on to the next endpoint for as long as one refuses the attempt.
 func (c *chooseEndpoint) roundTrip(x *exchange) (r *result) {
+	wasInDoubt := !x.call.read && x.call.op.State().InDoubt()
 	defer func() {
+		if wasInDoubt && !x.call.op.State().InDoubt() {
+			x.noteSettled()
+		}
 		if r != nil && r.Outcome != policy.Succeeded && !x.call.read {
 			x.tour.shareDoubt(x, r)
 		}

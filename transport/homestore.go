@@ -82,7 +82,7 @@ func (r *result) showsUnable() bool {
 	case r == nil, r.Outcome != policy.Transient && r.Outcome != policy.Permanent:
 		return false
 	case r.local:
-		return r.Stop == policy.ReasonBreaker
+		return r.Stop == policy.ReasonBreaker || r.hostIsSilent()
 	}
 	return r.resp == nil || r.status() == http.StatusMisdirectedRequest || r.status() >= 500 && !r.Throttled
 }

@@ -75,7 +75,7 @@ func (x *exchange) inquire(last *result, in inquiry) (finding safety.Finding, fo
 	if finding == safety.Undecided {
 		return finding, nil
 	}
-	x.noteFinding()
+	x.noteSettled()
 	return finding, latest.resp
 }
 

@@ -69,7 +69,7 @@ func (r *result) settlesKey() bool {
 func (t *tour) doubt(x *exchange, id keyplace.ID, store string) {
 	op := x.call.op
 	t.set.keys.Doubt(id, keyplace.Doubt{
-		Store: store, By: op, Held: op.State().Accepted(), AtHome: store == t.homeOf(x.callersKey(), nil, nil),
+		Store: store, By: op, Held: op.State().Accepted(), AtHome: store == t.homeOf(cmp.Or(x.callersKey(), op.Key()), nil, nil),
 		Now: t.set.now(), Kept: min(cmp.Or(x.contract().Key.Retention, assumedRetention), safety.NoLimit/2),
 	})
 }
@@ -116,9 +116,10 @@ func (t *tour) shareDoubt(x *exchange, r *result) {
 	t.doubt(x, id, place.Store)
 }
 
-// noteFinding remembers that an inquiry has ended the doubt of a write.
-func (x *exchange) noteFinding() {
-	t, key := x.tour, x.callersKey()
+// noteSettled remembers that a repeat or an inquiry has ended the doubt of a write.
+func (x *exchange) noteSettled() {
+	under, _ := x.call.op.State().Under()
+	t, key := x.tour, cmp.Or(x.callersKey(), under.Key)
 	if t == nil || key == "" {
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -118,5 +119,56 @@ func TestNoKeyLeavesItsHomeWhileTooManyAreInDoubt(t *testing.T) {
 		}
 		time.Sleep(24 * time.Hour)
 		chargeWithOwnKey(t, rt, "new").want(t, policy.Succeeded, 2)
+	})
+}
+
+func TestDoubtsThatARetryHasSettledTakeNoRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sent, euIsDown := 0, false
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			switch sent++; {
+			case req.URL.Host == eu1.Host && euIsDown:
+				return reply(http.StatusMisdirectedRequest), nil
+			case req.URL.Host == eu1.Host && sent%2 == 1:
+				return reply(http.StatusGatewayTimeout), nil
+			}
+			return reply(http.StatusCreated), nil
+		})
+		p := policy.Keyed()
+		p.Breaker.Disabled, p.Retry.Budget.Disabled = true, true
+		p.Retry.Backoff = policy.Exponential(time.Millisecond, time.Millisecond)
+		rt := over(base, p, payAt(eu1))
+		for range 50_001 {
+			chargeThrough(t.Context(), rt).want(t, policy.Succeeded, 2)
+		}
+		if err := rt.SetEndpoints("pay.test", eu1, us1); err != nil {
+			t.Fatal(err)
+		}
+		euIsDown = true
+		chargeWithOwnKey(t, rt, "new").want(t, policy.Succeeded, 2)
+	})
+}
+
+func TestTheAdaptiveLimitKeepsNoKeyAtAHomeThatAnswersNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newRegions(t).always(eu1.Host, transporttest.ApplyThenHang)
+		p := policy.Keyed()
+		p.Timeout.Attempt, p.Bulkhead.Adaptive = 500*time.Millisecond, true
+		rt := over(api, p, payAt(eu1, us1))
+		ends := make([]ended, 200)
+		var calls sync.WaitGroup
+		for order := range ends {
+			calls.Go(func() { ends[order] = chargeWithOwnKey(t, rt, fmt.Sprint(order)) })
+			time.Sleep(100 * time.Millisecond)
+		}
+		calls.Wait()
+
+		outcomes := map[policy.Outcome]int{}
+		for _, end := range ends[50:] {
+			outcomes[end.Outcome]++
+		}
+		if outcomes[policy.Transient] > 0 || outcomes[policy.Succeeded] < 130 {
+			t.Errorf("after five seconds, the writes ended as %v", outcomes)
+		}
 	})
 }

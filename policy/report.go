@@ -102,6 +102,19 @@ type Error struct {
 	harmless bool // the work is a function that was said to be harmless to repeat
 }
 
+// causeText leaves out the verdict and the advice of an earlier report that a close has overtaken.
+func (r Report) causeText() string {
+	earlier, ok := errors.AsType[*Error](r.Cause)
+	if !ok || r.SettledBy != SettledByClose {
+		return r.Cause.Error()
+	}
+	met := fmt.Sprintf("status %d", earlier.Report.Status)
+	if earlier.Report.Cause != nil {
+		met = earlier.Report.Cause.Error()
+	}
+	return strings.Replace(r.Cause.Error(), earlier.Error(), met, 1)
+}
+
 // Error says what happened, and what to do next.
 func (e *Error) Error() string {
 	r := e.Report
@@ -130,7 +143,7 @@ func (e *Error) Error() string {
 	}
 
 	if r.Cause != nil {
-		text.WriteString(": " + redact.Text(r.Cause.Error()))
+		text.WriteString(": " + redact.Text(r.causeText()))
 	} else if r.Status != 0 {
 		fmt.Fprintf(&text, ": status %d", r.Status)
 	}

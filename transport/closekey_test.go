@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -218,8 +219,8 @@ func TestRetriesLeaveDoTheTimeToClose(t *testing.T) {
 		r := behindInbox(t, policy.Inbox())
 		r.network = func(_ int, isClose bool) passage { return map[bool]passage{false: requestHeld}[isClose] }
 		_, err := policy.Do(t.Context(), policy.Inbox(), func(ctx context.Context) (int, error) { return 0, r.charge(ctx).err })
-		if policy.OutcomeOf(err) != policy.Permanent {
-			t.Errorf("got %v, want Permanent", err)
+		if policy.OutcomeOf(err) != policy.Permanent || strings.Contains(err.Error(), "outcome unknown") {
+			t.Errorf("got %v, want Permanent, and no other verdict in its text", err)
 		}
 		r.wantAfterAll(0, 1)
 	})

@@ -51,7 +51,7 @@ func Restore(ctx context.Context, ticket string) (context.Context, *Operation, e
 	if err != nil {
 		memory, err = safety.Memory{Sent: true}, fmt.Errorf("policy.Restore: %w", err)
 	}
-	ctx, op := operation.Resume(ctx, memory, given, time.Now())
+	ctx, op := operation.Restore(ctx, memory, given)
 	if err != nil {
 		op.ForbidLookups()
 	}

@@ -211,6 +211,7 @@ func TestAFindingDoesNotSpeakForWorkThatFollowsIt(t *testing.T) {
 }
 
 func TestDoubtGoesDownToAFunctionUnderItsOwnBegin(t *testing.T) {
+	stored := idempotencykey.New()
 	for name, c := range map[string]struct {
 		p    policy.Policy
 		keys [2]string
@@ -221,7 +222,9 @@ func TestDoubtGoesDownToAFunctionUnderItsOwnBegin(t *testing.T) {
 		"a lasting key":          {policy.Keyed(), [2]string{"pay-9", "pay-9"}, 2},
 		"a lasting key, ignored": {policy.Unkeyed(), [2]string{"pay-9", "pay-9"}, 1},
 		"another write's key":    {policy.Unkeyed(), [2]string{idempotencykey.Derive("9"), idempotencykey.Derive("10")}, 2},
-		"a new key on each try":  {policy.Keyed(), [2]string{"try-1", "try-2"}, 1},
+		"a new key on each try":  {policy.Keyed(), [2]string{"pay-" + idempotencykey.New(), "pay-" + idempotencykey.New()}, 1},
+		"another item's key":     {policy.Unkeyed(), [2]string{"pay-9", "pay-10"}, 2},
+		"one random key twice":   {policy.Keyed(), [2]string{stored, stored}, 2},
 	} {
 		c.p.Retry.MaxAttempts = 1
 		outer, _ := policy.Begin(t.Context(), "")

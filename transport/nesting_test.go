@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -185,5 +186,27 @@ func TestNoWayOfNestingBeginAndDoRepeatsAWrite(t *testing.T) {
 				break
 			}
 		}
+	}
+}
+
+func TestAStreamInDoubtIsNotSentAgainUnderAFreshKey(t *testing.T) {
+	base := answering(reply(503), reply(201))
+	outer, _ := policy.Begin(t.Context(), "")
+	for range 2 {
+		ctx, _ := policy.Begin(outer, idempotencykey.New())
+		req, _ := http.NewRequestWithContext(ctx, "POST", apiURL, io.MultiReader(strings.NewReader("x")))
+		callThrough(over(base, once(policy.Keyed())), req)
+	}
+	if base.sent() != 1 {
+		t.Errorf("%d sent", base.sent())
+	}
+}
+
+func TestOneSubscriberInDoubtHoldsUpNoOther(t *testing.T) {
+	rt := over(answering(reply(504), reply(201)), once(policy.Keyed()))
+	outer, _ := policy.Begin(t.Context(), "")
+	for i, want := range []policy.Outcome{policy.Unknown, policy.Succeeded} {
+		ctx, _ := policy.Begin(outer, fmt.Sprint("evt_1NvK2xLkdIwHu7ix:sub-", i))
+		callThrough(rt, request(ctx, "POST", fmt.Sprintf("https://sub%d.test/hook", i), "x")).want(t, want, 1)
 	}
 }

@@ -3,6 +3,7 @@ package operation
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -27,6 +28,12 @@ type Write struct {
 
 func (w *Write) sameURL(other *Write) bool {
 	return w.Method == other.Method && w.Path == other.Path && w.Query == other.Query
+}
+
+// sum stands for the method and the path in a ticket. It is never 0.
+func (w *Write) sum() uint32 {
+	digest := sha256.Sum256([]byte(w.Method + " " + w.Path))
+	return binary.BigEndian.Uint32(digest[:]) | 1
 }
 
 func (w *Write) comparable(other *Write) bool { return w.Digested && other.Digested }
@@ -72,19 +79,22 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 		return op.refusal("a lookup must not write; mark a request that changes nothing with transport.AsRead")
 	case d.resumedForTwo() && scope.run != nil:
 		return op.refusal(resumedForTwo)
+	case first == nil && d.sentTo != 0 && d.sentTo != w.sum():
+		op.strayed = true
+		return op.refusal("the ticket is that of a write with another method or path; " + d.eachItsOwn())
 	case first == nil && op.state.Applied():
 		op.strayed = true
 		return op.refusal("the operation's write has been found applied, and this request cannot be shown to be the same; " +
-			"give each write its own policy.Begin")
+			d.eachItsOwn())
 	case first == nil && d.runs.foundBy != nil && !scope.inside(d.runs.foundBy):
 		op.strayed = true
 		return op.refusal("the operation is bound to the write of a function, whose lookup has spoken of it; " +
-			"give each write its own policy.Begin, and send it with the context that policy.Do passes in")
+			d.eachItsOwn() + ", and send it with the context that policy.Do passes in")
 	case first == nil:
 	case !w.sameURL(first), w.comparable(first) && w.Digest != first.Digest:
 		op.strayed = op.strayed || busy || d.resumed // an earlier process may have sent this one
 		return op.refusal("the operation is bound to another write (" + first.Label + ", with its query and body); " +
-			"give each write its own policy.Begin, or mark a request that changes nothing with transport.AsRead")
+			d.eachItsOwn() + ", or mark a request that changes nothing with transport.AsRead")
 	case !w.comparable(first) && busy:
 		op.strayed = op.strayed || op.state.Applied()
 		return op.refusal("the write may have been applied, and a streamed body cannot be shown to be the same; set Request.GetBody")
@@ -94,6 +104,15 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 	}
 	d.write, d.found, d.otherHost = w, safety.Undecided, false
 	return nil
+}
+
+// eachItsOwn is the advice for a second write. Work that can be delivered again would
+// make that write on each delivery if it took a plain Begin.
+func (d *declaration) eachItsOwn() string {
+	if d.resumed || d.ticketed || d.save != nil {
+		return "give each write its own ticket, or its own policy.Resume with a derived key"
+	}
+	return "give each write its own policy.Begin"
 }
 
 // busy reports whether the write is at risk, or may be so at any moment.

@@ -10,8 +10,7 @@ import (
 const (
 	resumedForTwo = "the context's resumed operation is used for two writes, and only one can have " +
 		"a key that survives a restart; give each write its own policy.Resume"
-	eachItsOwn = "; give each write its own policy.Begin"
-	orAQuery   = ", and run a query under policy.Idempotent"
+	orAQuery = ", and run a query under policy.Idempotent"
 )
 
 // Refuses returns why the function may not run, or nil. a says how a repeat of the
@@ -29,9 +28,9 @@ func (r *Run) Refuses(a safety.Attempt) error {
 	case r.Harmless:
 		return nil
 	case d.runs.doneBy != nil && !r.reruns(d.runs.doneBy), op.state.Applied() && d.write == nil:
-		return errors.New("the context's operation has had its write, and this function may be about to repeat it" + eachItsOwn + orAQuery)
+		return errors.New("the context's operation has had its write, and this function may be about to repeat it; " + d.eachItsOwn() + orAQuery)
 	case rival:
-		return errors.New("another function is running in the context's operation" + eachItsOwn + orAQuery)
+		return errors.New("another function is running in the context's operation; " + d.eachItsOwn() + orAQuery)
 	case d.resumedForTwo():
 		return errors.New(resumedForTwo + orAQuery)
 	}
@@ -94,7 +93,7 @@ func (op *Op) ifAnotherWrite() string {
 	if !slices.ContainsFunc(op.decl.runs.doubts, func(r *Run) bool { return r.finished }) {
 		return ""
 	}
-	return "; an earlier policy.Do on this context has left that doubt, so if this is another write, give it its own policy.Begin"
+	return "; an earlier policy.Do on this context has left that doubt, so if this is another write, " + op.decl.eachItsOwn()
 }
 
 // CanLookUp reports whether there is doubt, and all of it was raised by this use of

@@ -7,9 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
-
-	"github.com/saferetry/saferetry/internal/newkey"
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
@@ -22,25 +19,20 @@ type nest struct {
 	atRisk atomic.Int32  // how many of them may have been applied
 	rises  atomic.Uint32 // how often that count has gone up
 	spent  atomic.Bool   // an answer has spent the key of one of them
+	sent   atomic.Bool   // the write of one of them has been about to leave
 
 	// Only the outermost operation uses these. It keeps, for each write, the
 	// operation that a repeat must be checked against.
 	mu     sync.Mutex
 	writes map[writeID]*Op
 	// functions does the same for each function that has left doubt by other means.
-	functions map[functionID]*Op
+	functions map[functionID][]*Op
 }
 
 // writeID finds a write by its key, or else by its body.
 type writeID struct {
 	method, path, query, key string
 	digest                   [sha256.Size]byte
-}
-
-// functionID finds a function by its code, and by its key if that names its write.
-type functionID struct {
-	code uintptr
-	key  string
 }
 
 func idsOf(w *Write, key string) [2]writeID {
@@ -78,34 +70,6 @@ func (op *Op) announce() {
 			outer.decl.nest.atRisk.Add(-1)
 		}
 	}
-}
-
-// noKey is equal to no key that can be sent.
-const noKey = "\x00"
-
-// lastingKey returns the user's key if a repeat of the work would come by it too,
-// and otherwise noKey.
-func (op *Op) lastingKey() string {
-	key := op.decl.given
-	id, err := uuid.Parse(key)
-	random := key == "" || !op.decl.stored && err == nil && (id.Version() == 4 || id.Version() == 7)
-	for outer := op.decl.parent; random && outer != nil; outer = outer.decl.parent {
-		random = key == "" || outer.decl.given != key
-	}
-	if random {
-		return noKey
-	}
-	return key
-}
-
-// namingKey returns the user's key if it is known to stay the same for one write, so
-// that another such key means another write. Any other may be new on every try.
-func (op *Op) namingKey() string {
-	d := op.decl
-	if id, err := uuid.Parse(d.given); d.given != "" && d.stored || err == nil && id.Version() == newkey.DerivedVersion {
-		return d.given
-	}
-	return noKey
 }
 
 // withOuters completes the memory of an operation that has no ticket of its own from
@@ -171,49 +135,6 @@ func (op *Op) inheritDoubt(w *Write) {
 	}
 }
 
-func (r *Run) id() functionID { return functionID{r.Code, r.scope.op.namingKey()} }
-
-// passOnDoubt leaves a function's doubt for its next use under the same root.
-func (r *Run) passOnDoubt() {
-	op := r.scope.op
-	if op.decl.parent == nil || op.decl.follows != nil {
-		return
-	}
-	id, n := r.id(), &op.decl.root.decl.nest
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.functions == nil {
-		n.functions = map[functionID]*Op{}
-	}
-	n.functions[id] = op
-}
-
-// inheritDoubt resumes the operation from an earlier one, in which the same function
-// has left doubt, if both are inside one that guards a loop.
-func (r *Run) inheritDoubt() {
-	op := r.scope.op
-	if op.decl.parent == nil || op.decl.follows != nil || r.Harmless {
-		return
-	}
-	id, n := r.id(), &op.decl.root.decl.nest
-	n.mu.Lock()
-	earlier := n.functions[id]
-	n.mu.Unlock()
-	if earlier == nil || earlier == op || !op.wrappedWith(earlier) {
-		return
-	}
-	earlier.mu.Lock()
-	inDoubt, m := earlier.whole().InDoubt(), earlier.state.Memory("")
-	m.Protection, m.Sent = safety.Protection{Key: earlier.lastingKey()}, earlier.decl.runs.unprotected()
-	earlier.mu.Unlock()
-
-	op.mu.Lock()
-	defer op.unlock()
-	if inDoubt && !op.state.AtRisk() {
-		op.state, op.decl.repeats = safety.Resume(m, time.Now()), true
-	}
-}
-
 // sending reports whether a call is in flight, or the write is known to be applied.
 func (op *Op) sending() bool {
 	op.mu.Lock()
@@ -261,18 +182,18 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 	}
 
 	given := op.decl.given
-	ownKeys := given != "" && earlier.decl.given != ""
 	sameBody := w.comparable(was) && w.Digest == was.Digest
 	switch {
 	case given == key:
 		return state.Memory(key), true
-	case op.namingKey() != noKey && earlier.namingKey() != noKey:
-		return safety.Memory{}, false // the user has told the two apart
+	case op.toldApart(earlier):
+		return safety.Memory{}, false
 	case state.InDoubt():
-		return state.Memory(key), sameBody || !w.comparable(was) && !ownKeys
+		return state.Memory(key), sameBody || !w.comparable(was)
 	}
 	// The earlier one was applied, or is in flight. Two writes may well be alike,
 	// so this is a repeat only if nothing at all tells them apart.
+	ownKeys := given != "" && earlier.decl.given != ""
 	return state.Memory(key), sameBody && w.Host == was.Host && !ownKeys && op.wrappedWith(earlier)
 }
 

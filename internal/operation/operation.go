@@ -42,6 +42,9 @@ type declaration struct {
 	stored      bool   // that key was given to Resume, so it lasts even if it is random
 	resumed     bool   // an earlier process may have sent the write
 	underResume bool   // that is true of an operation around this one
+	restored    bool   // it was resumed from a ticket that the user kept
+	hadNested   bool   // that ticket tells of a write inside it
+	sentTo      uint32 // the sum of the method and path in that ticket, or 0
 	follows     *Op    // see follower.go
 	asksAt      string // the key store that a lookup asks about
 
@@ -137,6 +140,14 @@ func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time)
 	return op.enterContext(ctx)
 }
 
+// Restore is [Resume] for a ticket that the user kept. The work that follows is theirs,
+// so the ticket also says which write is the operation's, and whether it had others inside.
+func Restore(ctx context.Context, m safety.Memory, given bool) (context.Context, *Op) {
+	ctx, op := Resume(ctx, m, given, time.Now())
+	op.decl.restored, op.decl.hadNested, op.decl.sentTo = true, m.Nested, m.Target
+	return ctx, op
+}
+
 // Lost returns the operation of a bare call whose earlier attempts left no record.
 // If they went to another key store, nothing protects a repeat.
 func Lost(elsewhere bool) *Op {
@@ -158,7 +169,7 @@ func declare(outer *Scope, key string) *Op {
 		parent.mu.Lock()
 		defer parent.mu.Unlock()
 		d.root, d.readOnly = parent.decl.root, parent.decl.readOnly
-		d.underResume = parent.decl.underResume || parent.decl.resumed && parent.state.InDoubt() && !parent.used()
+		d.underResume = parent.decl.underResume || parent.decl.hadNested || parent.decl.resumed && parent.state.InDoubt() && !parent.used()
 	}
 	return op
 }

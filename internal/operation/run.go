@@ -250,8 +250,8 @@ func (r *Run) Finish(failed bool) {
 		earlier.decl.runs.laterFailed = true
 		earlier.mu.Unlock()
 	}
-	if leavesDoubt {
-		r.passOnDoubt()
+	if leavesDoubt || !failed {
+		r.passOn(leavesDoubt)
 	}
 	r.leave(failed)
 }

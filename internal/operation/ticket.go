@@ -42,7 +42,10 @@ type ticketFields struct {
 
 	Accepted bool `json:"accepted,omitzero"`
 	Rejected bool `json:"rejected,omitzero"`
-	Outgrown bool `json:"outgrown,omitzero"`
+
+	Target   uint32 `json:"target,omitzero"`
+	Outgrown bool   `json:"outgrown,omitzero"`
+	Nested   bool   `json:"nested,omitzero"`
 }
 
 var basisNames = []string{safety.Nothing: "nothing", safety.Method: "method", safety.Key: "key", safety.KeyOnSuccess: "key on success"}
@@ -54,9 +57,13 @@ func (op *Op) Memory() safety.Memory {
 	defer op.mu.Unlock()
 	op.decl.ticketed, op.state = true, op.state.Stamp(time.Now())
 	m := op.state.Memory(op.makeKey())
-	m.Outgrown = op.decl.runs.outgrown
+	d := op.decl
+	m.Target, m.Outgrown, m.Nested = d.sentTo, d.runs.outgrown, d.hadNested || d.nest.sent.Load()
+	if d.write != nil {
+		m.Target = d.write.sum()
+	}
 	// The doubt may be that of another operation, whose key this one must not borrow.
-	if op.decl.repeats && m.Key != op.key || op.decl.runs.unprotected() || op.decl.nest.spent.Load() && !op.used() {
+	if d.repeats && m.Key != op.key || d.runs.unprotected() || d.nest.spent.Load() && !op.used() {
 		m.Protection, m.Sent = safety.Protection{Key: op.key}, true
 	}
 	return m
@@ -91,7 +98,10 @@ func (op *Op) Ticket() string {
 
 // EncodeTicket returns a memory as text. given says that the user chose the key.
 func EncodeTicket(m safety.Memory, given bool) string {
-	f := ticketFields{Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected, Outgrown: m.Outgrown}
+	f := ticketFields{
+		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected,
+		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested,
+	}
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
 	}
@@ -131,7 +141,10 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	if err != nil || json.Unmarshal(fields, &f) != nil || f.Basis != "" && !slices.Contains(basisNames, f.Basis) {
 		return m, false, errors.New("the ticket is damaged: its fields cannot be read")
 	}
-	m = safety.Memory{Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected, Outgrown: f.Outgrown}
+	m = safety.Memory{
+		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,
+		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested,
+	}
 	if f.Basis != "" {
 		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true
 		m.Header, m.Quoted, m.Tenant, m.Store = f.Header, f.Quoted, string(f.Tenant), f.Store
@@ -151,7 +164,10 @@ func (op *Op) OnTicket(save func(context.Context, string) error) {
 // SaveTickets runs the hook of the operation, and of each one around it: after a
 // crash, those must know that a write inside them may have been sent.
 func (op *Op) SaveTickets(ctx context.Context) error {
-	for ; op != nil && op.decl != nil; op = op.decl.parent {
+	for inner := op; op != nil && op.decl != nil; op = op.decl.parent {
+		if op != inner && op != inner.decl.follows {
+			op.decl.nest.sent.Store(true)
+		}
 		if err := op.saveTicket(ctx); err != nil {
 			return fmt.Errorf("saving the operation's ticket: %w", err)
 		}

@@ -146,7 +146,11 @@ type Memory struct {
 	FirstSent          time.Time // zero if it is not known
 	MayBeOlder         bool      // the key may have been sent before FirstSent
 	Accepted, Rejected bool      // the downstream has taken an attempt as a job, or rejected one
-	Outgrown           bool      // its context went on to another write, under another key
+
+	// The state machine does not read these. They tell the write from others.
+	Target   uint32 // a sum of its method and path, or 0
+	Outgrown bool   // its context went on to another write, under another key
+	Nested   bool   // so did an operation inside it
 }
 
 // Memory returns what [Resume] needs. key is the one that the write will carry.

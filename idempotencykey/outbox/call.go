@@ -61,7 +61,7 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 	default:
 		report.Cause = cmp.Or(trip.refused, report.Cause) // a wrapper may hide the refusal
 	}
-	if report.Outcome == policy.Succeeded && own.Request != "" && own.Outcome != policy.Succeeded {
+	if report.Outcome == policy.Succeeded && (own.Request != "" || trip.copied) && own.Outcome != policy.Succeeded {
 		report.Outcome, report.SettledBy, report.Reason = policy.Unknown, "", policy.ReasonOperation
 		report.Status, report.Cause = own.Status, errOtherCopy
 	}

@@ -218,23 +218,32 @@ func TestSendPastTheChainIsNotRepeatedAfterACrash(t *testing.T) {
 	wantApplied(t, server, "charge")
 }
 
-func TestAnArchivesCopyDoesNotDeliverAMessageInDoubt(t *testing.T) {
-	server, archive := unkeyedServer(t, transporttest.Drop), unkeyedServer(t)
-	archiving := wrapper(func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
-		resp, err := chain.RoundTrip(req)
-		ctx, _ := policy.Begin(req.Context(), "")
-		copied := post(ctx, archive.URL+"/archive", "")
-		copied.Body, _ = req.GetBody()
-		copied.GetBody, copied.ContentLength = req.GetBody, req.ContentLength
-		if resp, err := chain.RoundTrip(copied); err == nil {
-			resp.Body.Close()
-		}
-		return resp, err
-	})
-	s := openShop(t, sqlite(t), config{Client: archiving.around(t, policy.Unkeyed())})
-	id := s.add(message(server.URL+"/charges", "charge"))
-	s.start()
-	s.ends(id, outbox.InDoubt)
+func TestAnArchivesCopyDoesNotDeliverAMessageThatFailed(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]transporttest.Fault{"lost": transporttest.Drop, "declined": transporttest.Refuse(402)} {
+		t.Run(name, func(t *testing.T) {
+			server, archive := unkeyedServer(t, fault), unkeyedServer(t)
+			archiving := wrapper(func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+				resp, err := chain.RoundTrip(req)
+				ctx, _ := policy.Begin(req.Context(), "")
+				copied := post(ctx, archive.URL+"/archive", "")
+				copied.Body, _ = req.GetBody()
+				copied.GetBody, copied.ContentLength = req.GetBody, req.ContentLength
+				if resp, err := chain.RoundTrip(copied); err == nil {
+					resp.Body.Close()
+				}
+				if err == nil {
+					resp.Body.Close()
+					err = errors.New(resp.Status)
+				}
+				return nil, err
+			})
+			s := openShop(t, sqlite(t), config{Client: archiving.around(t, policy.Unkeyed())})
+			id := s.add(message(server.URL+"/charges", "charge"))
+			s.start()
+			s.ends(id, outbox.InDoubt)
+		})
+	}
 }
 
 func TestALayersBackgroundWriteIsNotTakenForTheMessage(t *testing.T) {

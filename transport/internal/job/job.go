@@ -58,30 +58,33 @@ func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 		return policy.Undecided, false
 	case s.has(trouble):
 		return policy.Undecided, s.has(succeeded) // it may have failed only in part
-	case s.has(partOff) && !callsOff.MatchString(a.WritePath), s.has(envelope) && s.has(partStrange|otherStatus):
-		return policy.Undecided, s.has(succeeded) && !s.has(envelope)
-	case s.has(succeeded), !m.HasStatus && !s.has(partUnsure) && (m.IsResult || !s.has(otherStatus)):
+	case s.has(partOff), a.isTarget() && !m.HasStatus && !m.IsResult:
+		return policy.Undecided, !s.has(envelope)
+	case s.has(succeeded) && (!s.has(envelope) || !s.has(partStrange|otherStatus)):
+		return policy.Applied, true
+	case !m.HasStatus && !s.has(succeeded|partUnsure|page) && (m.IsResult || !s.has(otherStatus|partStrange)):
 		return policy.Applied, true
 	}
 	return policy.Undecided, false
 }
 
-var (
-	namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)
-	// callsOff matches the path of a write whose very purpose is a status such as "cancelled".
-	callsOff = regexp.MustCompile(`(?i)cancel|reject|declin|void`)
-)
+// isTarget reports whether the monitor is the resource that the write changes. That
+// answers 200 before the job has run, and whatever becomes of it.
+func (a Answer) isTarget() bool {
+	return strings.HasPrefix(a.WritePath+"/", strings.TrimSuffix(a.Path, "/")+"/")
+}
+
+var namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)
 
 // speaksOfJob reports whether a status of failure is the job's. A Location may
 // instead name the resource that the write changes, and "cancelled" is then just
 // what a write to /orders/9/cancel was meant to bring about.
 func (m Monitor) speaksOfJob(a Answer, s signs) bool {
-	isTarget := strings.HasPrefix(a.WritePath+"/", strings.TrimSuffix(a.Path, "/")+"/")
 	switch {
 	case m.IsResult:
 		return false
 	case m.HasStatus:
 		return true
 	}
-	return !isTarget && (!s.has(calledOff) || namesJob.MatchString(a.Path))
+	return !a.isTarget() && (!s.has(calledOff) || namesJob.MatchString(a.Path))
 }

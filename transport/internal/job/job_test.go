@@ -36,6 +36,7 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 		`{"status":"success","data":{"progress":40}}`,
 		`{"status":"success","data":{"progress":1}}`,
 		`{"status":"success","data":{"payout":{"status":"on_hold"}}}`,
+		`{"status":"success","data":{"payout":{"state":"on_hold"}}}`,
 		`{"status":"failed","done":false}`,
 		`{"result":"FAILURE"}`,
 		`{"properties":{"provisioningState":"Failed"}}`,
@@ -51,7 +52,10 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 			}
 		}
 	}
-	for _, body := range []string{`{"status":3}`, `{"status":{"code":3}}`, `{"exportStatus":"ARCHIVED"}`, `{"progress":1}`, `{"input":[{"sku":…`, `{"message":"It has failed."}`} {
+	for _, body := range []string{
+		`{"status":3}`, `{"status":{"code":3}}`, `{"exportStatus":"ARCHIVED"}`, `{"progress":1}`, `{"input":[{"sku":…`, `{"message":"It has failed."}`,
+		`{"success":true,"result":{"status":"on_hold"}}`, `{"payout":{"status":"denied"}}`, `{"status":"completed","result":{"status":"rejected"}}`,
+	} {
 		if got := read(location, "/jobs/1", body); got != policy.Undecided {
 			t.Errorf("%s is %v", body, got)
 		}
@@ -89,7 +93,7 @@ func TestAnAnswerThatIsUnderstoodDecides(t *testing.T) {
 	}
 }
 
-func TestAResourcesStatusIsNotItsJobsFailure(t *testing.T) {
+func TestAResourcesStatusIsNotItsJobs(t *testing.T) {
 	for _, c := range []struct {
 		at         job.Monitor
 		path, word string
@@ -98,6 +102,8 @@ func TestAResourcesStatusIsNotItsJobsFailure(t *testing.T) {
 		{result, "/jobs/1", "cancelled", policy.Undecided},
 		{result, "/jobs/1", "failed", policy.Undecided},
 		{location, "/orders/9", "cancelled", policy.Undecided},
+		{location, "/orders/9", "completed", policy.Undecided},
+		{result, "/orders/9", "completed", policy.Applied},
 		{location, "/orders/9/", "failed", policy.Undecided},
 		{location, "/v2/orders/9", "rejected", policy.Undecided},
 		{location, "/exports/1", "failed", policy.Failed},
@@ -119,6 +125,14 @@ func TestAResultThatWasTurnedDownIsNoSuccess(t *testing.T) {
 			if got, _ := m.Read(job.Answer{Status: 200, Body: []byte(body), Whole: true, Path: "/jobs/1", WritePath: "/payouts"}); got != policy.Undecided {
 				t.Errorf("%+v reads %s as %v", m, body, got)
 			}
+		}
+	}
+}
+
+func TestAPageMayBeALoginPage(t *testing.T) {
+	for _, m := range []job.Monitor{location, result} {
+		if got, _ := m.Read(job.Answer{Status: 200, ContentType: "text/html", Body: []byte("<form>Sign in</form>"), Whole: true, Path: "/jobs/1"}); got != policy.Undecided {
+			t.Errorf("%+v reads it as %v", m, got)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -26,6 +27,7 @@ const (
 	partOff     // that is its status
 	partStrange // something further inside has a status that we do not know
 	envelope    // its status is "success", which often says only that the poll was understood
+	page        // it is HTML, so it may be a login page
 	unreadable  // it is not JSON, and may hold a status
 )
 
@@ -39,7 +41,7 @@ func signsIn(a Answer) signs {
 	if !bytes.HasPrefix(body, []byte("{")) && !bytes.HasPrefix(body, []byte("[")) {
 		return signsInText(body, a.ContentType)
 	}
-	w := walker{in: json.NewDecoder(bytes.NewReader(body))}
+	w := walker{in: json.NewDecoder(bytes.NewReader(body)), asked: askedFor(a.WritePath)}
 	w.in.UseNumber()
 	for !w.broken && w.in.More() {
 		w.value(place{own: true})
@@ -65,7 +67,7 @@ func signsInText(body []byte, contentType string) signs {
 	case tellingText.Match(body):
 		return unreadable
 	case kind == "text/html":
-		return otherStatus // it may be a login page
+		return page
 	}
 	return 0
 }
@@ -99,8 +101,21 @@ func (p place) member(name string) place {
 // walker gathers the signs of a JSON text, which may be cut short.
 type walker struct {
 	in     *json.Decoder
+	asked  []string // the statuses that the write is meant to bring about
 	signs  signs
 	broken bool
+}
+
+// askedFor returns the statuses that a write to a path such as /orders/9/cancel is meant to bring about.
+func askedFor(path string) []string {
+	path = strings.TrimSuffix(path, "/")
+	switch plain(path[strings.LastIndexAny(path, "/:")+1:]) {
+	case "cancel", "void":
+		return []string{"canceled", "cancelled"}
+	case "reject", "decline":
+		return []string{"rejected", "declined"}
+	}
+	return nil
 }
 
 func (w *walker) next() (json.Token, bool) {
@@ -114,7 +129,11 @@ func (w *walker) value(at place) bool {
 	token, ok := w.next()
 	open, nests := token.(json.Delim)
 	if !ok || !nests {
-		w.signs |= at.signOf(token)
+		sign := at.signOf(token)
+		if slices.Contains(w.asked, plain(fmt.Sprint(token))) {
+			sign &^= partOff
+		}
+		w.signs |= sign
 		return ok
 	}
 	for w.in.More() {
@@ -156,7 +175,7 @@ func (p place) signOf(value json.Token) signs {
 		return partUnsure | partOff
 	case !p.own && p.depth <= 1 && isBadWord(word):
 		return partUnsure
-	case !p.own && p.name == "status" && meaning == strange:
+	case !p.own && statusName.MatchString(p.name) && meaning == strange && len(word) > len("CA"): // an address has a state too
 		return partStrange
 	case !p.own:
 		return 0

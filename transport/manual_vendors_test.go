@@ -21,8 +21,8 @@ import (
 
 func TestManualClassifierReadsAnErrorInA200(t *testing.T) {
 	busy := transport.WithClassifierFor("ledger", func(resp *http.Response, v transport.Verdict) transport.Verdict {
-		if v.Outcome != policy.Succeeded {
-			return v
+		if v.Outcome != policy.Succeeded || resp.Request.Method == http.MethodGet || resp.StatusCode == http.StatusNoContent {
+			return v // this API puts errors only in its answers to writes
 		}
 		var answer struct {
 			Error       string
@@ -31,10 +31,15 @@ func TestManualClassifierReadsAnErrorInA200(t *testing.T) {
 		if json.NewDecoder(resp.Body).Decode(&answer) != nil {
 			return transport.Verdict{Outcome: policy.Unknown} // a body that is cut short proves nothing
 		}
-		if answer.Error == "busy" {
+		switch answer.Error {
+		case "":
+			return v
+		case "busy":
 			return transport.Verdict{Outcome: policy.Transient, Throttled: true, RetryAfter: time.Duration(answer.WaitSeconds) * time.Second}
+		case "declined":
+			return transport.Verdict{Outcome: policy.Permanent}
 		}
-		return v
+		return transport.Verdict{Outcome: policy.Unknown}
 	})
 
 	padding := strings.Repeat(" ", 200<<10)
@@ -45,6 +50,8 @@ func TestManualClassifierReadsAnErrorInA200(t *testing.T) {
 	}{
 		"done, and long": {[]string{`{}` + padding}, policy.Succeeded, 0},
 		"busy at first":  {[]string{`{"error": "busy", "waitSeconds": 7}`, `{}`}, policy.Succeeded, 7 * time.Second},
+		"declined":       {[]string{`{"error": "declined"}`}, policy.Permanent, 0},
+		"another error":  {[]string{`{"error": "oops"}`}, policy.Unknown, 0},
 		"past the limit": {[]string{padding + `{}`}, policy.Unknown, 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {

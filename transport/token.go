@@ -19,7 +19,8 @@ import (
 
 // WithToken puts an access token on each attempt to the named downstream. The name
 // of the default policy is "". An *oauth2.Token of golang.org/x/oauth2 is a T, so
-// fetch can be the Token method of a clientcredentials.Config.
+// fetch can be the Token method of a clientcredentials.Config. sharedWith names
+// further downstreams that use the same token, such as an API's routes with other policies.
 //
 // fetch must get a new token each time. It is called when there is no valid one,
 // once for all the calls that wait, with a context of its own. If it fails, the
@@ -34,13 +35,13 @@ import (
 func WithToken[T interface {
 	Valid() bool
 	SetAuthHeader(*http.Request)
-}](downstream string, fetch func(context.Context) (T, error)) Option {
+}](downstream string, fetch func(context.Context) (T, error), sharedWith ...string) Option {
 	return func(c *config) {
 		if fetch == nil {
 			c.invalid = fmt.Errorf("WithToken(%q): the function is nil", downstream)
 		}
 		c.hasTokens = true
-		c.hooks.bind("WithToken", downstream).tokens = &tokens.Cache{Fetch: func(ctx context.Context) (*tokens.Token, error) {
+		cache := &tokens.Cache{Fetch: func(ctx context.Context) (*tokens.Token, error) {
 			token, err := fetch(ctx)
 			if err != nil {
 				return nil, err
@@ -49,6 +50,9 @@ func WithToken[T interface {
 			token.SetAuthHeader(&sample)
 			return &tokens.Token{Header: sample.Header, Valid: token.Valid}, nil
 		}}
+		for _, name := range append([]string{downstream}, sharedWith...) {
+			c.hooks.bind("WithToken", name).tokens = cache
+		}
 	}
 }
 

@@ -179,3 +179,19 @@ func TestAFetchThatIgnoresItsContextIsGivenUp(t *testing.T) {
 		callThrough(rt, request(t.Context(), "POST", apiURL, "x")).want(t, policy.Succeeded, 1)
 	})
 }
+
+func TestRoutesWithOtherPoliciesCanShareAToken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := answering(reply(200), reply(200))
+		rt := over(base, policy.Unkeyed(), transport.WithToken("orders", new(issuer).fetch, "captures"), transport.WithRoutes(
+			policy.Route{Name: "orders", Host: "shop.test"},
+			policy.Route{Name: "captures", Host: "shop.test", PathPrefix: "/captures", Policy: policy.Keyed()},
+		))
+		for _, path := range []string{"/orders", "/captures"} {
+			callThrough(rt, request(t.Context(), "POST", "https://shop.test"+path, "x"))
+		}
+		if !slices.Equal(base.tokens(), []string{"t1", "t1"}) {
+			t.Errorf("sent %q", base.tokens())
+		}
+	})
+}

@@ -15,7 +15,7 @@ import (
 func publishItem(ctx context.Context, p policy.Policy, key string, send func() error) (*policy.Operation, error) {
 	p.Retry.MaxAttempts = 1
 	ctx, op := policy.Begin(ctx, key)
-	_, err := policy.Do(ctx, p, func(context.Context) (int, error) { return 0, send() })
+	_, err := policy.Do(ctx, p, func(ctx context.Context) (int, error) { policy.KeyOf(ctx); return 0, send() })
 	return op, err
 }
 
@@ -50,6 +50,18 @@ func TestSettlingOneItemLeavesTheDoubtOfAnother(t *testing.T) {
 		}
 		if publishFirst(); runs != 1 {
 			t.Errorf("under %q, the first item ran %d times", keys, runs)
+		}
+	}
+}
+
+func TestARetryUnderTheReportsKeyKeepsTheDoubt(t *testing.T) {
+	for p, runs := range map[policy.Policy]bool{policy.Keyed(): true, policy.Unkeyed(): false} {
+		batch, _ := policy.Begin(t.Context(), "")
+		first, _ := publishItem(batch, p, "", func() error { return io.EOF })
+		ran := false
+		_, err := publishItem(batch, p, first.Key(), func() error { ran = true; return policy.Mark(io.EOF, policy.Transient) })
+		if policy.OutcomeOf(err) != policy.Unknown || ran != runs {
+			t.Errorf("keyed %t: ran %t, and ended with %v", p.Keyed, ran, err)
 		}
 	}
 }

@@ -72,8 +72,8 @@ func KeyOf(ctx context.Context) string {
 }
 
 // Ticket returns the text that [Restore] needs to take the operation up in another
-// process. It holds the key, its age, its host and its tenant, and nothing else of
-// the request. Every later release can read it.
+// process. It holds the key, its age, its host, its tenant and a sum of its method and
+// path, and nothing else of the request. Every later release can read it.
 //
 // A ticket tells only what had happened when it was taken, so keep the newest.
 // [Operation.OnTicket] does that for you.

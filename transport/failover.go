@@ -141,7 +141,7 @@ func (t *tour) choose(x *exchange, s steering, refused []*member, sends bool) *l
 	l.req = *x.req
 	e.addressTo(&l.req, &l.url, l.names.urlHost)
 	l.x.req, l.x.manyStores = &l.req, x.manyStores || set.manyStores
-	if !x.call.read {
+	if !x.call.read || x.call.context.IsLookup() {
 		l.x.keyStore = &l.names.store
 	}
 	if sends && set.manyStores && !x.call.read {

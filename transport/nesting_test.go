@@ -63,8 +63,8 @@ func TestASpentKeyGoesDownToo(t *testing.T) {
 func TestAKeyThatMayBeNewOnEachTryTellsNoWritesApart(t *testing.T) {
 	base := answering(reply(503), reply(201))
 	outer, _ := policy.Begin(t.Context(), "")
-	for range 2 {
-		ctx, _ := policy.Begin(outer, "pay-"+idempotencykey.New())
+	for try := range 2 {
+		ctx, _ := policy.Begin(outer, fmt.Sprint("try-", try))
 		callThrough(over(base, once(policy.Keyed())), request(ctx, "POST", apiURL, "x"))
 	}
 	if base.sent() != 1 {

@@ -12,12 +12,14 @@ import (
 // ticketedJob is a job that keeps one ticket between its deliveries.
 type ticketedJob struct{ ticket string }
 
-func (j *ticketedJob) deliver(t *testing.T) context.Context {
+func (j *ticketedJob) deliver(t *testing.T) context.Context { return j.inside(t.Context(), t) }
+
+func (j *ticketedJob) inside(outer context.Context, t *testing.T) context.Context {
 	t.Helper()
-	ctx, op := policy.Begin(t.Context(), "")
+	ctx, op := policy.Begin(outer, "")
 	if j.ticket != "" {
 		var err error
-		if ctx, op, err = policy.Restore(t.Context(), j.ticket); err != nil {
+		if ctx, op, err = policy.Restore(outer, j.ticket); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -76,5 +78,33 @@ func TestATicketLendsItsKeyToNoOtherWrite(t *testing.T) {
 		if receipt.Outcome != policy.Unknown || base.sent() != 1 {
 			t.Errorf("the receipt is %v, and %d were sent", receipt.Outcome, base.sent())
 		}
+	}
+}
+
+func TestAWriteWithATicketOfItsOwnNeedsNoOthers(t *testing.T) {
+	var job ticketedJob
+	for name, deliver := range map[string]func() context.Context{
+		"a ticket": func() context.Context { return job.deliver(t) },
+		"Resume":   func() context.Context { ctx, _ := policy.Resume(t.Context(), "batch-9"); return ctx },
+	} {
+		base := answering(reply(504), reply(201))
+		rt := over(base, policy.Unkeyed())
+		var first, second ticketedJob
+		callThrough(rt, request(first.inside(deliver(), t), "POST", apiURL, "1")).want(t, policy.Unknown, 1)
+
+		ctx := deliver()
+		callThrough(rt, request(first.inside(ctx, t), "POST", apiURL, "1")).wantRefused(t, "its ticket says")
+		if got := callThrough(rt, request(second.inside(ctx, t), "POST", apiURL, "2")); got.Outcome != policy.Succeeded || base.sent() != 2 {
+			t.Errorf("inside %s: %d sent, and the second ended with %v", name, base.sent(), got.Err())
+		}
+	}
+}
+
+func TestATicketWithAWriteInsideCannotBeSettledAsFailed(t *testing.T) {
+	var job ticketedJob
+	ctx, _ := policy.Begin(job.deliver(t), "")
+	callThrough(over(answering(reply(201)), policy.Keyed()), request(ctx, "POST", apiURL, "x"))
+	if _, op, _ := policy.Restore(t.Context(), job.ticket); op.Settle(policy.Failed) == nil {
+		t.Error("it was settled")
 	}
 }

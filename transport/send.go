@@ -25,7 +25,8 @@ type send struct {
 func newSend(next http.RoundTripper) *send { return &send{next: next, below: whatIs(next)} }
 
 var errNoOperation = fmt.Errorf("%w: the policy requires an operation, and the request's context has none; "+
-	"use policy.Begin, and pass its context to http.NewRequestWithContext", ErrOperation)
+	"pass http.NewRequestWithContext the context from policy.Begin, or, if the work can be delivered again, "+
+	"from policy.Resume with a derived key", ErrOperation)
 
 func (s *send) enter(*exchange) handler { return s }
 
@@ -66,6 +67,9 @@ func (s *send) roundTrip(x *exchange) *result {
 		}
 	}()
 	resp, err := s.next.RoundTrip(a.start(body))
+	if x.call.read && resp != nil && !a.tentative {
+		x.checkMoved(resp)
+	}
 	r = a.judge(resp, err, &under)
 	return r
 }

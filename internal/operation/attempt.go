@@ -82,16 +82,20 @@ func (op *Op) carry(key string) {
 }
 
 func (op *Op) explain(why safety.Refusal, a safety.Attempt) string {
+	_, seen := op.state.Under()
 	switch {
 	case op.decl != nil && op.decl.repeats:
 		return "an operation around this one may have made the same write already, in an earlier call or process, " +
 			"and a repeat under a policy.Begin of its own could be applied too; give each write its own " +
-			"policy.Resume, with a key that stays the same when it is repeated"
+			"policy.Resume with a derived key or, if the downstream ignores keys, its own ticket"
 	case op.Resumed() && op.key == "" && a.Key == "":
 		return "the write may have been applied, and policy.Resume was not given the key that it had"
+	case why == safety.Unprotected && op.Resumed() && op.attempts == 0 && seen:
+		return "its ticket says that the write may have been applied, and no key that the downstream honours protects a repeat; look it up"
 	case why == safety.Unprotected && op.Resumed() && op.attempts == 0:
 		return "the operation was resumed, so an earlier process may have applied the write, and no key that the " +
-			"downstream honours protects a repeat; if you cannot tell whether it was sent, save tickets with Operation.OnTicket"
+			"downstream honours protects a repeat; if you cannot tell whether it was sent, replace policy.Resume with a ticket: " +
+			"Operation.OnTicket to save it, policy.Restore if one is saved, and policy.Begin if none is"
 	}
 	return string(why)
 }

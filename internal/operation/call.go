@@ -89,12 +89,12 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 	case first == nil && d.runs.foundBy != nil && !scope.inside(d.runs.foundBy):
 		op.strayed = true
 		return op.refusal("the operation is bound to the write of a function, whose lookup has spoken of it; " +
-			d.eachItsOwn() + ", and send it with the context that policy.Do passes in")
+			d.eachItsOwn() + "; send it with the context that policy.Do passes in")
 	case first == nil:
 	case !w.sameURL(first), w.comparable(first) && w.Digest != first.Digest:
 		op.strayed = op.strayed || busy || d.resumed // an earlier process may have sent this one
 		return op.refusal("the operation is bound to another write (" + first.Label + ", with its query and body); " +
-			d.eachItsOwn() + ", or mark a request that changes nothing with transport.AsRead")
+			d.eachItsOwn() + "; or mark a request that changes nothing with transport.AsRead")
 	case !w.comparable(first) && busy:
 		op.strayed = op.strayed || op.state.Applied()
 		return op.refusal("the write may have been applied, and a streamed body cannot be shown to be the same; set Request.GetBody")
@@ -112,7 +112,7 @@ func (d *declaration) eachItsOwn() string {
 	if d.resumed || d.ticketed || d.save != nil {
 		return "give each write its own ticket, or its own policy.Resume with a derived key"
 	}
-	return "give each write its own policy.Begin"
+	return "give each write its own policy.Begin, outside any loop that retries it"
 }
 
 // busy reports whether the write is at risk, or may be so at any moment.

@@ -2,7 +2,6 @@ package operation
 
 import (
 	"regexp"
-	"strings"
 
 	"github.com/google/uuid"
 
@@ -16,15 +15,17 @@ import (
 const noKey = "\x00"
 
 var (
+	timestamp  = regexp.MustCompile(`20\d\d(-\d\d-\d\d[T _-]\d\d[:-]?\d\d|\d{4}[T _-]\d{6}).*`)
 	base64Like = regexp.MustCompile(`[\w+/=-]{16,}`)
-	numberLike = regexp.MustCompile(`[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[[:alnum:]]{10,}`)
-	word       = regexp.MustCompile(`^[a-z]{1,15}$`)
+	words      = regexp.MustCompile(`^((([A-Z]?[a-z]{2,})+\d*|[A-Z\d]*|[a-z\d]*)([_+/=-]|$))*$`)
+	numberLike = regexp.MustCompile(`[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[[:alnum:]]{8,}`)
+	word       = regexp.MustCompile(`^(([A-Z]?[a-z]{2,})+|[A-Z]+)$`)
 )
 
 // stemOf blanks out each part of a key that could be a random number or a timestamp.
 func stemOf(key string) string {
-	key = blank(key, base64Like, func(part string) bool { return part == strings.ToLower(part) || part == strings.ToUpper(part) })
-	return blank(key, numberLike, word.MatchString)
+	key = blank(timestamp.ReplaceAllString(key, noKey), base64Like, words.MatchString)
+	return blank(key, numberLike, func(part string) bool { return len(part) < 16 && word.MatchString(part) })
 }
 
 func blank(key string, parts *regexp.Regexp, spared func(string) bool) string {
@@ -36,18 +37,27 @@ func blank(key string, parts *regexp.Regexp, spared func(string) bool) string {
 	})
 }
 
-// stem returns what of the user's key would be the same if their code ran again.
-func (op *Op) stem() string {
-	d := op.decl
-	if id, err := uuid.Parse(d.given); d.stored || err == nil && id.Version() == newkey.DerivedVersion {
-		return d.given
-	}
-	return stemOf(d.given)
+// named reports whether the user's key is known to stay the same for one write.
+func (op *Op) named() bool {
+	id, err := uuid.Parse(op.decl.given)
+	return op.decl.stored || err == nil && id.Version() == newkey.DerivedVersion
 }
 
-// toldApart reports whether the keys of two operations show them to be two writes.
-func (op *Op) toldApart(other *Op) bool {
-	return op.decl.given != "" && other.decl.given != "" && op.stem() != other.stem()
+// stem returns what of the user's key would be the same if their code ran again.
+func (op *Op) stem() string {
+	if op.named() {
+		return op.decl.given
+	}
+	return stemOf(op.decl.given)
+}
+
+// toldApart reports whether the keys of two operations show them to be two writes. If
+// all else says that one repeats the other, no guess at the keys' form will do.
+func (op *Op) toldApart(other *Op, alike bool) bool {
+	if op.decl.given == "" || other.decl.given == "" || alike && (!op.named() || !other.named()) {
+		return false
+	}
+	return op.stem() != other.stem()
 }
 
 // lastingKey returns the user's key if an earlier process would have used it too, and

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 )
@@ -18,10 +19,14 @@ func TestKeysFromOneGeneratorShareTheirStem(t *testing.T) {
 		return b
 	}
 	for name, generate := range map[string]func() string{
-		"UUID":      func() string { return "pay-" + uuid.UUID(bytes()).String() },
-		"hex":       func() string { return hex.EncodeToString(bytes()) + ":pay" },
-		"base64":    func() string { return base64.URLEncoding.EncodeToString(bytes()) },
-		"timestamp": func() string { return "order-9-" + strconv.FormatUint(1.8e9+random.Uint64()%1e6, 10) },
+		"UUID":   func() string { return "pay-" + uuid.UUID(bytes()).String() },
+		"hex":    func() string { return hex.EncodeToString(bytes()) + ":pay" },
+		"base64": func() string { return base64.URLEncoding.EncodeToString(bytes()) },
+		"date": func() string {
+			return "order-9-" + time.Unix(1.8e9+int64(random.Uint64()%1e6), 0).UTC().Format(time.RFC3339)
+		},
+		"short date": func() string { return time.Unix(1.8e9+int64(random.Uint64()%1e6), 0).UTC().Format("20060102-150405") },
+		"timestamp":  func() string { return "order-9-" + strconv.FormatUint(1.8e9+random.Uint64()%1e6, 10) },
 	} {
 		first := generate()
 		for range 200 {
@@ -37,6 +42,9 @@ func TestKeysThatNameTheirWritesDoNot(t *testing.T) {
 	for _, keys := range [][2]string{
 		{"pay-9", "pay-10"},
 		{"ORDER-123456", "ORDER-123457"},
+		{"order-A1001-charge", "order-A1002-charge"},
+		{"invoice-INV-2026-4", "invoice-INV-2026-5"},
+		{"createInvoice-1004", "createInvoice-1005"},
 		{"subscription-9", "cancellation-9"},
 		{"pay-" + order, "ship-" + order},
 		{"evt_1NvK2xLkdIwHu7ix:sub-0", "evt_1NvK2xLkdIwHu7ix:sub-1"},

@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -10,10 +11,16 @@ import (
 // A function that calls Begin and Do may itself be called in a loop. If it writes by
 // other means than the chain, only its code and its key can show that it is a repeat.
 
-// functionID finds a function by its code, and by the stem of its key.
-type functionID struct {
-	code uintptr
-	stem string
+// doubtsByStem holds the operations in which one function has left doubt, by the stems
+// of their keys.
+type doubtsByStem map[string][]*Op
+
+// rivalsOf returns the operations whose keys do not tell them from op.
+func (d doubtsByStem) rivalsOf(op *Op) []*Op {
+	if op.decl.given != "" {
+		return slices.Concat(d[op.stem()], d[""])
+	}
+	return slices.Concat(slices.Collect(maps.Values(d))...)
 }
 
 // root returns the outermost operation's record, or nil if the function has no
@@ -25,10 +32,10 @@ func (r *Run) root() *nest {
 	return nil
 }
 
-func (r *Run) id() functionID { return functionID{r.Code, r.scope.op.stem()} }
-
 func (op *Op) hasKeyOf(other *Op) bool {
-	return op.decl.given != "" && op.decl.given == other.decl.given
+	other.mu.Lock()
+	defer other.mu.Unlock()
+	return op.decl.given != "" && op.decl.given == other.key
 }
 
 // passOn tells the function's next use under the same root how this one has ended. A
@@ -40,22 +47,32 @@ func (r *Run) passOn(inDoubt bool) {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.functions == nil {
-		if !inDoubt {
-			return
+	doubts := n.functions[r.Code]
+	if len(doubts) == 0 && !inDoubt {
+		return
+	}
+	stem := op.stem()
+	for _, at := range [...]string{stem, ""} {
+		left := slices.DeleteFunc(doubts[at], func(earlier *Op) bool {
+			return earlier == op && inDoubt || earlier != op && op.hasKeyOf(earlier) || !earlier.wholeInDoubt()
+		})
+		if len(left) == 0 {
+			delete(doubts, at)
+		} else {
+			doubts[at] = left
 		}
-		n.functions = map[functionID][]*Op{}
 	}
-	id := r.id()
-	doubts := slices.DeleteFunc(n.functions[id], func(earlier *Op) bool {
-		return earlier == op && inDoubt || earlier != op && op.hasKeyOf(earlier) || !earlier.wholeInDoubt()
-	})
-	if inDoubt {
-		doubts = append(doubts, op)
+	if !inDoubt {
+		return
 	}
-	if n.functions[id] = doubts; len(doubts) == 0 {
-		delete(n.functions, id)
+	if n.functions == nil {
+		n.functions = map[uintptr]doubtsByStem{}
 	}
+	if doubts == nil {
+		doubts = doubtsByStem{}
+		n.functions[r.Code] = doubts
+	}
+	doubts[stem] = append(doubts[stem], op)
 }
 
 func (op *Op) wholeInDoubt() bool {
@@ -73,10 +90,11 @@ func (r *Run) repeated() (found *Op) {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.functions) == 0 {
+	doubts := n.functions[r.Code]
+	if len(doubts) == 0 {
 		return nil
 	}
-	for _, earlier := range n.functions[r.id()] {
+	for _, earlier := range doubts.rivalsOf(op) {
 		if earlier != op && (found == nil || op.hasKeyOf(earlier)) && earlier.wholeInDoubt() && op.wrappedWith(earlier) {
 			found = earlier
 		}

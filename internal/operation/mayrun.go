@@ -10,7 +10,7 @@ import (
 const (
 	resumedForTwo = "the context's resumed operation is used for two writes, and only one can have " +
 		"a key that survives a restart; give each write its own policy.Resume"
-	orAQuery = ", and run a query under policy.Idempotent"
+	orAQuery = "; run a query under policy.Idempotent"
 )
 
 // Refuses returns why the function may not run, or nil. a says how a repeat of the

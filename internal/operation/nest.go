@@ -26,7 +26,7 @@ type nest struct {
 	mu     sync.Mutex
 	writes map[writeID]*Op
 	// functions does the same for each function that has left doubt by other means.
-	functions map[functionID][]*Op
+	functions map[uintptr]doubtsByStem
 }
 
 // writeID finds a write by its key, or else by its body.
@@ -45,7 +45,7 @@ func idsOf(w *Write, key string) [2]writeID {
 }
 
 // NestedAtRisk reports whether an operation inside this one may have been applied.
-func (op *Op) NestedAtRisk() bool { return op.decl.nest.atRisk.Load() > 0 }
+func (op *Op) NestedAtRisk() bool { return op.decl.nest.atRisk.Load() > 0 || op.decl.hadNested }
 
 // announce tells the operations around this one whether it may have been applied.
 func (op *Op) announce() {
@@ -186,7 +186,7 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 	switch {
 	case given == key:
 		return state.Memory(key), true
-	case op.toldApart(earlier):
+	case op.toldApart(earlier, sameBody && w.Host == was.Host && state.InDoubt()):
 		return safety.Memory{}, false
 	case state.InDoubt():
 		return state.Memory(key), sameBody || !w.comparable(was)

@@ -34,19 +34,21 @@ type Op struct {
 
 // declaration is the part of an operation that only a context's operation has.
 type declaration struct {
-	// These never change.
+	// These never change once the operation is in use.
 	scope       Scope
 	parent      *Op
 	root        *Op
 	given       string // the key that the user chose, if any
 	stored      bool   // that key was given to Resume, so it lasts even if it is random
 	resumed     bool   // an earlier process may have sent the write
+	presumed    bool   // that is said only because of an operation around this one
 	underResume bool   // that is true of an operation around this one
 	restored    bool   // it was resumed from a ticket that the user kept
 	hadNested   bool   // that ticket tells of a write inside it
 	sentTo      uint32 // the sum of the method and path in that ticket, or 0
 	follows     *Op    // see follower.go
 	asksAt      string // the key store that a lookup asks about
+	asksOf      string // and the host that its write was addressed to
 
 	keyReads  atomic.Uint32 // the times that the user's code has asked for the key
 	keyUnread atomic.Bool   // given was chosen for the user, who has not asked for it
@@ -122,7 +124,7 @@ func Detach(ctx context.Context) context.Context {
 func Begin(ctx context.Context, key string) (context.Context, *Op) {
 	op := declare(ScopeOf(ctx), key)
 	if op.decl.underResume {
-		op.decl.resumed, op.decl.repeats = true, true
+		op.decl.resumed, op.decl.repeats, op.decl.presumed = true, true, true
 		op.state = safety.Resume(op.withOuters(safety.Memory{Protection: safety.Protection{Key: op.lastingKey()}}), time.Now())
 	}
 	return op.enterContext(ctx)

@@ -184,6 +184,9 @@ func (op *Op) ForLookup(ctx context.Context) (context.Context, *Op) {
 	if under, seen := op.state.Under(); seen {
 		asker.decl.asksAt = under.Store
 	}
+	if op.decl != nil && op.decl.write != nil {
+		asker.decl.asksOf = op.decl.write.Host
+	}
 	return asker.enterContext(ctx)
 }
 
@@ -194,6 +197,9 @@ func (op *Op) AsksAt() string {
 	}
 	return op.decl.root.decl.asksAt
 }
+
+// AsksOf returns the host that the caller addressed a lookup's write to, or "".
+func (op *Op) AsksOf() string { return op.decl.root.decl.asksOf }
 
 // OnGiveUp leaves the means to close the key of the write that the chain last sent.
 func (op *Op) OnGiveUp(closeKey func(context.Context)) {

@@ -155,9 +155,15 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 // OnTicket sets the hook that saves the operation's ticket.
 func (op *Op) OnTicket(save func(context.Context, string) error) {
 	op.mu.Lock()
-	defer op.mu.Unlock()
-	if op.decl.save = save; op.decl.saving == nil {
-		op.decl.saving = make(chan struct{}, 1)
+	defer op.unlock()
+	d := op.decl
+	if d.save = save; d.saving == nil {
+		d.saving = make(chan struct{}, 1)
+	}
+	// Whoever keeps this write's tickets calls Begin only if there is none. That
+	// says more than an operation around it can.
+	if untouched := d.write == nil && len(d.runs.doubts) == 0 && !d.runs.succeeded; d.presumed && untouched && save != nil {
+		op.state, d.resumed, d.repeats, d.underResume, d.presumed = safety.State{}, false, false, false, false
 	}
 }
 

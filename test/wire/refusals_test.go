@@ -3,6 +3,7 @@ package wire_test
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -35,6 +36,7 @@ func TestRejectedClientCertificateIsPermanent(t *testing.T) {
 				server.EnableHTTP2 = tt.http2
 				server.TLS = &tls.Config{MaxVersion: tt.version, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: x509.NewCertPool()}
 				server.StartTLS()
+				alerts := 0
 				for range 3 {
 					for _, method := range []string{http.MethodPost, http.MethodGet} {
 						base := closing(t, trusting(server).Clone())
@@ -42,11 +44,19 @@ func TestRejectedClientCertificateIsPermanent(t *testing.T) {
 							base.TLSClientConfig.Certificates = server.TLS.Certificates
 						}
 						end := call(clientOver(base, unkeyed()), request(t.Context(), method, server.URL, strings.NewReader(body)))
-						if tt.http2 && end.Attempts > 1 && end.Outcome == policy.Permanent {
-							continue // the preface met the hang-up first, and net/http dropped the connection unread
+						// In TLS 1.3 a write may meet the hang-up first, and net/http then drops the connection unread.
+						switch heard := strings.Contains(fmt.Sprint(end.Err()), "remote error: tls"); {
+						case !tt.http2 || tt.version != tls.VersionTLS13:
+							end.want(t, policy.Permanent, 1)
+							alerts++
+						case heard:
+							end.want(t, policy.Permanent, end.Attempts)
+							alerts++
 						}
-						end.want(t, policy.Permanent, 1)
 					}
+				}
+				if alerts == 0 {
+					t.Error("no call heard the server's alert")
 				}
 				wantCount(t, "applied", applied.Load(), 0)
 			})

@@ -2,45 +2,44 @@ package transport
 
 import (
 	"net/http"
-	"strings"
+
+	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/safety"
 )
 
-// A layer that changes hosts, as a failover does, moves a lookup's reads and a job's
-// polls too. Another key store knows nothing of the write, or has a job of its own
-// with the same id, so its answer must not be believed.
+// A layer that changes hosts, as a failover does, can part a write from its lookup or
+// from the polls of its job. Another key store knows nothing of the write, or has a job
+// of its own with the same id, so its answer must not be believed.
 
-// checkMoved follows a read that has left for the base, and got resp.
-func (x *exchange) checkMoved(resp *http.Response) {
-	if asker := x.call.context; asker.IsLookup() && resp.StatusCode/100 != 3 && x.missesWrite() {
+// checkMoved follows a read that has left for the base, and got an answer.
+func (x *exchange) checkMoved() {
+	if asker := x.call.context; asker.IsLookup() && x.missesWrite(asker, x.subject()) {
 		asker.Misdirect()
 	}
 }
 
-// missesWrite reports whether a read that was addressed to the write's host has gone
-// to another key store than the write did.
-func (x *exchange) missesWrite() bool {
-	asker := x.call.context
-	store, addressed := asker.AsksAt(), x.addressedHost()
-	asksWritesHost, wanted := addressed == store || addressed == asker.AsksOf(), addressed
-	if about := x.subject(); about != nil {
-		wanted = hostHeader(about.sender.req)
-		asksWritesHost = addressed == wanted || addressed == about.sender.addressedHost()
-	}
-	switch {
-	case store == "" || !asksWritesHost || x.storeName() == store:
-		return false
-	case x.keyStore != nil: // it was steered to the right endpoint, so only a later layer counts
-		_, writeMovedTo, _ := strings.Cut(store, readdressed)
-		_, readMovedTo, _ := strings.Cut(*x.keyStore, readdressed)
-		return readMovedTo != writeMovedTo
-	}
-	return hostHeader(x.req) != wanted
+// missesWrite reports whether a read that was addressed to the host of a lookup's write
+// has gone to another key store than the write did. about may be nil.
+func (x *exchange) missesWrite(asker *operation.Op, about *subject) bool {
+	store, write, read := asker.AsksAt(), writesHosts(asker, about), x.hosts()
+	asksAnotherAPI := read.Called != store && read.Called != write.Called && read.Called != write.Sent
+	// A read's route may lack the Key.Store that the write's has.
+	return store != "" && !asksAnotherAPI && x.storeName() != store && read.Sent != write.Sent
 }
 
-// addressedHost returns the host that the caller gave to the outermost chain.
-func (x *exchange) addressedHost() (host string) {
-	for chain := range x.stack {
-		host = hostHeader(chain.call.exchange.req)
+func writesHosts(asker *operation.Op, about *subject) safety.Hosts {
+	if about != nil {
+		return about.sender.hosts()
 	}
-	return host
+	return asker.Hosts()
+}
+
+// hosts returns the host that the caller gave to the outermost chain, and the one that
+// the request names here.
+func (x *exchange) hosts() safety.Hosts {
+	var called *http.Request
+	for chain := range x.stack {
+		called = chain.call.exchange.req
+	}
+	return safety.Hosts{Called: hostHeader(called), Sent: hostHeader(x.req)}
 }

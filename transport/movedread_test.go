@@ -27,7 +27,7 @@ func moving(hosts ...string) transport.Layer {
 
 func eachMove(t *testing.T, test func(t *testing.T, layer transport.Option, parted bool)) {
 	for kind, with := range map[string]func(...transport.Layer) transport.Option{"attempt": transport.WithAttemptLayers, "call": transport.WithCallLayers} {
-		for _, hosts := range [][]string{{"a.test", "b.test"}, {"b.test", "c.test"}, {"b.test", "b.test"}} {
+		for _, hosts := range [][]string{{"a.test", "b.test"}, {"b.test", "a.test"}, {"b.test", "c.test"}, {"b.test", "b.test"}} {
 			t.Run(kind+" layer to "+strings.Join(hosts, " then "), func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) { test(t, with(moving(hosts...)), hosts[0] != hosts[1]) })
 			})
@@ -36,7 +36,7 @@ func eachMove(t *testing.T, test func(t *testing.T, layer transport.Option, part
 }
 
 func TestALookupThatALayerMovesToAnotherHostIsNotBelieved(t *testing.T) {
-	for _, inChain := range []bool{true, false} {
+	for _, asker := range []string{"the chain", "the chain, without its context", "Do", "Do after a restart"} {
 		eachMove(t, func(t *testing.T, layer transport.Option, parted bool) {
 			charges := map[string]int{}
 			base := baseFunc(func(req *http.Request) (*http.Response, error) {
@@ -50,6 +50,9 @@ func TestALookupThatALayerMovesToAnotherHostIsNotBelieved(t *testing.T) {
 			})
 			var rt http.RoundTripper
 			find := func(ctx context.Context) (policy.Finding, int, error) {
+				if strings.HasSuffix(asker, "without its context") {
+					ctx = context.Background()
+				}
 				if callThrough(rt, request(ctx, "GET", "https://a.test/charges/9", "")).Status == http.StatusOK {
 					return policy.Applied, 0, nil
 				}
@@ -60,7 +63,7 @@ func TestALookupThatALayerMovesToAnotherHostIsNotBelieved(t *testing.T) {
 			}
 
 			var err error
-			if p := settlingIn(time.Second); inChain {
+			if p := settlingIn(time.Second); strings.HasPrefix(asker, "the chain") {
 				rt = over(base, p, layer, transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
 					finding, _, err := find(ctx)
 					return finding, reply(http.StatusOK), err
@@ -68,10 +71,14 @@ func TestALookupThatALayerMovesToAnotherHostIsNotBelieved(t *testing.T) {
 				_, err = charge(t.Context())
 			} else {
 				rt = over(base, p, layer)
-				_, err = policy.Do(t.Context(), p, charge, policy.Lookup(find))
+				var job ticketedJob
+				if asker == "Do after a restart" {
+					_, _ = charge(job.deliver(t))
+				}
+				_, err = policy.Do(job.deliver(t), p, charge, policy.Lookup(find))
 			}
 			if want := map[bool]policy.Outcome{true: policy.Unknown, false: policy.Succeeded}[parted]; policy.OutcomeOf(err) != want || len(charges) != 1 {
-				t.Errorf("in the chain %t: charged %v, and got %v, want %v", inChain, charges, err, want)
+				t.Errorf("%s: charged %v, and got %v, want %v", asker, charges, err, want)
 			}
 		})
 	}
@@ -111,5 +118,18 @@ func TestALayerThatMovesALookupOffItsEndpointIsNoticedToo(t *testing.T) {
 				return findingOf(callThrough(rt, request(ctx, http.MethodGet, write.URL.String(), "")))
 			}))
 		chargeThrough(t.Context(), rt).want(t, policy.Unknown, 1)
+	})
+}
+
+func TestAWrapperBetweenChainsThatKeepsToOneHostSpoilsNoPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inner := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+			if req.Method == http.MethodPost {
+				return reply(http.StatusAccepted, "Location", "/jobs/1"), nil
+			}
+			return reply(http.StatusOK), nil
+		}), policy.Keyed())
+		outer := over(moving("b.test")(inner), following(policy.Keyed()))
+		callThrough(outer, request(t.Context(), "POST", "https://a.test/payouts", "x")).want(t, policy.Succeeded, 1)
 	})
 }

@@ -108,3 +108,24 @@ func TestATicketWithAWriteInsideCannotBeSettledAsFailed(t *testing.T) {
 		t.Error("it was settled")
 	}
 }
+
+func TestATicketThatIsAddedLaterDoesNotEraseAnEarlierWrite(t *testing.T) {
+	base := answering(reply(504), reply(201))
+	rt := over(base, policy.Unkeyed())
+	var job, receipt ticketedJob
+	ctx, _ := policy.Begin(job.deliver(t), "")
+	callThrough(rt, request(ctx, "POST", apiURL, "x"))
+	if got := callThrough(rt, request(receipt.inside(job.deliver(t), t), "POST", apiURL, "x")); got.Outcome != policy.Unknown || base.sent() != 1 {
+		t.Errorf("%v, and %d sent", got.Outcome, base.sent())
+	}
+}
+
+func TestATicketsHookDoesNotEraseASettlement(t *testing.T) {
+	ctx, _ := policy.Resume(t.Context(), "job-9")
+	ctx, op := policy.Begin(ctx, "")
+	if err := op.Settle(policy.Applied); err != nil {
+		t.Fatal(err)
+	}
+	op.OnTicket(func(context.Context, string) error { return nil })
+	callThrough(over(answering(reply(201)), policy.Unkeyed()), request(ctx, "POST", apiURL, "x")).wantRefused(t, "found applied")
+}

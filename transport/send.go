@@ -67,10 +67,9 @@ func (s *send) roundTrip(x *exchange) *result {
 		}
 	}()
 	resp, err := s.next.RoundTrip(a.start(body))
-	if x.call.read && resp != nil && !a.tentative {
-		x.checkMoved(resp)
+	if r = a.judge(resp, err, &under); x.call.read && err == nil && r.from == a {
+		x.checkMoved()
 	}
-	r = a.judge(resp, err, &under)
 	return r
 }
 
@@ -116,6 +115,7 @@ func (a *attempt) saveTicket() *result {
 	if op == nil || !op.Declared() || a.below == ourSegment {
 		return nil
 	}
+	op.NoteHosts(x.hosts())
 	if err := op.SaveTickets(x.req.Context()); err != nil {
 		return x.refuse(policy.Transient, policy.ReasonTicket, cmp.Or(interruption(x.req), err))
 	}

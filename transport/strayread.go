@@ -22,7 +22,9 @@ func (x *exchange) checkStray(r *result) {
 	}
 	var misled []*asking.Question
 	for _, q := range asking.Open() {
-		if r.fellBack || r.leftStore(storeInQuestion(q)) || subjectOf(q.Context).isMissedBy(x) {
+		about := subjectOf(q.Context)
+		moved := r.from != nil && r.from.x.missesWrite(operation.From(q.Context), about)
+		if r.fellBack || moved || r.leftStore(storeInQuestion(q)) || about.isMissedBy(x) {
 			misled = append(misled, q)
 		}
 	}
@@ -47,7 +49,9 @@ func storeInQuestion(q *asking.Question) string {
 
 func (x *exchange) readsHostOf(q *asking.Question) bool {
 	s := steering{store: storeInQuestion(q)}
-	return s.store == x.storeName() || s.namesEndpoints(x.req) || subjectOf(q.Context).isReadBy(x.req)
+	about := subjectOf(q.Context)
+	return s.store == x.storeName() || s.namesEndpoints(x.req) || about.isReadBy(x.req) ||
+		writesHosts(operation.From(q.Context), about).Called == hostHeader(x.req)
 }
 
 // leftStore reports whether a read went to an endpoint to which it would not have

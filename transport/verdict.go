@@ -154,7 +154,9 @@ func (a *attempt) mostDoubtful(read func(*policy.Policy, classify.Attempt) class
 		facts.Key, facts.Keyed = above.facts.Key, above.facts.Keyed
 		if other := read(above.x.contract(), facts); other.Outcome == policy.Unknown {
 			v.Outcome, v.Settles, v.KeyTaken, v.Advised = policy.Unknown, false, v.KeyTaken || other.KeyTaken, other.Advised
-			v.Accepted = v.Accepted || other.Accepted
+			if other.Accepted {
+				v.Accepted, v.Stop = true, other.Stop // a job is followed, not sent again
+			}
 		}
 	}
 	return v

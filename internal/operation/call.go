@@ -79,7 +79,7 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 		return op.refusal("a lookup must not write; mark a request that changes nothing with transport.AsRead")
 	case d.resumedForTwo() && scope.run != nil:
 		return op.refusal(resumedForTwo)
-	case first == nil && d.sentTo != 0 && d.sentTo != w.sum():
+	case first == nil && d.target != 0 && d.target != w.sum():
 		op.strayed = true
 		return op.refusal("the ticket is that of a write with another method or path; " + d.eachItsOwn())
 	case first == nil && op.state.Applied():

@@ -15,17 +15,17 @@ import (
 const noKey = "\x00"
 
 var (
-	timestamp  = regexp.MustCompile(`20\d\d(-\d\d-\d\d[T _-]\d\d[:-]?\d\d|\d{4}[T _-]\d{6}).*`)
+	timestamp  = regexp.MustCompile(`20\d\d-\d\d-\d\d[T _]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:\d\d| [+-]\d{4} \w+( m=[+-][\d.]+)?)?|20\d{6}[T _-]\d{6}(\.\d+)?`)
 	base64Like = regexp.MustCompile(`[\w+/=-]{16,}`)
 	words      = regexp.MustCompile(`^((([A-Z]?[a-z]{2,})+\d*|[A-Z\d]*|[a-z\d]*)([_+/=-]|$))*$`)
 	numberLike = regexp.MustCompile(`[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[[:alnum:]]{8,}`)
-	word       = regexp.MustCompile(`^(([A-Z]?[a-z]{2,})+|[A-Z]+)$`)
+	word       = regexp.MustCompile(`^(([A-Z]?[a-z]{3,})+|[A-Z]{3,})\d{0,6}$`)
 )
 
 // stemOf blanks out each part of a key that could be a random number or a timestamp.
 func stemOf(key string) string {
 	key = blank(timestamp.ReplaceAllString(key, noKey), base64Like, words.MatchString)
-	return blank(key, numberLike, func(part string) bool { return len(part) < 16 && word.MatchString(part) })
+	return blank(key, numberLike, func(part string) bool { return len(part) < 20 && word.MatchString(part) })
 }
 
 func blank(key string, parts *regexp.Regexp, spared func(string) bool) string {

@@ -19,7 +19,7 @@ type nest struct {
 	atRisk atomic.Int32  // how many of them may have been applied
 	rises  atomic.Uint32 // how often that count has gone up
 	spent  atomic.Bool   // an answer has spent the key of one of them
-	sent   atomic.Bool   // the write of one of them has been about to leave
+	sent   atomic.Bool   // one of them has been about to write, with no key or ticket that lasts
 
 	// Only the outermost operation uses these. It keeps, for each write, the
 	// operation that a repeat must be checked against.

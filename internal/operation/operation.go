@@ -44,11 +44,10 @@ type declaration struct {
 	presumed    bool   // that is said only because of an operation around this one
 	underResume bool   // that is true of an operation around this one
 	restored    bool   // it was resumed from a ticket that the user kept
-	hadNested   bool   // that ticket tells of a write inside it
-	sentTo      uint32 // the sum of the method and path in that ticket, or 0
+	hadNested   bool   // that ticket tells of a write inside it, which had no key or ticket that lasts
+	target      uint32 // the sum of the method and path in that ticket, or 0
 	follows     *Op    // see follower.go
 	asksAt      string // the key store that a lookup asks about
-	asksOf      string // and the host that its write was addressed to
 
 	keyReads  atomic.Uint32 // the times that the user's code has asked for the key
 	keyUnread atomic.Bool   // given was chosen for the user, who has not asked for it
@@ -59,7 +58,8 @@ type declaration struct {
 	misdirected    atomic.Bool // see asker.go
 
 	// These are guarded by the operation's lock.
-	write     *Write // nil until the first write
+	write     *Write       // nil until the first write
+	hosts     safety.Hosts // of its latest attempt
 	last      Ending
 	runs      runs
 	found     safety.Finding // the finding that last settled it
@@ -124,7 +124,7 @@ func Detach(ctx context.Context) context.Context {
 func Begin(ctx context.Context, key string) (context.Context, *Op) {
 	op := declare(ScopeOf(ctx), key)
 	if op.decl.underResume {
-		op.decl.resumed, op.decl.repeats, op.decl.presumed = true, true, true
+		op.decl.resumed, op.decl.repeats, op.decl.presumed = true, true, !op.insideLostWrite()
 		op.state = safety.Resume(op.withOuters(safety.Memory{Protection: safety.Protection{Key: op.lastingKey()}}), time.Now())
 	}
 	return op.enterContext(ctx)
@@ -135,7 +135,7 @@ func Begin(ctx context.Context, key string) (context.Context, *Op) {
 func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time) (context.Context, *Op) {
 	op := declare(ScopeOf(ctx), "")
 	op.key, op.state, op.decl.resumed = m.Key, safety.Resume(op.withOuters(m), lastEnd), true
-	op.decl.runs.outgrown = m.Outgrown
+	op.decl.runs.outgrown, op.decl.hosts = m.Outgrown, m.Hosts
 	if given {
 		op.decl.given, op.decl.stored = m.Key, true
 	}
@@ -146,8 +146,23 @@ func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time)
 // so the ticket also says which write is the operation's, and whether it had others inside.
 func Restore(ctx context.Context, m safety.Memory, given bool) (context.Context, *Op) {
 	ctx, op := Resume(ctx, m, given, time.Now())
-	op.decl.restored, op.decl.hadNested, op.decl.sentTo = true, m.Nested, m.Target
+	op.decl.restored, op.decl.hadNested, op.decl.target = true, m.Nested, m.Target
 	return ctx, op
+}
+
+// TrustInnerKeys has the keys of the operations inside a restored one believed as they
+// are inside a resumed one. It must come before the operation is used.
+func (op *Op) TrustInnerKeys() { op.decl.restored = false }
+
+// insideLostWrite reports whether a ticket around the operation tells of a write that
+// kept no record of its own, and so may be this one.
+func (op *Op) insideLostWrite() bool {
+	for outer := op.decl.parent; outer != nil; outer = outer.decl.parent {
+		if outer.decl.hadNested {
+			return true
+		}
+	}
+	return false
 }
 
 // Lost returns the operation of a bare call whose earlier attempts left no record.

@@ -184,8 +184,8 @@ func (op *Op) ForLookup(ctx context.Context) (context.Context, *Op) {
 	if under, seen := op.state.Under(); seen {
 		asker.decl.asksAt = under.Store
 	}
-	if op.decl != nil && op.decl.write != nil {
-		asker.decl.asksOf = op.decl.write.Host
+	if op.decl != nil {
+		asker.decl.hosts = op.decl.hosts
 	}
 	return asker.enterContext(ctx)
 }
@@ -198,8 +198,22 @@ func (op *Op) AsksAt() string {
 	return op.decl.root.decl.asksAt
 }
 
-// AsksOf returns the host that the caller addressed a lookup's write to, or "".
-func (op *Op) AsksOf() string { return op.decl.root.decl.asksOf }
+// NoteHosts notes where an attempt that has been admitted is going.
+func (op *Op) NoteHosts(h safety.Hosts) {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.decl.hosts = h
+}
+
+// Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.
+func (op *Op) Hosts() safety.Hosts {
+	if op.IsLookup() {
+		op = op.decl.root
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl.hosts
+}
 
 // OnGiveUp leaves the means to close the key of the write that the chain last sent.
 func (op *Op) OnGiveUp(closeKey func(context.Context)) {

@@ -43,6 +43,8 @@ type ticketFields struct {
 	Accepted bool `json:"accepted,omitzero"`
 	Rejected bool `json:"rejected,omitzero"`
 
+	Called   string `json:"called,omitzero"`
+	SentTo   string `json:"sentTo,omitzero"`
 	Target   uint32 `json:"target,omitzero"`
 	Outgrown bool   `json:"outgrown,omitzero"`
 	Nested   bool   `json:"nested,omitzero"`
@@ -58,7 +60,7 @@ func (op *Op) Memory() safety.Memory {
 	op.decl.ticketed, op.state = true, op.state.Stamp(time.Now())
 	m := op.state.Memory(op.makeKey())
 	d := op.decl
-	m.Target, m.Outgrown, m.Nested = d.sentTo, d.runs.outgrown, d.hadNested || d.nest.sent.Load()
+	m.Hosts, m.Target, m.Outgrown, m.Nested = d.hosts, d.target, d.runs.outgrown, d.hadNested || d.nest.sent.Load()
 	if d.write != nil {
 		m.Target = d.write.sum()
 	}
@@ -100,7 +102,7 @@ func (op *Op) Ticket() string {
 func EncodeTicket(m safety.Memory, given bool) string {
 	f := ticketFields{
 		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected,
-		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested,
+		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested,
 	}
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
@@ -143,7 +145,7 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	}
 	m = safety.Memory{
 		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,
-		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested,
+		Hosts: safety.Hosts{Called: f.Called, Sent: f.SentTo}, Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested,
 	}
 	if f.Basis != "" {
 		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true
@@ -162,7 +164,7 @@ func (op *Op) OnTicket(save func(context.Context, string) error) {
 	}
 	// Whoever keeps this write's tickets calls Begin only if there is none. That
 	// says more than an operation around it can.
-	if untouched := d.write == nil && len(d.runs.doubts) == 0 && !d.runs.succeeded; d.presumed && untouched && save != nil {
+	if untouched := d.write == nil && len(d.runs.doubts) == 0 && !d.runs.succeeded && d.found == safety.Undecided; d.presumed && untouched && save != nil {
 		op.state, d.resumed, d.repeats, d.underResume, d.presumed = safety.State{}, false, false, false, false
 	}
 }
@@ -170,15 +172,23 @@ func (op *Op) OnTicket(save func(context.Context, string) error) {
 // SaveTickets runs the hook of the operation, and of each one around it: after a
 // crash, those must know that a write inside them may have been sent.
 func (op *Op) SaveTickets(ctx context.Context) error {
+	remembered := false // by an operation further in
 	for inner := op; op != nil && op.decl != nil; op = op.decl.parent {
-		if op != inner && op != inner.decl.follows {
+		if !remembered && op != inner && op != inner.decl.follows {
 			op.decl.nest.sent.Store(true)
 		}
+		remembered = remembered || op.outlivesProcess()
 		if err := op.saveTicket(ctx); err != nil {
 			return fmt.Errorf("saving the operation's ticket: %w", err)
 		}
 	}
 	return nil
+}
+
+func (op *Op) outlivesProcess() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl.stored || op.decl.save != nil
 }
 
 func (op *Op) saveTicket(ctx context.Context) error {

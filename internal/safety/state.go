@@ -148,10 +148,15 @@ type Memory struct {
 	Accepted, Rejected bool      // the downstream has taken an attempt as a job, or rejected one
 
 	// The state machine does not read these. They tell the write from others.
+	Hosts    Hosts
 	Target   uint32 // a sum of its method and path, or 0
 	Outgrown bool   // its context went on to another write, under another key
-	Nested   bool   // so did an operation inside it
+	Nested   bool   // an operation inside it has written, with no key or ticket that lasts
 }
+
+// Hosts are the host that a caller addressed, and the one that the request named as it
+// left. A layer or an endpoint makes them differ.
+type Hosts struct{ Called, Sent string }
 
 // Memory returns what [Resume] needs. key is the one that the write will carry.
 func (s State) Memory(key string) Memory {

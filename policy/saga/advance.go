@@ -117,6 +117,7 @@ func (m *move[T]) begin(ctx context.Context) (context.Context, *policy.Operation
 	}
 	ctx, op, _ := policy.Restore(ctx, ticket(m.memory()).String()) // it cannot be damaged
 	operation.From(ctx).Offer(key)                                 // a write that carried no key left none in the ticket
+	operation.From(ctx).TrustInnerKeys()                           // released steps give Begin stored keys that look random
 	return ctx, op
 }
 
@@ -167,7 +168,7 @@ func (m *move[T]) learn(t task[T], record *operation.Op, rep policy.Report) {
 	confirmed := m.current().is(policy.Succeeded) // so this run only fetched the result
 	m.ran(rep.Outcome, attemptsOf(rep), m.now)
 	r, memory := m.current(), record.State().Memory(record.Key())
-	r.Replayed, memory.Outgrown = rep.Replayed, record.Outgrown()
+	r.Replayed, memory.Outgrown, memory.Hosts = rep.Replayed, record.Outgrown(), record.Hosts()
 	if !confirmed {
 		r.SettledBy = rep.SettledBy
 	}

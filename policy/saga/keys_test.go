@@ -241,3 +241,16 @@ func TestARunDoesNotBeginAfterAPause(t *testing.T) {
 		}
 	})
 }
+
+func TestAStepsOwnKeyStillServesAfterACrash(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newShop(t, true)
+		c := api.checkout()
+		c.Steps[0].Do = func(ctx context.Context, o *order) error {
+			ctx, _ = policy.Begin(ctx, "pay-5b0c7f1e-52a1-4a0b-9d55-0c1f6f0f3a77")
+			return api.post("pay")(ctx, o)
+		}
+		s := define(t, c)
+		api.want(t, resume(t, s, crash(t, s, start(t, s), true)), saga.Completed, "pay (pay) reserve ship")
+	})
+}

@@ -139,3 +139,21 @@ func TestAHaltKeepsThatAKeyIsSpent(t *testing.T) {
 		})
 	}
 }
+
+func TestAnInquiryThatALayerSendsToAnotherRegionIsNotBelieved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newShop(t, false, lost)
+		regions := transport.WithCallLayers(func(next http.RoundTripper) http.RoundTripper {
+			return roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+				req = req.Clone(req.Context())
+				req.Host = map[string]string{http.MethodPost: "eu.pay.test", http.MethodGet: "us.pay.test"}[req.Method]
+				return next.RoundTrip(req)
+			})
+		})
+		api.client = &http.Client{Transport: transport.MustNew(policy.Unkeyed(), transport.WithBase(api.Base()), regions)}
+		rep := run(t, define(t, config{Name: "checkout", Steps: []saga.Step[order]{{Name: "pay", Do: api.post("pay"), Inquire: api.inquire("pay")}}}))
+		if rep.Status != saga.Halted || !strings.Contains(rep.String(), "could not reach the key store") {
+			t.Errorf("got %v", rep)
+		}
+	})
+}

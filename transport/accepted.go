@@ -170,7 +170,7 @@ func (p *poller) get(ctx context.Context, to jobPlace) (*http.Response, error) {
 			req.Header[name] = values
 		}
 	}
-	about := &subject{sender: p.sent.x, write: called, redirected: p.x.redirectedAway()}
+	about := &subject{sender: p.sent.x, write: called, hasJob: true, redirected: p.x.redirectedAway()}
 	if to.local {
 		about.endpoints = p.sent.x.endpointsVisited()
 	}

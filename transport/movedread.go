@@ -7,14 +7,20 @@ import (
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
-// A layer that changes hosts, as a failover does, can part a write from its lookup or
-// from the polls of its job. Another key store knows nothing of the write, or has a job
-// of its own with the same id, so its answer must not be believed.
+// A redirect, or a layer that changes hosts, can part a write from its lookup or from
+// the polls of its job. Another key store knows nothing of the write, or has a job of
+// its own with the same id.
 
-// checkMoved follows a read that has left for the base, and got an answer.
-func (x *exchange) checkMoved() {
-	if asker := x.call.context; asker.IsLookup() && x.missesWrite(asker, x.subject()) {
+// checkMoved follows a read that has left for the base, and got an answer. A redirect
+// may yet lead it to the right place.
+func (x *exchange) checkMoved(status int) {
+	asker, about := x.call.context, x.subject()
+	switch {
+	case !asker.IsLookup() || status/100 == 3 || !x.missesWrite(asker, about):
+	case about != nil && about.hasJob:
 		asker.Misdirect()
+	default:
+		asker.AskedElsewhere()
 	}
 }
 
@@ -34,12 +40,15 @@ func writesHosts(asker *operation.Op, about *subject) safety.Hosts {
 	return asker.Hosts()
 }
 
-// hosts returns the host that the caller gave to the outermost chain, and the one that
-// the request names here.
+// hosts returns the host that the caller gave to the outermost chain before any redirect,
+// and the one that the request names here.
 func (x *exchange) hosts() safety.Hosts {
 	var called *http.Request
 	for chain := range x.stack {
 		called = chain.call.exchange.req
+	}
+	for called.Response != nil && called.Response.Request != nil {
+		called = called.Response.Request
 	}
 	return safety.Hosts{Called: hostHeader(called), Sent: hostHeader(x.req)}
 }

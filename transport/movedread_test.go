@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -36,7 +37,7 @@ func eachMove(t *testing.T, test func(t *testing.T, layer transport.Option, part
 }
 
 func TestALookupThatALayerMovesToAnotherHostIsNotBelieved(t *testing.T) {
-	for _, asker := range []string{"the chain", "the chain, without its context", "Do", "Do after a restart"} {
+	for _, asker := range []string{"the chain", "the chain, without its context", "Do", "Do under a key", "Do after a restart"} {
 		eachMove(t, func(t *testing.T, layer transport.Option, parted bool) {
 			charges := map[string]int{}
 			base := baseFunc(func(req *http.Request) (*http.Response, error) {
@@ -70,6 +71,7 @@ func TestALookupThatALayerMovesToAnotherHostIsNotBelieved(t *testing.T) {
 				}))
 				_, err = charge(t.Context())
 			} else {
+				p.Keyed = asker == "Do under a key"
 				rt = over(base, p, layer)
 				var job ticketedJob
 				if asker == "Do after a restart" {
@@ -132,4 +134,47 @@ func TestAWrapperBetweenChainsThatKeepsToOneHostSpoilsNoPoll(t *testing.T) {
 		outer := over(moving("b.test")(inner), following(policy.Keyed()))
 		callThrough(outer, request(t.Context(), "POST", "https://a.test/payouts", "x")).want(t, policy.Succeeded, 1)
 	})
+}
+
+func TestARedirectThatPartsAWriteFromItsLookupSpoilsOnlyNotFound(t *testing.T) {
+	for name, c := range map[string]struct {
+		redirected []string // the methods that a.test sends on to b.test
+		replicated bool
+		want       policy.Outcome
+	}{
+		"the write":             {[]string{"POST"}, false, policy.Unknown},
+		"the lookup":            {[]string{"GET"}, false, policy.Unknown},
+		"both":                  {[]string{"POST", "GET"}, false, policy.Succeeded},
+		"the lookup, to a copy": {[]string{"GET"}, true, policy.Succeeded},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var chargedAt []string
+			client := &http.Client{Transport: over(baseFunc(func(req *http.Request) (*http.Response, error) {
+				switch {
+				case req.URL.Host == "a.test" && slices.Contains(c.redirected, req.Method):
+					return reply(http.StatusTemporaryRedirect, "Location", "https://b.test/charges"), nil
+				case req.Method == http.MethodPost:
+					chargedAt = append(chargedAt, req.URL.Host)
+					return reply(http.StatusGatewayTimeout), nil
+				case c.replicated || slices.Contains(chargedAt, req.URL.Host):
+					return reply(http.StatusOK), nil
+				}
+				return reply(http.StatusNotFound), nil
+			}), policy.Unkeyed())}
+			do := func(ctx context.Context, method, body string) policy.Report {
+				resp, err := client.Do(request(ctx, method, "https://a.test/charges", body))
+				if err == nil {
+					resp.Body.Close()
+				}
+				return transport.ReportOf(resp, err)
+			}
+			_, err := policy.Do(t.Context(), settlingIn(time.Second), func(ctx context.Context) (int, error) { return 0, do(ctx, "POST", "x").Err() },
+				policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+					return map[int]policy.Finding{http.StatusOK: policy.Applied, http.StatusNotFound: policy.NotFound}[do(ctx, "GET", "").Status], 0, nil
+				}))
+			if policy.OutcomeOf(err) != c.want || len(chargedAt) != 1 {
+				t.Errorf("%s: charged at %q, and got %v, want %v", name, chargedAt, err, c.want)
+			}
+		})
+	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/policy"
@@ -128,4 +130,29 @@ func TestATicketsHookDoesNotEraseASettlement(t *testing.T) {
 	}
 	op.OnTicket(func(context.Context, string) error { return nil })
 	callThrough(over(answering(reply(201)), policy.Unkeyed()), request(ctx, "POST", apiURL, "x")).wantRefused(t, "found applied")
+}
+
+func TestATicketGuardsWhatFollowsItsWriteUnderResume(t *testing.T) {
+	for name, c := range map[string]struct {
+		begins bool
+		pause  time.Duration
+	}{"a key past its retention": {false, 25 * time.Hour}, "a plain Begin further in": {true, 0}} {
+		synctest.Test(t, func(t *testing.T) {
+			shipments := answering(reply(201))
+			var job ticketedJob
+			for range 2 {
+				ctx := job.deliver(t)
+				callThrough(over(answering(reply(201)), policy.Keyed()), request(ctx, "POST", apiURL, "charge"))
+				if ctx, _ = policy.Resume(ctx, "ship-9"); c.begins {
+					callThrough(over(answering(reply(201)), policy.Keyed()), request(ctx, "POST", apiURL+"/labels", "x"))
+					ctx, _ = policy.Begin(ctx, "")
+				}
+				callThrough(over(shipments, policy.Stripe()), request(ctx, "POST", apiURL+"/shipments", "x"))
+				time.Sleep(c.pause)
+			}
+			if shipments.sent() != 1 {
+				t.Errorf("%s: %d sent", name, shipments.sent())
+			}
+		})
+	}
 }

@@ -68,7 +68,7 @@ func (s *send) roundTrip(x *exchange) *result {
 	}()
 	resp, err := s.next.RoundTrip(a.start(body))
 	if r = a.judge(resp, err, &under); x.call.read && err == nil && r.from == a {
-		x.checkMoved()
+		x.checkMoved(resp.StatusCode)
 	}
 	return r
 }
@@ -115,7 +115,9 @@ func (a *attempt) saveTicket() *result {
 	if op == nil || !op.Declared() || a.below == ourSegment {
 		return nil
 	}
-	op.NoteHosts(x.hosts())
+	if !a.tentative || !a.facts.InDoubt { // a tentative repeat may yet be refused
+		op.NoteHosts(x.hosts())
+	}
 	if err := op.SaveTickets(x.req.Context()); err != nil {
 		return x.refuse(policy.Transient, policy.ReasonTicket, cmp.Or(interruption(x.req), err))
 	}

@@ -23,7 +23,7 @@ func (x *exchange) checkStray(r *result) {
 	var misled []*asking.Question
 	for _, q := range asking.Open() {
 		about := subjectOf(q.Context)
-		moved := r.from != nil && r.from.x.missesWrite(operation.From(q.Context), about)
+		moved := r.from != nil && r.status()/100 != 3 && r.from.x.missesWrite(operation.From(q.Context), about)
 		if r.fellBack || moved || r.leftStore(storeInQuestion(q)) || about.isMissedBy(x) {
 			misled = append(misled, q)
 		}

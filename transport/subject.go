@@ -14,6 +14,7 @@ type subject struct {
 	sender *exchange     // the lowest that is known to have handled the write
 	write  *http.Request // as a lookup sees it, or as the caller addressed it for a poll
 
+	hasJob     bool                     // the reads are polls
 	redirected bool                     // a redirect led it to another origin, so it had no token
 	endpoints  map[*endpointSet]*member // the only ones that a read may go to, for a job that one endpoint has
 }

@@ -148,7 +148,7 @@ func (a *attempt) judgeResponse(r *result, resp *http.Response) {
 // mostDoubtful reads an answer by the policy of each stacked chain. The lowest is
 // believed, unless another finds the answer doubtful.
 func (a *attempt) mostDoubtful(read func(*policy.Policy, classify.Attempt) classify.Verdict) classify.Verdict {
-	v := read(a.x.contract(), a.facts)
+	v := read(a.x.wariestContract(), a.facts)
 	for above := a.x.above; above != nil; above = above.x.above {
 		facts := a.facts
 		facts.Key, facts.Keyed = above.facts.Key, above.facts.Keyed
@@ -160,6 +160,19 @@ func (a *attempt) mostDoubtful(read func(*policy.Policy, classify.Attempt) class
 		}
 	}
 	return v
+}
+
+// wariestContract returns the contract, without the signs that a chain above distrusts.
+func (x *exchange) wariestContract() *policy.Policy {
+	p := x.contract()
+	for above := x.above; above != nil; above = above.x.above {
+		if theirs := &above.x.contract().Answers; theirs.IgnoreReplays || theirs.AmbiguousNotFound {
+			p = new(*p)
+			p.Answers.IgnoreReplays = p.Answers.IgnoreReplays || theirs.IgnoreReplays
+			p.Answers.AmbiguousNotFound = p.Answers.AmbiguousNotFound || theirs.AmbiguousNotFound
+		}
+	}
+	return p
 }
 
 // details gives package classify the facts of an attempt that it seldom needs.

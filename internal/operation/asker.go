@@ -12,8 +12,16 @@ func (op *Op) IsLookup() bool {
 // Whatever the lookup makes of that, its finding is not believed.
 func (op *Op) Misdirect() { op.decl.root.decl.misdirected.Store(true) }
 
-// Misdirected reports whether [Op.Misdirect] has been called since it was last asked.
-func (op *Op) Misdirected() bool { return op.decl.root.decl.misdirected.Swap(false) }
+// AskedElsewhere notes that another key store has answered a lookup's read. What the
+// lookup finds there is real, but it is not believed to have found nothing, or a failure.
+func (op *Op) AskedElsewhere() { op.decl.root.decl.askedElsewhere.Store(true) }
+
+// Misdirected reports whether a read has spoilt the lookup's finding since it was last asked.
+func (op *Op) Misdirected(foundApplied bool) bool {
+	d := op.decl.root.decl
+	misdirected, elsewhere := d.misdirected.Swap(false), d.askedElsewhere.Swap(false)
+	return misdirected || elsewhere && !foundApplied
+}
 
 // AnyInDoubt reports whether the operation, or one around it, is in doubt.
 func (op *Op) AnyInDoubt() bool {

@@ -2,6 +2,7 @@ package operation
 
 import (
 	"regexp"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -15,7 +16,7 @@ import (
 const noKey = "\x00"
 
 var (
-	timestamp  = regexp.MustCompile(`20\d\d-\d\d-\d\d[T _]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:\d\d| [+-]\d{4} \w+( m=[+-][\d.]+)?)?|20\d{6}[T _-]\d{6}(\.\d+)?`)
+	timestamp  = regexp.MustCompile(`20\d\d-\d\d-\d\d[T _]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:\d\d| [+-]\d{4} \w+( m=[+-][\d.]+)?)?|20\d\d-\d\d-\d\d[T _-]\d\d-\d\d-\d\d|20\d{6}[T _-]\d{6}(\.\d+)?`)
 	base64Like = regexp.MustCompile(`[\w+/=-]{16,}`)
 	words      = regexp.MustCompile(`^((([A-Z]?[a-z]{2,})+\d*|[A-Z\d]*|[a-z\d]*)([_+/=-]|$))*$`)
 	numberLike = regexp.MustCompile(`[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}|[[:alnum:]]{8,}`)
@@ -25,7 +26,9 @@ var (
 // stemOf blanks out each part of a key that could be a random number or a timestamp.
 func stemOf(key string) string {
 	key = blank(timestamp.ReplaceAllString(key, noKey), base64Like, words.MatchString)
-	return blank(key, numberLike, func(part string) bool { return len(part) < 20 && word.MatchString(part) })
+	return blank(key, numberLike, func(part string) bool {
+		return len(part) < 20 && word.MatchString(part) && strings.Trim(part, "0123456789abcdefABCDEF") != ""
+	})
 }
 
 func blank(key string, parts *regexp.Regexp, spared func(string) bool) string {

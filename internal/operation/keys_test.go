@@ -26,10 +26,14 @@ func TestKeysFromOneGeneratorShareTheirStem(t *testing.T) {
 			return "order-9-" + time.Unix(1.8e9+int64(random.Uint64()%1e6), 0).UTC().Format(time.RFC3339)
 		},
 		"short date": func() string { return time.Unix(1.8e9+int64(random.Uint64()%1e6), 0).UTC().Format("20060102-150405") },
-		"timestamp":  func() string { return "order-9-" + strconv.FormatUint(1.8e9+random.Uint64()%1e6, 10) },
+		"dashed date": func() string {
+			return time.Unix(1.8e9+int64(random.Uint64()%1e6), 0).UTC().Format("2006-01-02-15-04-05")
+		},
+		"short hex": func() string { return "pay-9-" + hex.EncodeToString(bytes()[:4]) },
+		"timestamp": func() string { return "order-9-" + strconv.FormatUint(1.8e9+random.Uint64()%1e6, 10) },
 	} {
 		first := generate()
-		for range 200 {
+		for range 500 {
 			if next := generate(); stemOf(next) != stemOf(first) {
 				t.Fatalf("%s: %q and %q are told apart", name, first, next)
 			}

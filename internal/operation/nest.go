@@ -16,10 +16,11 @@ import (
 
 // nest is what an operation knows of those inside it.
 type nest struct {
-	atRisk atomic.Int32  // how many of them may have been applied
-	rises  atomic.Uint32 // how often that count has gone up
-	spent  atomic.Bool   // an answer has spent the key of one of them
-	sent   atomic.Bool   // one of them has been about to write, with no key or ticket that lasts
+	atRisk  atomic.Int32  // how many of them may have been applied
+	rises   atomic.Uint32 // how often that count has gone up
+	spent   atomic.Bool   // an answer has spent the key of one of them
+	sent    atomic.Bool   // one of them has been about to write, with no ticket of its own
+	keyless atomic.Bool   // and with no stored key either
 
 	// Only the outermost operation uses these. It keeps, for each write, the
 	// operation that a repeat must be checked against.

@@ -44,7 +44,8 @@ type declaration struct {
 	presumed    bool   // that is said only because of an operation around this one
 	underResume bool   // that is true of an operation around this one
 	restored    bool   // it was resumed from a ticket that the user kept
-	hadNested   bool   // that ticket tells of a write inside it, which had no key or ticket that lasts
+	hadNested   bool   // that ticket tells of a write inside it, which had no ticket of its own
+	hadKeyless  bool   // and of one that had no stored key either
 	target      uint32 // the sum of the method and path in that ticket, or 0
 	follows     *Op    // see follower.go
 	asksAt      string // the key store that a lookup asks about
@@ -54,8 +55,8 @@ type declaration struct {
 	nest      nest
 	uses      uses
 
-	lookupCutShort atomic.Bool
-	misdirected    atomic.Bool // see asker.go
+	lookupCutShort              atomic.Bool
+	misdirected, askedElsewhere atomic.Bool // see asker.go
 
 	// These are guarded by the operation's lock.
 	write     *Write       // nil until the first write
@@ -146,7 +147,8 @@ func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time)
 // so the ticket also says which write is the operation's, and whether it had others inside.
 func Restore(ctx context.Context, m safety.Memory, given bool) (context.Context, *Op) {
 	ctx, op := Resume(ctx, m, given, time.Now())
-	op.decl.restored, op.decl.hadNested, op.decl.target = true, m.Nested, m.Target
+	d := op.decl
+	d.restored, d.hadNested, d.hadKeyless, d.target = true, m.Nested, m.Keyless, m.Target
 	return ctx, op
 }
 
@@ -158,7 +160,7 @@ func (op *Op) TrustInnerKeys() { op.decl.restored = false }
 // kept no record of its own, and so may be this one.
 func (op *Op) insideLostWrite() bool {
 	for outer := op.decl.parent; outer != nil; outer = outer.decl.parent {
-		if outer.decl.hadNested {
+		if outer.decl.hadKeyless {
 			return true
 		}
 	}

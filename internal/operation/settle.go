@@ -109,7 +109,7 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 	for failures := 0; ; {
 		asked := time.Now() // the answer may be as old as the question
 		f := l.Ask(ctx)
-		if asker.Misdirected() {
+		if asker.Misdirected(f == safety.Applied) {
 			return safety.Undecided
 		}
 

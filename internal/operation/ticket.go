@@ -48,6 +48,7 @@ type ticketFields struct {
 	Target   uint32 `json:"target,omitzero"`
 	Outgrown bool   `json:"outgrown,omitzero"`
 	Nested   bool   `json:"nested,omitzero"`
+	Keyless  bool   `json:"keyless,omitzero"`
 }
 
 var basisNames = []string{safety.Nothing: "nothing", safety.Method: "method", safety.Key: "key", safety.KeyOnSuccess: "key on success"}
@@ -60,7 +61,8 @@ func (op *Op) Memory() safety.Memory {
 	op.decl.ticketed, op.state = true, op.state.Stamp(time.Now())
 	m := op.state.Memory(op.makeKey())
 	d := op.decl
-	m.Hosts, m.Target, m.Outgrown, m.Nested = d.hosts, d.target, d.runs.outgrown, d.hadNested || d.nest.sent.Load()
+	m.Hosts, m.Target, m.Outgrown = d.hosts, d.target, d.runs.outgrown
+	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
 	if d.write != nil {
 		m.Target = d.write.sum()
 	}
@@ -102,7 +104,7 @@ func (op *Op) Ticket() string {
 func EncodeTicket(m safety.Memory, given bool) string {
 	f := ticketFields{
 		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected,
-		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested,
+		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless,
 	}
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
@@ -145,7 +147,7 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	}
 	m = safety.Memory{
 		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,
-		Hosts: safety.Hosts{Called: f.Called, Sent: f.SentTo}, Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested,
+		Hosts: safety.Hosts{Called: f.Called, Sent: f.SentTo}, Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless,
 	}
 	if f.Basis != "" {
 		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true
@@ -176,8 +178,9 @@ func (op *Op) SaveTickets(ctx context.Context) error {
 	for inner := op; op != nil && op.decl != nil; op = op.decl.parent {
 		if !remembered && op != inner && op != inner.decl.follows {
 			op.decl.nest.sent.Store(true)
+			op.decl.nest.keyless.CompareAndSwap(false, !inner.decl.stored)
 		}
-		remembered = remembered || op.outlivesProcess()
+		remembered = remembered || op.savesTickets()
 		if err := op.saveTicket(ctx); err != nil {
 			return fmt.Errorf("saving the operation's ticket: %w", err)
 		}
@@ -185,10 +188,10 @@ func (op *Op) SaveTickets(ctx context.Context) error {
 	return nil
 }
 
-func (op *Op) outlivesProcess() bool {
+func (op *Op) savesTickets() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	return op.decl.stored || op.decl.save != nil
+	return op.decl.save != nil
 }
 
 func (op *Op) saveTicket(ctx context.Context) error {

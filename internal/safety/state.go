@@ -151,7 +151,8 @@ type Memory struct {
 	Hosts    Hosts
 	Target   uint32 // a sum of its method and path, or 0
 	Outgrown bool   // its context went on to another write, under another key
-	Nested   bool   // an operation inside it has written, with no key or ticket that lasts
+	Nested   bool   // an operation inside it has written, with no ticket of its own
+	Keyless  bool   // and with no stored key either
 }
 
 // Hosts are the host that a caller addressed, and the one that the request named as it

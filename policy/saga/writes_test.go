@@ -151,7 +151,11 @@ func TestAnInquiryThatALayerSendsToAnotherRegionIsNotBelieved(t *testing.T) {
 			})
 		})
 		api.client = &http.Client{Transport: transport.MustNew(policy.Unkeyed(), transport.WithBase(api.Base()), regions)}
-		rep := run(t, define(t, config{Name: "checkout", Steps: []saga.Step[order]{{Name: "pay", Do: api.post("pay"), Inquire: api.inquire("pay")}}}))
+		inquire := func(ctx context.Context, _ *order) (saga.Finding, error) {
+			_, err := api.call(ctx, http.MethodGet, "pay")
+			return saga.Failed, err
+		}
+		rep := run(t, define(t, config{Name: "checkout", Steps: []saga.Step[order]{{Name: "pay", Do: api.post("pay"), Inquire: inquire}}}))
 		if rep.Status != saga.Halted || !strings.Contains(rep.String(), "could not reach the key store") {
 			t.Errorf("got %v", rep)
 		}

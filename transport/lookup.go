@@ -162,3 +162,26 @@ func (x *exchange) pauseLookup(wait time.Duration, failures int, last lookupRepl
 	next := safety.Situation{Attempts: failures, Max: x.to.policy.Retry.MaxAttempts, Wait: wait, TimeLeft: x.timeLeft()}
 	return short && safety.Next(next) == safety.Again && x.sleep(wait) == nil
 }
+
+// lookUpRefused asks about a repeat that is refused above the call layers, and so never
+// reaches the retry layer.
+type lookUpRefused struct{ next step }
+
+func (l *lookUpRefused) enter(x *exchange) handler {
+	if op := x.call.op; op == nil || x.bound().lookup == nil || !op.State().InDoubt() {
+		return l.next.enter(x)
+	}
+	return l
+}
+
+func (l *lookUpRefused) roundTrip(x *exchange) *result {
+	r := l.next.enter(x).roundTrip(x)
+	if !r.local || r.Stop != policy.ReasonUnsafe || r.sendsBelow > 0 {
+		return r
+	}
+	r, again := x.lookUp(r)
+	if again {
+		return l.next.enter(x).roundTrip(x)
+	}
+	return r
+}

@@ -15,22 +15,27 @@ import (
 // may yet lead it to the right place.
 func (x *exchange) checkMoved(status int) {
 	asker, about := x.call.context, x.subject()
-	switch {
-	case !asker.IsLookup() || status/100 == 3 || !x.missesWrite(asker, about):
-	case about != nil && about.hasJob:
+	polls := about != nil && about.hasJob
+	if !asker.IsLookup() || status/100 == 3 && !polls { // a poll's redirect is itself an answer
+		return
+	}
+	switch reached, addressed := x.towardsWrite(asker, about); {
+	case reached || !addressed:
+		asker.Asked(x.hosts().Called, reached)
+	case polls:
 		asker.Misdirect()
 	default:
 		asker.AskedElsewhere()
 	}
 }
 
-// missesWrite reports whether a read that was addressed to the host of a lookup's write
-// has gone to another key store than the write did. about may be nil.
-func (x *exchange) missesWrite(asker *operation.Op, about *subject) bool {
+// towardsWrite reports whether a read has reached the key store of a lookup's write, and
+// whether it was addressed to that write's host. about may be nil.
+func (x *exchange) towardsWrite(asker *operation.Op, about *subject) (reached, addressed bool) {
 	store, write, read := asker.AsksAt(), writesHosts(asker, about), x.hosts()
-	asksAnotherAPI := read.Called != store && read.Called != write.Called && read.Called != write.Sent
 	// A read's route may lack the Key.Store that the write's has.
-	return store != "" && !asksAnotherAPI && x.storeName() != store && read.Sent != write.Sent
+	reached = store == "" || x.storeName() == store || read.Sent == write.Sent
+	return reached, read.Called == store || read.Called == write.Called || read.Called == write.Sent
 }
 
 func writesHosts(asker *operation.Op, about *subject) safety.Hosts {

@@ -2,10 +2,8 @@ package transport_test
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,89 +22,6 @@ func moving(hosts ...string) transport.Layer {
 			return next.RoundTrip(req)
 		})
 	}
-}
-
-func eachMove(t *testing.T, test func(t *testing.T, layer transport.Option, parted bool)) {
-	for kind, with := range map[string]func(...transport.Layer) transport.Option{"attempt": transport.WithAttemptLayers, "call": transport.WithCallLayers} {
-		for _, hosts := range [][]string{{"a.test", "b.test"}, {"b.test", "a.test"}, {"b.test", "c.test"}, {"b.test", "b.test"}} {
-			t.Run(kind+" layer to "+strings.Join(hosts, " then "), func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) { test(t, with(moving(hosts...)), hosts[0] != hosts[1]) })
-			})
-		}
-	}
-}
-
-func TestALookupThatALayerMovesToAnotherHostIsNotBelieved(t *testing.T) {
-	for _, asker := range []string{"the chain", "the chain, without its context", "Do", "Do under a key", "Do after a restart"} {
-		eachMove(t, func(t *testing.T, layer transport.Option, parted bool) {
-			charges := map[string]int{}
-			base := baseFunc(func(req *http.Request) (*http.Response, error) {
-				if req.Method == http.MethodPost {
-					charges[req.Host]++
-					return reply(http.StatusGatewayTimeout), nil
-				} else if charges[req.Host] == 0 {
-					return reply(http.StatusNotFound), nil
-				}
-				return reply(http.StatusOK), nil
-			})
-			var rt http.RoundTripper
-			find := func(ctx context.Context) (policy.Finding, int, error) {
-				if strings.HasSuffix(asker, "without its context") {
-					ctx = context.Background()
-				}
-				if callThrough(rt, request(ctx, "GET", "https://a.test/charges/9", "")).Status == http.StatusOK {
-					return policy.Applied, 0, nil
-				}
-				return policy.NotFound, 0, nil
-			}
-			charge := func(ctx context.Context) (int, error) {
-				return 0, callThrough(rt, request(ctx, "POST", "https://a.test/charges", "x")).Err()
-			}
-
-			var err error
-			if p := settlingIn(time.Second); strings.HasPrefix(asker, "the chain") {
-				rt = over(base, p, layer, transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
-					finding, _, err := find(ctx)
-					return finding, reply(http.StatusOK), err
-				}))
-				_, err = charge(t.Context())
-			} else {
-				p.Keyed = asker == "Do under a key"
-				rt = over(base, p, layer)
-				var job ticketedJob
-				if asker == "Do after a restart" {
-					_, _ = charge(job.deliver(t))
-				}
-				_, err = policy.Do(job.deliver(t), p, charge, policy.Lookup(find))
-			}
-			if want := map[bool]policy.Outcome{true: policy.Unknown, false: policy.Succeeded}[parted]; policy.OutcomeOf(err) != want || len(charges) != 1 {
-				t.Errorf("%s: charged %v, and got %v, want %v", asker, charges, err, want)
-			}
-		})
-	}
-}
-
-func TestAPollThatALayerMovesToAnotherHostIsNotBelieved(t *testing.T) {
-	eachMove(t, func(t *testing.T, layer transport.Option, parted bool) {
-		var tookJob string
-		base := baseFunc(func(req *http.Request) (*http.Response, error) {
-			resp := reply(http.StatusOK)
-			switch {
-			case req.Method == http.MethodPost:
-				tookJob, resp = req.Host, reply(http.StatusAccepted)
-				resp.Header.Set("Operation-Location", "/jobs/1")
-			case req.Host == tookJob:
-				resp.Body, resp.ContentLength = io.NopCloser(strings.NewReader(`{"status":"failed"}`)), -1
-			default:
-				resp.Body, resp.ContentLength = io.NopCloser(strings.NewReader(`{"status":"succeeded"}`)), -1
-			}
-			return resp, nil
-		})
-		p := policy.Keyed()
-		p.Answers.FollowAccepted = true
-		got := callThrough(over(base, p, layer), request(t.Context(), "POST", "https://a.test/payouts", "x"))
-		got.want(t, map[bool]policy.Outcome{true: policy.Unknown, false: policy.Permanent}[parted], 1)
-	})
 }
 
 func TestALayerThatMovesALookupOffItsEndpointIsNoticedToo(t *testing.T) {

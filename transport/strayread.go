@@ -22,8 +22,11 @@ func (x *exchange) checkStray(r *result) {
 	}
 	var misled []*asking.Question
 	for _, q := range asking.Open() {
-		about := subjectOf(q.Context)
-		moved := r.from != nil && r.status()/100 != 3 && r.from.x.missesWrite(operation.From(q.Context), about)
+		about, moved := subjectOf(q.Context), false
+		if r.from != nil && r.status()/100 != 3 {
+			reached, addressed := r.from.x.towardsWrite(operation.From(q.Context), about)
+			moved = addressed && !reached
+		}
 		if r.fellBack || moved || r.leftStore(storeInQuestion(q)) || about.isMissedBy(x) {
 			misled = append(misled, q)
 		}

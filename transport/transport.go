@@ -43,6 +43,9 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 	chain = &resuming{&retry{chain}}
 	chain = &findEndpoints{chain}
 	chain = r.through(cfg.callLayers, chain)
+	if len(cfg.callLayers) > 0 {
+		chain = &lookUpRefused{chain}
+	}
 	chain = &key{chain}
 	chain = &totalTimeout{chain}
 	chain = &fallback{chain}

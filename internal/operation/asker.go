@@ -1,5 +1,7 @@
 package operation
 
+import "slices"
+
 // These say whether a read, made under an operation, may decide what became of a
 // write. The operation may be nil.
 
@@ -16,11 +18,16 @@ func (op *Op) Misdirect() { op.decl.root.decl.misdirected.Store(true) }
 // lookup finds there is real, but it is not believed to have found nothing, or a failure.
 func (op *Op) AskedElsewhere() { op.decl.root.decl.askedElsewhere.Store(true) }
 
-// Misdirected reports whether a read has spoilt the lookup's finding since it was last asked.
-func (op *Op) Misdirected(foundApplied bool) bool {
+// Misdirected reports whether a read has spoilt the lookup's finding since it was last
+// asked. If not, otherHosts are those that gave the finding in place of the write's key store.
+func (op *Op) Misdirected(foundApplied bool) (otherHosts []string, spoilt bool) {
 	d := op.decl.root.decl
 	misdirected, elsewhere := d.misdirected.Swap(false), d.askedElsewhere.Swap(false)
-	return misdirected || elsewhere && !foundApplied
+	only := op.takeOtherHosts()
+	if elsewhere = elsewhere || slices.ContainsFunc(only, op.wasTriedAt); misdirected || elsewhere && !foundApplied {
+		return nil, true
+	}
+	return only, false
 }
 
 // AnyInDoubt reports whether the operation, or one around it, is in doubt.

@@ -72,6 +72,7 @@ func (op *Op) Bind(ctx context.Context, w *Write) (*Op, error) {
 func (op *Op) bind(scope *Scope, w *Write) error {
 	op.mu.Lock()
 	defer op.unlock()
+	op.addressTo(w.Host)
 	d, busy := op.decl, op.busy()
 	op.calls++
 	switch first := d.write; {

@@ -112,7 +112,7 @@ func (op *Op) inheritDoubt(w *Write) {
 	ids := idsOf(w, op.decl.given)
 	for _, earlier := range [...]*Op{n.writes[ids[0]], n.writes[ids[1]], root} {
 		if m, ok := op.repeats(earlier, w); ok {
-			unfinished := earlier.sending()
+			unfinished, hosts := earlier.sending(), earlier.Hosts()
 			op.mu.Lock()
 			defer op.unlock()
 			// A lookup cannot know when the other's request will have settled.
@@ -121,7 +121,8 @@ func (op *Op) inheritDoubt(w *Write) {
 				n.writes[ids[0]] = op // it now speaks for the write
 			}
 			if _, seen := op.state.Under(); !op.state.AtRisk() || !seen && m.Sent && op.attempts == 0 {
-				op.state, op.decl.repeats = safety.Resume(m, time.Now()), true
+				op.state, op.decl.repeats, op.decl.hosts = safety.Resume(m, time.Now()), true, hosts
+				op.addressTo(w.Host)
 			}
 			return
 		}

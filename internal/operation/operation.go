@@ -61,6 +61,8 @@ type declaration struct {
 	// These are guarded by the operation's lock.
 	write     *Write       // nil until the first write
 	hosts     safety.Hosts // of its latest attempt
+	hearsay   *hearsay     // see hosts.go
+	asked     asked
 	last      Ending
 	runs      runs
 	found     safety.Finding // the finding that last settled it

@@ -109,7 +109,8 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 	for failures := 0; ; {
 		asked := time.Now() // the answer may be as old as the question
 		f := l.Ask(ctx)
-		if asker.Misdirected(f == safety.Applied) {
+		otherHosts, spoilt := asker.Misdirected(f == safety.Applied)
+		if spoilt {
 			return safety.Undecided
 		}
 
@@ -119,6 +120,9 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 			state = op.whole()
 		}
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
+		if believed && f == safety.NotFound && op.decl != nil && otherHosts != nil {
+			op.decl.hearsay = &hearsay{otherHosts, state}
+		}
 		if believed && l.For != nil {
 			op.bindTo(l.For, f)
 		}
@@ -196,23 +200,6 @@ func (op *Op) AsksAt() string {
 		return ""
 	}
 	return op.decl.root.decl.asksAt
-}
-
-// NoteHosts notes where an attempt that has been admitted is going.
-func (op *Op) NoteHosts(h safety.Hosts) {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	op.decl.hosts = h
-}
-
-// Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.
-func (op *Op) Hosts() safety.Hosts {
-	if op.IsLookup() {
-		op = op.decl.root
-	}
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.decl.hosts
 }
 
 // OnGiveUp leaves the means to close the key of the write that the chain last sent.

@@ -45,6 +45,7 @@ type ticketFields struct {
 
 	Called   string `json:"called,omitzero"`
 	SentTo   string `json:"sentTo,omitzero"`
+	Tried    string `json:"tried,omitzero"`
 	Target   uint32 `json:"target,omitzero"`
 	Outgrown bool   `json:"outgrown,omitzero"`
 	Nested   bool   `json:"nested,omitzero"`
@@ -104,7 +105,7 @@ func (op *Op) Ticket() string {
 func EncodeTicket(m safety.Memory, given bool) string {
 	f := ticketFields{
 		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected,
-		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless,
+		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Tried: m.Hosts.Tried, Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless,
 	}
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
@@ -147,7 +148,7 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	}
 	m = safety.Memory{
 		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,
-		Hosts: safety.Hosts{Called: f.Called, Sent: f.SentTo}, Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless,
+		Hosts: safety.Hosts{Called: f.Called, Sent: f.SentTo, Tried: f.Tried}, Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless,
 	}
 	if f.Basis != "" {
 		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true

@@ -157,7 +157,10 @@ type Memory struct {
 
 // Hosts are the host that a caller addressed, and the one that the request named as it
 // left. A layer or an endpoint makes them differ.
-type Hosts struct{ Called, Sent string }
+type Hosts struct {
+	Called, Sent string
+	Tried        string // every host that the caller has addressed the write to, with spaces between
+}
 
 // Memory returns what [Resume] needs. key is the one that the write will carry.
 func (s State) Memory(key string) Memory {

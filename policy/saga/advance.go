@@ -261,7 +261,7 @@ func (m *move[T]) ask(ctx context.Context, t task[T], data *T) {
 		})
 	})
 	m.what = "the inquiry says " + finding.String()
-	if operation.From(ctx).Misdirected(finding == Applied) {
+	if _, spoilt := operation.From(ctx).Misdirected(finding == Applied); spoilt {
 		finding, m.what = Undecided, "the inquiry could not reach the key store that the write was sent to"
 	}
 	if m.err != nil {

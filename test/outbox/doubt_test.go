@@ -69,6 +69,15 @@ func ledgerLookup(server *transporttest.Server, asked *atomic.Int32, failFirst i
 	})
 }
 
+func TestALaterTryAsksTheLookupThroughACallLayer(t *testing.T) {
+	d, server := sqlite(t), unkeyedServer(t, transporttest.ApplyThenHang)
+	passing := transport.WithCallLayers(func(next http.RoundTripper) http.RoundTripper { return roundTripperFunc(next.RoundTrip) })
+	s := openShop(t, d, config{Timeout: time.Second, Client: client(t, policy.Unkeyed(), passing, ledgerLookup(server, new(atomic.Int32), 0))})
+	s.start()
+	s.ends(s.add(message(server.URL, "charge")), outbox.Delivered)
+	wantApplied(t, server, "charge")
+}
+
 func TestLookupSettlesDoubt(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

@@ -294,18 +294,25 @@ func TestAnotherHosts303DoesNotEndAJob(t *testing.T) {
 	})
 }
 
-func TestACallLayerThatChangesNothingKeepsTheLookupAfterRestore(t *testing.T) {
-	for _, layers := range [][]transport.Layer{nil, {movingTo(func(r *http.Request) string { return r.URL.Host })}} {
+func TestALayerThatOnlyAddsAHeaderKeepsTheLookupAfterRestore(t *testing.T) {
+	signing := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			req = req.Clone(req.Context())
+			req.Header.Set("X-Api-Key", "secret")
+			return next.RoundTrip(req)
+		})
+	}
+	for kind, layer := range map[string]transport.Option{"call": transport.WithCallLayers(signing), "attempt": transport.WithAttemptLayers(signing)} {
 		c := &crossing{first: "a.test", later: "a.test", applies: true, ledger: map[string]int{}, keys: map[string]bool{}}
 		base, p, asked := served(c), settlingIn(time.Millisecond), 0
 		var job ticketedJob
-		callThrough(over(base, p), request(job.deliver(t), "POST", "http://a.test/charges", "x"))
-		rt := over(base, p, transport.WithCallLayers(layers...), transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+		callThrough(over(base, p, layer), request(job.deliver(t), "POST", "http://a.test/charges", "x"))
+		rt := over(base, p, layer, transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
 			asked++
 			return policy.Applied, reply(200), nil
 		}))
 		if got := callThrough(rt, request(job.deliver(t), "POST", "http://a.test/charges", "x")); got.Outcome != policy.Succeeded {
-			t.Errorf("%d layers: asked %d times, ledger %v, got %v", len(layers), asked, c.ledger, got.Err())
+			t.Errorf("%s layer: asked %d times, ledger %v, got %v", kind, asked, c.ledger, got.Err())
 		}
 	}
 }

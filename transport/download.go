@@ -38,7 +38,7 @@ func (s *resuming) roundTrip(x *exchange) *result {
 type download struct {
 	x          *exchange
 	next       step
-	sendsBelow int32
+	sendsBelow int16
 	earned     bool // the response being read has added to the budget
 	body       resume.Body
 }

@@ -51,7 +51,7 @@ type result struct {
 	from       *attempt      // the send nearest the base; nil if nothing was sent
 	rare       *rare         // nil for most
 	took       time.Duration // as its timeout counts it
-	sendsBelow int32         // the number of sends further down that it came back through
+	sendsBelow int16         // the number of sends further down that it came back through
 	health     circuit.Result
 	local      bool // it was refused here, and nothing was sent
 	fellBack   bool // its response is a fallback, and its verdict that of the failure

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/asking"
@@ -103,6 +104,9 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 	if last.from != nil {
 		sender, sent = last.from.x, &last.from.req
 	}
+	if last.from == nil && x.to.router.hasAttemptLayers && x.call.op.Hosts().Rewritten {
+		return nil, false // the copy would not be the write that was sent
+	}
 	aimed, ok := x.lookupTarget()
 	if !ok {
 		return nil, false
@@ -122,6 +126,19 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 	}
 	write.Body, write.GetBody, write.Pattern = http.NoBody, nil, ""
 	return &subject{sender: sender, write: write, redirected: x.redirectedAway()}, true
+}
+
+// rewrites reports whether the layers below an attempt have changed something that a
+// lookup may search by. A header that they add, such as a credential, is only missed.
+func (x *exchange) rewrites(outer *attempt) bool {
+	was := &outer.req
+	for name, values := range was.Header {
+		if name != "Authorization" && !slices.Equal(values, x.req.Header[name]) {
+			return true
+		}
+	}
+	same, known := x.body.Compare(outer.x.body)
+	return known && !same || x.req.URL.Path != was.URL.Path || x.req.URL.RawQuery != was.URL.RawQuery
 }
 
 // askLookup calls the user's lookup with a copy of the write.
@@ -168,7 +185,7 @@ func (x *exchange) pauseLookup(wait time.Duration, failures int, last lookupRepl
 type lookUpRefused struct{ next step }
 
 func (l *lookUpRefused) enter(x *exchange) handler {
-	if op := x.call.op; op == nil || x.bound().lookup == nil || !op.State().InDoubt() {
+	if op := x.call.op; op == nil || x.call.onlyCloses || x.bound().lookup == nil || !op.State().InDoubt() {
 		return l.next.enter(x)
 	}
 	return l
@@ -178,6 +195,9 @@ func (l *lookUpRefused) roundTrip(x *exchange) *result {
 	r := l.next.enter(x).roundTrip(x)
 	if !r.local || r.Stop != policy.ReasonUnsafe || r.sendsBelow > 0 {
 		return r
+	}
+	if _, seen := x.call.op.State().Under(); !seen || x.call.op.Hosts().Rewritten {
+		return r // the copy may not be the write that was sent
 	}
 	r, again := x.lookUp(r)
 	if again {

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"net/http"
+	"strings"
 
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/safety"
@@ -10,6 +11,13 @@ import (
 // A redirect, or a layer that changes hosts, can part a write from its lookup or from
 // the polls of its job. Another key store knows nothing of the write, or has a job of
 // its own with the same id.
+
+// noteAsking begins a lookup's read, which may never get an answer.
+func (x *exchange) noteAsking() {
+	if _, addressed := x.towardsWrite(x.call.context, x.subject()); addressed {
+		x.call.context.AsksStore()
+	}
+}
 
 // checkMoved follows a read that has left for the base, and got an answer. A redirect
 // may yet lead it to the right place.
@@ -20,6 +28,8 @@ func (x *exchange) checkMoved(status int) {
 		return
 	}
 	switch reached, addressed := x.towardsWrite(asker, about); {
+	case reached && status/100 != 2 && status != http.StatusNotFound && status != http.StatusGone:
+		// An error from the write's key store says nothing of the write.
 	case reached || !addressed:
 		asker.Asked(x.hosts().Called, reached)
 	case polls:
@@ -34,7 +44,10 @@ func (x *exchange) checkMoved(status int) {
 func (x *exchange) towardsWrite(asker *operation.Op, about *subject) (reached, addressed bool) {
 	store, write, read := asker.AsksAt(), writesHosts(asker, about), x.hosts()
 	// A read's route may lack the Key.Store that the write's has.
-	reached = store == "" || x.storeName() == store || read.Sent == write.Sent
+	reached = x.storeName() == store || read.Sent == write.Sent
+	if store == "" { // an earlier process may have used any of the hosts that the caller tries
+		reached = x.contract().Key.Store != "" || !strings.Contains(asker.Hosts().Tried, " ")
+	}
 	return reached, read.Called == store || read.Called == write.Called || read.Called == write.Sent
 }
 
@@ -55,5 +68,5 @@ func (x *exchange) hosts() safety.Hosts {
 	for called.Response != nil && called.Response.Request != nil {
 		called = called.Response.Request
 	}
-	return safety.Hosts{Called: hostHeader(called), Sent: hostHeader(x.req)}
+	return safety.Hosts{Called: hostHeader(called), Sent: hostHeader(x.req), Rewritten: x.rewritten}
 }

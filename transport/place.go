@@ -52,7 +52,8 @@ type place struct {
 	manyStores  bool  // the downstream has other key stores than the target's, here or further up
 	amongLayers bool  // a run of the user's layers has begun, and not yet ended
 	guessed     bool  // a layer has changed the request so much that it may be another write
-	sendsBelow  int32 // the sends further down that the previous attempt passed through
+	rewritten   bool  // the user's layers have changed what a lookup may search by
+	sendsBelow  int16 // the sends further down that the previous attempt passed through
 }
 
 // arrive sets the place of x as it enters a segment. from is the attempt that it

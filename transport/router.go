@@ -18,7 +18,9 @@ type router struct {
 	hooks     *hooks
 	limiters  map[string]Limiter
 	endpoints endpointSets
-	borrows   bool // it has no policy of its own, and takes that of the layers around it
+
+	hasAttemptLayers bool
+	borrows          bool // it has no policy of its own, and takes that of the layers around it
 
 	updating sync.Mutex
 	table    atomic.Pointer[table]

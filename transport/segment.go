@@ -69,6 +69,10 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 	c.top, x.req, x.body, x.call = s, req, &c.body, c
 	x.arrive(s, nil)
 
+	if c.context.IsLookup() {
+		x.noteAsking()
+	}
+
 	var r *result
 	if err := c.enter(x); err != nil {
 		r = x.refuseEntry(err)
@@ -104,6 +108,9 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, k
 	}
 	defer x.body.Release()
 	x.arrive(s, outer)
+	if op := x.call.op; s.role == afterLayers && op != nil && op.Declared() {
+		x.rewritten = x.rewritten || x.rewrites(outer)
+	}
 
 	var r *result
 	if err := outer.vet(x, kin); err != nil {

@@ -22,7 +22,7 @@ func New(p policy.Policy, options ...Option) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &router{hooks: cfg.hooks, limiters: cfg.limiters}
+	r := &router{hooks: cfg.hooks, limiters: cfg.limiters, hasAttemptLayers: len(cfg.attemptLayers) > 0}
 	if err := cmp.Or(r.update(p, cfg.routes), r.endpoints.change(cfg.endpoints, false)); err != nil {
 		return nil, err
 	}

@@ -23,8 +23,8 @@ func (op *Op) AskedElsewhere() { op.decl.root.decl.askedElsewhere.Store(true) }
 func (op *Op) Misdirected(foundApplied bool) (otherHosts []string, spoilt bool) {
 	d := op.decl.root.decl
 	misdirected, elsewhere := d.misdirected.Swap(false), d.askedElsewhere.Swap(false)
-	only := op.takeOtherHosts()
-	if elsewhere = elsewhere || slices.ContainsFunc(only, op.wasTriedAt); misdirected || elsewhere && !foundApplied {
+	only, failedOver := op.takeOtherHosts()
+	if elsewhere = elsewhere || failedOver || slices.ContainsFunc(only, op.wasTriedAt); misdirected || elsewhere && !foundApplied {
 		return nil, true
 	}
 	return only, false

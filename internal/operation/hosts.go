@@ -16,6 +16,7 @@ const maxTriedBytes = 1024
 
 // asked is where the reads of one question were answered.
 type asked struct {
+	wanted bool     // a read was addressed to the write's host
 	store  bool     // the write's key store
 	others []string // hosts that the lookup chose itself
 }
@@ -36,6 +37,9 @@ func (op *Op) NoteHosts(h safety.Hosts) {
 
 // Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.
 func (op *Op) Hosts() safety.Hosts {
+	if op == nil || op.decl == nil {
+		return safety.Hosts{} // a bare call keeps none
+	}
 	if op.IsLookup() {
 		op = op.decl.root
 	}
@@ -73,15 +77,23 @@ func (op *Op) Asked(host string, atStore bool) {
 	}
 }
 
+// AsksStore notes that a lookup has addressed a read to the host of its write.
+func (op *Op) AsksStore() {
+	root := op.decl.root
+	root.mu.Lock()
+	defer root.mu.Unlock()
+	root.decl.asked.wanted = true
+}
+
 // takeOtherHosts ends a question. It returns the hosts that answered, unless the write's
-// key store was among them.
-func (op *Op) takeOtherHosts() []string {
+// key store was among them. failedOver says that it was asked, and they answered in its place.
+func (op *Op) takeOtherHosts() (others []string, failedOver bool) {
 	root := op.decl.root
 	root.mu.Lock()
 	defer root.mu.Unlock()
 	was := root.decl.asked
 	if root.decl.asked = (asked{}); was.store {
-		return nil
+		return nil, false
 	}
-	return was.others
+	return was.others, was.wanted && was.others != nil
 }

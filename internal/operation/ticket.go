@@ -43,13 +43,14 @@ type ticketFields struct {
 	Accepted bool `json:"accepted,omitzero"`
 	Rejected bool `json:"rejected,omitzero"`
 
-	Called   string `json:"called,omitzero"`
-	SentTo   string `json:"sentTo,omitzero"`
-	Tried    string `json:"tried,omitzero"`
-	Target   uint32 `json:"target,omitzero"`
-	Outgrown bool   `json:"outgrown,omitzero"`
-	Nested   bool   `json:"nested,omitzero"`
-	Keyless  bool   `json:"keyless,omitzero"`
+	Called    string `json:"called,omitzero"`
+	SentTo    string `json:"sentTo,omitzero"`
+	Tried     string `json:"tried,omitzero"`
+	Rewritten bool   `json:"rewritten,omitzero"`
+	Target    uint32 `json:"target,omitzero"`
+	Outgrown  bool   `json:"outgrown,omitzero"`
+	Nested    bool   `json:"nested,omitzero"`
+	Keyless   bool   `json:"keyless,omitzero"`
 }
 
 var basisNames = []string{safety.Nothing: "nothing", safety.Method: "method", safety.Key: "key", safety.KeyOnSuccess: "key on success"}
@@ -62,6 +63,9 @@ func (op *Op) Memory() safety.Memory {
 	op.decl.ticketed, op.state = true, op.state.Stamp(time.Now())
 	m := op.state.Memory(op.makeKey())
 	d := op.decl
+	if d.hearsay != nil && !op.state.AtRisk() { // that doubt may yet come back
+		m = d.hearsay.doubt.Stamp(time.Now()).Memory(op.key)
+	}
 	m.Hosts, m.Target, m.Outgrown = d.hosts, d.target, d.runs.outgrown
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
 	if d.write != nil {
@@ -105,7 +109,8 @@ func (op *Op) Ticket() string {
 func EncodeTicket(m safety.Memory, given bool) string {
 	f := ticketFields{
 		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected,
-		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Tried: m.Hosts.Tried, Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless,
+		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Tried: m.Hosts.Tried, Rewritten: m.Hosts.Rewritten,
+		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless,
 	}
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
@@ -148,7 +153,8 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	}
 	m = safety.Memory{
 		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,
-		Hosts: safety.Hosts{Called: f.Called, Sent: f.SentTo, Tried: f.Tried}, Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless,
+		Hosts:  safety.Hosts{Called: f.Called, Sent: f.SentTo, Tried: f.Tried, Rewritten: f.Rewritten},
+		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless,
 	}
 	if f.Basis != "" {
 		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true

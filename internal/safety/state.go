@@ -160,6 +160,7 @@ type Memory struct {
 type Hosts struct {
 	Called, Sent string
 	Tried        string // every host that the caller has addressed the write to, with spaces between
+	Rewritten    bool   // a layer has also changed its path, query, body or one of its headers
 }
 
 // Memory returns what [Resume] needs. key is the one that the write will carry.

@@ -1,0 +1,235 @@
+package transport_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+// twoLedgers keeps a ledger for each Host. A write to a.test is applied and answered 504.
+type twoLedgers struct {
+	mu     sync.Mutex
+	ledger map[string]int
+	keys   map[string]bool
+	keyed  bool // it honours keys
+	aReads int  // the status that a.test gives reads, if it is unwell
+	log    []string
+}
+
+func newTwoLedgers() *twoLedgers {
+	return &twoLedgers{ledger: map[string]int{}, keys: map[string]bool{}}
+}
+
+func (s *twoLedgers) total() (n int) {
+	for _, c := range s.ledger {
+		n += c
+	}
+	return n
+}
+
+func (s *twoLedgers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	status := 200
+	switch key := r.Header.Get("Idempotency-Key"); {
+	case r.Method == "POST":
+		if !s.keyed || key == "" || !s.keys[r.Host+key] {
+			s.ledger[r.Host]++
+			s.keys[r.Host+key] = true
+		}
+		if r.Host == "a.test" {
+			status = 504
+		}
+	case r.Host == "a.test" && s.aReads != 0:
+		status = s.aReads
+	case s.ledger[r.Host] == 0:
+		status = 404
+	}
+	s.log = append(s.log, fmt.Sprint(r.Method, " ", r.Host, " ", status))
+	w.WriteHeader(status)
+}
+
+func quickToSettle(keyed bool) policy.Policy {
+	p := policy.Unkeyed()
+	if keyed {
+		p = policy.Keyed()
+	}
+	p.Timeout.Settle, p.Retry.Backoff = 5*time.Millisecond, policy.Exponential(time.Millisecond, time.Millisecond)
+	return p
+}
+
+func byStatus(status int) policy.Finding {
+	return map[int]policy.Finding{200: policy.Applied, 404: policy.NotFound}[status]
+}
+
+// One failover helper serves the write and its lookup: try a, and on failure b.
+func TestAnErrorFromTheWritesHostIsNoAnswer(t *testing.T) {
+	for _, asker := range []string{"Do", "WithLookup"} {
+		for _, keyed := range []bool{false, true} {
+			for _, sick := range []int{503, 429, 0} {
+				subBubble(t, func(t *testing.T) {
+					s, p := newTwoLedgers(), quickToSettle(keyed)
+					s.keyed = keyed
+					s.aReads = sick
+					base := baseFunc(func(req *http.Request) (*http.Response, error) {
+						if sick == 0 && req.Method == "GET" && req.URL.Host == "a.test" {
+							return nil, io.ErrUnexpectedEOF
+						}
+						return served(s).RoundTrip(req)
+					})
+					var rt http.RoundTripper
+					failover := func(ctx context.Context, method, body string) (e ended) {
+						for _, host := range []string{"a.test", "b.test"} {
+							if e = callThrough(rt, request(ctx, method, "http://"+host+"/charges", body)); e.Err() == nil || e.Status == 404 {
+								break
+							}
+						}
+						return e
+					}
+					var err error
+					if asker == "Do" {
+						rt = over(base, p)
+						_, err = policy.Do(t.Context(), p, func(ctx context.Context) (int, error) {
+							return 0, failover(ctx, "POST", "x").Err()
+						}, policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+							return byStatus(failover(ctx, "GET", "").Status), 0, nil
+						}))
+					} else {
+						rt = over(base, p, transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
+							return byStatus(failover(ctx, "GET", "").Status), reply(200), nil
+						}))
+						ctx, _ := policy.Begin(t.Context(), "")
+						err = failover(ctx, "POST", "x").Err()
+					}
+					if got := policy.OutcomeOf(err); s.total() != 1 || got == policy.Transient || got == policy.Permanent {
+						t.Errorf("%s keyed=%v a=%d: %v, ledger %v", asker, keyed, sick, got, s.ledger)
+					}
+				})
+			}
+		}
+	}
+}
+
+// The API's address changes between deliveries.
+func TestATicketKeepsTheDoubtThatAnotherHostSeemedToLift(t *testing.T) {
+	for _, keyed := range []bool{false, true} {
+		subBubble(t, func(t *testing.T) {
+			s, p := newTwoLedgers(), quickToSettle(keyed)
+			s.keyed = keyed
+			rt := over(served(s), p)
+			var job ticketedJob
+			callThrough(rt, request(job.deliver(t), "POST", "http://a.test/charges", "x"))
+			for delivery := 2; delivery <= 3; delivery++ {
+				_, err := policy.Do(job.deliver(t), p, func(ctx context.Context) (int, error) {
+					return 0, callThrough(rt, request(ctx, "POST", "http://b.test/charges", "x")).Err()
+				}, policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+					return byStatus(callThrough(rt, request(ctx, "GET", "http://b.test/charges", "")).Status), 0, nil
+				}))
+				if policy.OutcomeOf(err) != policy.Unknown {
+					t.Errorf("keyed=%v: delivery %d ended with %v", keyed, delivery, err)
+				}
+			}
+			if s.total() != 1 {
+				t.Errorf("keyed=%v: ledger %v after %q", keyed, s.ledger, s.log)
+			}
+		})
+	}
+}
+
+// A layer puts the shop before the reference by which the API finds it.
+func TestALookupSeesTheWriteAsItWasSent(t *testing.T) {
+	for _, kind := range []string{"call", "attempt"} {
+		for _, how := range []string{"one call", "Restore", "loop"} {
+			subBubble(t, func(t *testing.T) {
+				ledger, lookupUp := map[string]int{}, how == "one call"
+				base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					switch ref := r.Header.Get("Reference"); {
+					case r.Method == "POST":
+						if ledger[ref]++; ledger[ref] == 1 {
+							w.WriteHeader(504)
+						}
+					case !lookupUp:
+						w.WriteHeader(503)
+					case ledger[r.URL.Query().Get("ref")] == 0:
+						w.WriteHeader(404)
+					}
+				}))
+				stamp := func(next http.RoundTripper) http.RoundTripper {
+					return baseFunc(func(req *http.Request) (*http.Response, error) {
+						if req.Method == "POST" {
+							req = req.Clone(req.Context())
+							req.Header.Set("Reference", "shop1-"+req.Header.Get("Reference"))
+						}
+						return next.RoundTrip(req)
+					})
+				}
+				layers := map[string]transport.Option{"call": transport.WithCallLayers(stamp), "attempt": transport.WithAttemptLayers(stamp)}[kind]
+				var rt http.RoundTripper
+				rt = over(base, quickToSettle(false), layers, transport.WithLookup("", func(ctx context.Context, write *http.Request) (policy.Finding, *http.Response, error) {
+					return byStatus(callThrough(rt, request(ctx, "GET", "http://a.test/charges?ref="+write.Header.Get("Reference"), "")).Status), reply(200), nil
+				}))
+				var job ticketedJob
+				ctx := job.deliver(t)
+				charge := func() ended {
+					req := request(ctx, "POST", "http://a.test/charges", "x")
+					req.Header.Set("Reference", "order-9")
+					return callThrough(rt, req)
+				}
+				got := charge()
+				if lookupUp = true; how != "one call" {
+					if how == "Restore" {
+						ctx = job.deliver(t)
+					}
+					got = charge()
+				}
+				if ledger["shop1-order-9"] != 1 {
+					t.Errorf("%s layer, %s: %v, ledger %v", kind, how, got.Outcome, ledger)
+				}
+			})
+		}
+	}
+}
+
+// Under Resume, the caller's loop tries a and then b. The earlier process charged at a.
+func TestAResumedWriteIsNotSettledByOneHostOfALoop(t *testing.T) {
+	for _, keyed := range []bool{false, true} {
+		subBubble(t, func(t *testing.T) {
+			s, p := newTwoLedgers(), quickToSettle(keyed)
+			s.keyed = keyed
+			s.ledger["a.test"], s.keys["a.testorder-9"] = 1, true
+			base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.Host == "a.test" {
+					w.WriteHeader(429)
+					return
+				}
+				s.ServeHTTP(w, r)
+			}))
+			var rt http.RoundTripper
+			rt = over(base, p, transport.WithLookup("", func(ctx context.Context, write *http.Request) (policy.Finding, *http.Response, error) {
+				return byStatus(callThrough(rt, request(ctx, "GET", write.URL.String(), "")).Status), reply(200), nil
+			}))
+			ctx, _ := policy.Resume(t.Context(), "order-9")
+			var got ended
+			for _, host := range []string{"a.test", "b.test"} {
+				if got = callThrough(rt, request(ctx, "POST", "http://"+host+"/charges", "x")); got.Err() == nil {
+					break
+				}
+			}
+			if s.total() != 1 {
+				t.Errorf("keyed=%v: %v, ledger %v", keyed, got.Outcome, s.ledger)
+			}
+		})
+	}
+}
+
+func subBubble(t *testing.T, f func(*testing.T)) {
+	t.Run("", func(t *testing.T) { synctest.Test(t, f) })
+}

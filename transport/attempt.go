@@ -118,6 +118,9 @@ func (a *attempt) start(body io.ReadCloser) *http.Request {
 	if x.closing {
 		a.req.Header = x.withClose(a.req.Header)
 	}
+	if op := x.call.op; a.below == usersLayers && op != nil && op.Declared() { // a layer may change its request in place
+		a.req.Header, a.req.URL = a.req.Header.Clone(), new(*a.req.URL)
+	}
 	if !a.tentative {
 		x.kept.Free()
 		if !x.call.read {

@@ -63,9 +63,9 @@ func (c *crossing) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		answer(307, "")
 	case c.way == "loop, tried there first" && !c.wrote && r.Host != due:
 		answer(429, "")
-	case r.Method == "GET" && c.job:
+	case r.Method == http.MethodGet && c.job:
 		answer(200, map[bool]string{true: `{"status":"succeeded"}`, false: `{"status":"failed"}`}[c.applies == (r.Host == c.first)])
-	case r.Method == "GET":
+	case r.Method == http.MethodGet:
 		c.asked = true
 		answer(map[bool]int{true: 200, false: 404}[c.ledger[r.Host] > 0], "{}")
 	default:
@@ -275,13 +275,13 @@ func TestAnotherHosts303DoesNotEndAJob(t *testing.T) {
 	base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		switch {
-		case r.Method == "POST": // the job fails, so nothing is paid
+		case r.Method == http.MethodPost: // the job fails, so nothing is paid
 			w.Header().Set("Location", "/jobs/1")
-			w.WriteHeader(202)
+			w.WriteHeader(http.StatusAccepted)
 		case r.URL.Path == "/jobs/1" && r.Host == "a.test":
 			_, _ = io.WriteString(w, `{"status":"failed"}`)
 		case r.URL.Path == "/jobs/1":
-			http.Redirect(w, r, "/payouts/7", 303)
+			http.Redirect(w, r, "/payouts/7", http.StatusSeeOther)
 		default:
 			_, _ = io.WriteString(w, `{"id":7}`)
 		}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/asking"
@@ -64,7 +65,7 @@ func (x *exchange) lookUp(last *result) (_ *result, again bool) {
 	finding, found := x.inquire(last, inquiry{
 		settle: heard.Settle,
 		ask: func(ctx context.Context) lookupReply {
-			reply := x.askLookup(about.in(ctx), about.write)
+			reply := x.askLookup(about.in(ctx), about)
 			if reply.err != nil {
 				heard.Heard(safety.Undecided, redact.Error(reply.err, about.write.URL))
 			} else {
@@ -104,7 +105,7 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 	if last.from != nil {
 		sender, sent = last.from.x, &last.from.req
 	}
-	if last.from == nil && x.to.router.hasAttemptLayers && x.call.op.Hosts().Rewritten {
+	if last.from == nil && (x.to.router.hasAttemptLayers || !x.rewritten) && x.call.op.Hosts().Rewritten {
 		return nil, false // the copy would not be the write that was sent
 	}
 	aimed, ok := x.lookupTarget()
@@ -131,21 +132,31 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 // rewrites reports whether the layers below an attempt have changed something that a
 // lookup may search by. A header that they add, such as a credential, is only missed.
 func (x *exchange) rewrites(outer *attempt) bool {
-	was := &outer.req
+	was, keyHeader := outer.x.req, outer.x.contract().Key.Header
 	for name, values := range was.Header {
-		if name != "Authorization" && !slices.Equal(values, x.req.Header[name]) {
+		if name != "Authorization" && !strings.EqualFold(name, keyHeader) && !slices.Equal(values, x.req.Header[name]) {
 			return true
 		}
 	}
-	same, known := x.body.Compare(outer.x.body)
-	return known && !same || x.req.URL.Path != was.URL.Path || x.req.URL.RawQuery != was.URL.RawQuery
+	return x.changesBodyOf(outer.x) || x.req.URL.Path != was.URL.Path || x.req.URL.RawQuery != was.URL.RawQuery
+}
+
+// changesBodyOf reports whether the layers below above have given the write another body.
+func (x *exchange) changesBodyOf(above *exchange) bool {
+	same, known := x.body.Compare(above.body)
+	return !same && (known || x.req.ContentLength != above.req.ContentLength)
 }
 
 // askLookup calls the user's lookup with a copy of the write.
-func (x *exchange) askLookup(ctx context.Context, write *http.Request) (r lookupReply) {
-	write = write.Clone(ctx)
-	if !x.body.Empty() {
-		write.GetBody = x.bodyForLookup
+func (x *exchange) askLookup(ctx context.Context, about *subject) (r lookupReply) {
+	write := about.write.Clone(ctx)
+	if sender := about.sender; !sender.body.Empty() {
+		if write.GetBody = x.bodyForLookup; sender.changesBodyOf(x) {
+			write.GetBody = sender.req.GetBody
+		}
+		if write.GetBody == nil {
+			write.GetBody = func() (io.ReadCloser, error) { return nil, errBodyGone }
+		}
 		body, err := write.GetBody()
 		if err != nil {
 			body = io.NopCloser(unreadable{err}) // an empty body would make it look for another write

@@ -15,7 +15,7 @@ import (
 // noteAsking begins a lookup's read, which may never get an answer.
 func (x *exchange) noteAsking() {
 	if _, addressed := x.towardsWrite(x.call.context, x.subject()); addressed {
-		x.call.context.AsksStore()
+		x.call.context.AsksStore(x.called().URL.Path)
 	}
 }
 
@@ -28,15 +28,24 @@ func (x *exchange) checkMoved(status int) {
 		return
 	}
 	switch reached, addressed := x.towardsWrite(asker, about); {
-	case reached && status/100 != 2 && status != http.StatusNotFound && status != http.StatusGone:
+	case reached && saysNothing(status):
 		// An error from the write's key store says nothing of the write.
 	case reached || !addressed:
-		asker.Asked(x.hosts().Called, reached)
+		asker.Asked(x.hosts().Called, x.called().URL.Path, reached)
 	case polls:
 		asker.Misdirect()
 	default:
 		asker.AskedElsewhere()
 	}
+}
+
+// saysNothing reports whether a status is about the host or the caller, and not about what was read.
+func saysNothing(status int) bool {
+	switch status {
+	case http.StatusRequestTimeout, http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests:
+		return true
+	}
+	return status/100 != 2 && !mayBeRecorded(status)
 }
 
 // towardsWrite reports whether a read has reached the key store of a lookup's write, and
@@ -46,7 +55,11 @@ func (x *exchange) towardsWrite(asker *operation.Op, about *subject) (reached, a
 	// A read's route may lack the Key.Store that the write's has.
 	reached = x.storeName() == store || read.Sent == write.Sent
 	if store == "" { // an earlier process may have used any of the hosts that the caller tries
-		reached = x.contract().Key.Store != "" || !strings.Contains(asker.Hosts().Tried, " ")
+		tried := asker.Hosts().Tried
+		if read.Called == tried {
+			return true, true
+		}
+		reached = x.contract().Key.Store != "" || tried == "" || !strings.Contains(tried, " ") && read.Called == write.Sent
 	}
 	return reached, read.Called == store || read.Called == write.Called || read.Called == write.Sent
 }
@@ -61,12 +74,16 @@ func writesHosts(asker *operation.Op, about *subject) safety.Hosts {
 // hosts returns the host that the caller gave to the outermost chain before any redirect,
 // and the one that the request names here.
 func (x *exchange) hosts() safety.Hosts {
-	var called *http.Request
+	return safety.Hosts{Called: hostHeader(x.called()), Sent: hostHeader(x.req), Rewritten: x.rewritten}
+}
+
+// called returns the request that the caller gave to the outermost chain, before any redirect.
+func (x *exchange) called() (called *http.Request) {
 	for chain := range x.stack {
 		called = chain.call.exchange.req
 	}
 	for called.Response != nil && called.Response.Request != nil {
 		called = called.Response.Request
 	}
-	return safety.Hosts{Called: hostHeader(called), Sent: hostHeader(x.req), Rewritten: x.rewritten}
+	return called
 }

@@ -194,7 +194,7 @@ func TestAStreamInDoubtIsNotSentAgainUnderAFreshKey(t *testing.T) {
 	outer, _ := policy.Begin(t.Context(), "")
 	for range 2 {
 		ctx, _ := policy.Begin(outer, idempotencykey.New())
-		req, _ := http.NewRequestWithContext(ctx, "POST", apiURL, io.MultiReader(strings.NewReader("x")))
+		req, _ := http.NewRequestWithContext(ctx, http.MethodPost, apiURL, io.MultiReader(strings.NewReader("x")))
 		callThrough(over(base, once(policy.Keyed())), req)
 	}
 	if base.sent() != 1 {

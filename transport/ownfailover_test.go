@@ -40,7 +40,7 @@ func (s *twoLedgers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer s.mu.Unlock()
 	status := 200
 	switch key := r.Header.Get("Idempotency-Key"); {
-	case r.Method == "POST":
+	case r.Method == http.MethodPost:
 		if !s.keyed || key == "" || !s.keys[r.Host+key] {
 			s.ledger[r.Host]++
 			s.keys[r.Host+key] = true
@@ -75,39 +75,32 @@ func TestAnErrorFromTheWritesHostIsNoAnswer(t *testing.T) {
 	for _, asker := range []string{"Do", "WithLookup"} {
 		for _, keyed := range []bool{false, true} {
 			for _, sick := range []int{503, 429, 0} {
-				subBubble(t, func(t *testing.T) {
+				namedBubble(t, "", func(t *testing.T) {
 					s, p := newTwoLedgers(), quickToSettle(keyed)
 					s.keyed = keyed
 					s.aReads = sick
 					base := baseFunc(func(req *http.Request) (*http.Response, error) {
-						if sick == 0 && req.Method == "GET" && req.URL.Host == "a.test" {
+						if sick == 0 && req.Method == http.MethodGet && req.URL.Host == "a.test" {
 							return nil, io.ErrUnexpectedEOF
 						}
 						return served(s).RoundTrip(req)
 					})
 					var rt http.RoundTripper
-					failover := func(ctx context.Context, method, body string) (e ended) {
-						for _, host := range []string{"a.test", "b.test"} {
-							if e = callThrough(rt, request(ctx, method, "http://"+host+"/charges", body)); e.Err() == nil || e.Status == 404 {
-								break
-							}
-						}
-						return e
-					}
+					failover := failingOver(&rt)
 					var err error
 					if asker == "Do" {
 						rt = over(base, p)
 						_, err = policy.Do(t.Context(), p, func(ctx context.Context) (int, error) {
-							return 0, failover(ctx, "POST", "x").Err()
+							return 0, failover(ctx, "POST", "/charges", "x").Err()
 						}, policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
-							return byStatus(failover(ctx, "GET", "").Status), 0, nil
+							return byStatus(failover(ctx, "GET", "/charges", "").Status), 0, nil
 						}))
 					} else {
 						rt = over(base, p, transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
-							return byStatus(failover(ctx, "GET", "").Status), reply(200), nil
+							return byStatus(failover(ctx, "GET", "/charges", "").Status), reply(200), nil
 						}))
 						ctx, _ := policy.Begin(t.Context(), "")
-						err = failover(ctx, "POST", "x").Err()
+						err = failover(ctx, "POST", "/charges", "x").Err()
 					}
 					if got := policy.OutcomeOf(err); s.total() != 1 || got == policy.Transient || got == policy.Permanent {
 						t.Errorf("%s keyed=%v a=%d: %v, ledger %v", asker, keyed, sick, got, s.ledger)
@@ -121,7 +114,7 @@ func TestAnErrorFromTheWritesHostIsNoAnswer(t *testing.T) {
 // The API's address changes between deliveries.
 func TestATicketKeepsTheDoubtThatAnotherHostSeemedToLift(t *testing.T) {
 	for _, keyed := range []bool{false, true} {
-		subBubble(t, func(t *testing.T) {
+		namedBubble(t, "", func(t *testing.T) {
 			s, p := newTwoLedgers(), quickToSettle(keyed)
 			s.keyed = keyed
 			rt := over(served(s), p)
@@ -148,23 +141,23 @@ func TestATicketKeepsTheDoubtThatAnotherHostSeemedToLift(t *testing.T) {
 func TestALookupSeesTheWriteAsItWasSent(t *testing.T) {
 	for _, kind := range []string{"call", "attempt"} {
 		for _, how := range []string{"one call", "Restore", "loop"} {
-			subBubble(t, func(t *testing.T) {
+			namedBubble(t, "", func(t *testing.T) {
 				ledger, lookupUp := map[string]int{}, how == "one call"
 				base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 					switch ref := r.Header.Get("Reference"); {
-					case r.Method == "POST":
+					case r.Method == http.MethodPost:
 						if ledger[ref]++; ledger[ref] == 1 {
-							w.WriteHeader(504)
+							w.WriteHeader(http.StatusGatewayTimeout)
 						}
 					case !lookupUp:
-						w.WriteHeader(503)
+						w.WriteHeader(http.StatusServiceUnavailable)
 					case ledger[r.URL.Query().Get("ref")] == 0:
-						w.WriteHeader(404)
+						w.WriteHeader(http.StatusNotFound)
 					}
 				}))
 				stamp := func(next http.RoundTripper) http.RoundTripper {
 					return baseFunc(func(req *http.Request) (*http.Response, error) {
-						if req.Method == "POST" {
+						if req.Method == http.MethodPost {
 							req = req.Clone(req.Context())
 							req.Header.Set("Reference", "shop1-"+req.Header.Get("Reference"))
 						}
@@ -201,13 +194,13 @@ func TestALookupSeesTheWriteAsItWasSent(t *testing.T) {
 // Under Resume, the caller's loop tries a and then b. The earlier process charged at a.
 func TestAResumedWriteIsNotSettledByOneHostOfALoop(t *testing.T) {
 	for _, keyed := range []bool{false, true} {
-		subBubble(t, func(t *testing.T) {
+		namedBubble(t, "", func(t *testing.T) {
 			s, p := newTwoLedgers(), quickToSettle(keyed)
 			s.keyed = keyed
 			s.ledger["a.test"], s.keys["a.testorder-9"] = 1, true
 			base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				if r.Host == "a.test" {
-					w.WriteHeader(429)
+					w.WriteHeader(http.StatusTooManyRequests)
 					return
 				}
 				s.ServeHTTP(w, r)
@@ -230,6 +223,84 @@ func TestAResumedWriteIsNotSettledByOneHostOfALoop(t *testing.T) {
 	}
 }
 
-func subBubble(t *testing.T, f func(*testing.T)) {
-	t.Run("", func(t *testing.T) { synctest.Test(t, f) })
+func namedBubble(t *testing.T, name string, f func(*testing.T)) {
+	t.Run(name, func(t *testing.T) { synctest.Test(t, f) })
+}
+
+func failingOver(rt *http.RoundTripper) func(ctx context.Context, method, path, body string) ended {
+	return func(ctx context.Context, method, path, body string) (e ended) {
+		for _, host := range []string{"a.test", "b.test"} {
+			if e = callThrough(*rt, request(ctx, method, "http://"+host+path, body)); e.Err() == nil || e.Status == 404 {
+				break
+			}
+		}
+		return e
+	}
+}
+
+// The earlier process charged at a.
+func TestAResumedWritesLookupThatFailsOverIsNotBelieved(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		s := newTwoLedgers()
+		s.ledger["a.test"], s.aReads = 1, 503
+		var rt http.RoundTripper
+		failover := failingOver(&rt)
+		rt = over(served(s), quickToSettle(false), transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
+			return byStatus(failover(ctx, "GET", "/charges", "").Status), reply(200), nil
+		}))
+		ctx, _ := policy.Resume(t.Context(), "order-9")
+		if got := failover(ctx, "POST", "/charges", "x"); s.total() != 1 {
+			t.Errorf("%v, ledger %v after %q", got.Outcome, s.ledger, s.log)
+		}
+	})
+}
+
+// Host a turns writes away, so the earlier process charged at b.
+func TestAResumedLoopMayHaveChargedAtItsSecondHost(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		s := newTwoLedgers()
+		s.ledger["b.test"] = 1
+		base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Host == "a.test" && r.Method == http.MethodPost {
+				w.WriteHeader(http.StatusTooManyRequests)
+				return
+			}
+			s.ServeHTTP(w, r)
+		}))
+		var rt http.RoundTripper
+		rt = over(base, quickToSettle(false), transport.WithLookup("", func(ctx context.Context, write *http.Request) (policy.Finding, *http.Response, error) {
+			return byStatus(callThrough(rt, request(ctx, "GET", write.URL.String(), "")).Status), reply(200), nil
+		}))
+		ctx, _ := policy.Resume(t.Context(), "order-9")
+		if got := failingOver(&rt)(ctx, "POST", "/charges", "x"); s.total() != 1 {
+			t.Errorf("%v, ledger %v after %q", got.Outcome, s.ledger, s.log)
+		}
+	})
+}
+
+// The lookup reads the customer, and then the customer's charges. Only the second fails over.
+func TestOneGoodReadDoesNotHideThatTheNextFailedOver(t *testing.T) {
+	for name, keyed := range map[string]bool{"unkeyed": false, "keyed": true} {
+		namedBubble(t, name, func(t *testing.T) {
+			s := newTwoLedgers()
+			s.aReads, s.keyed = 503, keyed
+			base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path != "/customer" {
+					s.ServeHTTP(w, r)
+				}
+			}))
+			var rt http.RoundTripper
+			failover := failingOver(&rt)
+			rt = over(base, quickToSettle(keyed), transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
+				if err := failover(ctx, "GET", "/customer", "").Err(); err != nil {
+					return policy.Undecided, nil, err
+				}
+				return byStatus(failover(ctx, "GET", "/charges", "").Status), reply(200), nil
+			}))
+			ctx, _ := policy.Begin(t.Context(), "")
+			if got := failover(ctx, "POST", "/charges", "x"); s.total() != 1 || got.Outcome == policy.Transient {
+				t.Errorf("%v, ledger %v", got.Outcome, s.ledger)
+			}
+		})
+	}
 }

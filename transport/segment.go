@@ -108,7 +108,7 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, k
 	}
 	defer x.body.Release()
 	x.arrive(s, outer)
-	if op := x.call.op; s.role == afterLayers && op != nil && op.Declared() {
+	if op := x.call.op; outer.below != ourSegment && op != nil && op.Declared() {
 		x.rewritten = x.rewritten || x.rewrites(outer)
 	}
 

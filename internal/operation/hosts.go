@@ -16,7 +16,7 @@ const maxTriedBytes = 1024
 
 // asked is where the reads of one question were answered.
 type asked struct {
-	wanted bool     // a read was addressed to the write's host
+	wanted []string // the reads that were addressed to the write's host, and that it has not answered
 	store  bool     // the write's key store
 	others []string // hosts that the lookup chose itself
 }
@@ -25,6 +25,9 @@ type asked struct {
 type hearsay struct {
 	from  []string
 	doubt safety.State
+	// presumed says that the doubt was an earlier process's, whose host is not known. It
+	// comes back if the caller turns out to try several.
+	presumed bool
 }
 
 // NoteHosts notes where an attempt that has been admitted is going.
@@ -56,8 +59,21 @@ func (op *Op) addressTo(host string) {
 	} else if !listed(tried, host) && len(tried) < maxTriedBytes {
 		d.hosts.Tried += " " + host
 	}
-	if h := d.hearsay; h != nil && slices.Contains(h.from, host) && !op.state.AtRisk() {
+	if h := d.hearsay; h != nil && !op.state.AtRisk() && (slices.Contains(h.from, host) || h.presumed && op.triesSeveral()) {
 		op.state, op.settledBy, d.found, d.hearsay = h.doubt, NotSettled, safety.Undecided, nil
+	}
+}
+
+func (op *Op) triesSeveral() bool { return strings.Contains(op.decl.hosts.Tried, " ") }
+
+// noteHearsay keeps the doubt that a NotFound has ended, if it may come back. The lock must be held.
+func (op *Op) noteHearsay(from []string, doubt safety.State) {
+	_, seen := doubt.Under()
+	h := &hearsay{from, doubt, !seen && !op.triesSeveral()}
+	if was := op.decl.hearsay; was != nil && was.presumed {
+		was.from = append(was.from, from...)
+	} else if h.presumed || from != nil {
+		op.decl.hearsay = h
 	}
 }
 
@@ -66,23 +82,25 @@ func (op *Op) wasTriedAt(host string) bool { return listed(op.Hosts().Tried, hos
 func listed(hosts, host string) bool { return slices.Contains(strings.Fields(hosts), host) }
 
 // Asked notes the host that a lookup addressed, and whether the write's key store answered.
-func (op *Op) Asked(host string, atStore bool) {
+func (op *Op) Asked(host, read string, atStore bool) {
 	root := op.decl.root
 	root.mu.Lock()
 	defer root.mu.Unlock()
 	if a := &root.decl.asked; atStore {
-		a.store = true
+		a.store, a.wanted = true, slices.DeleteFunc(a.wanted, func(r string) bool { return r == read })
 	} else if !slices.Contains(a.others, host) {
 		a.others = append(a.others, host)
 	}
 }
 
 // AsksStore notes that a lookup has addressed a read to the host of its write.
-func (op *Op) AsksStore() {
+func (op *Op) AsksStore(read string) {
 	root := op.decl.root
 	root.mu.Lock()
 	defer root.mu.Unlock()
-	root.decl.asked.wanted = true
+	if a := &root.decl.asked; !slices.Contains(a.wanted, read) {
+		a.wanted = append(a.wanted, read)
+	}
 }
 
 // takeOtherHosts ends a question. It returns the hosts that answered, unless the write's
@@ -92,8 +110,9 @@ func (op *Op) takeOtherHosts() (others []string, failedOver bool) {
 	root.mu.Lock()
 	defer root.mu.Unlock()
 	was := root.decl.asked
+	failedOver = len(was.wanted) > 0 && was.others != nil
 	if root.decl.asked = (asked{}); was.store {
-		return nil, false
+		return nil, failedOver
 	}
-	return was.others, was.wanted && was.others != nil
+	return was.others, failedOver
 }

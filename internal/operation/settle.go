@@ -120,8 +120,8 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 			state = op.whole()
 		}
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
-		if believed && f == safety.NotFound && op.decl != nil && otherHosts != nil {
-			op.decl.hearsay = &hearsay{otherHosts, state}
+		if believed && f == safety.NotFound && op.decl != nil {
+			op.noteHearsay(otherHosts, state)
 		}
 		if believed && l.For != nil {
 			op.bindTo(l.For, f)

@@ -2,6 +2,7 @@ package saga_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -160,4 +161,35 @@ func TestAnInquiryThatALayerSendsToAnotherRegionIsNotBelieved(t *testing.T) {
 			t.Errorf("got %v", rep)
 		}
 	})
+}
+
+func TestAnInquiryMayAlsoReadAHostThatGivesTokens(t *testing.T) {
+	for _, declined := range []int{http.StatusNotFound, http.StatusBadRequest, http.StatusPaymentRequired} {
+		synctest.Test(t, func(t *testing.T) {
+			rt := transport.MustNew(policy.Unkeyed(), transport.WithBase(roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+				status := map[string]int{"/token": http.StatusOK, "/charges": http.StatusGatewayTimeout, "/charges/9": declined}[req.URL.Path]
+				return &http.Response{StatusCode: status, Body: http.NoBody}, nil
+			})))
+			send := func(ctx context.Context, method, url string) error {
+				req, _ := http.NewRequestWithContext(ctx, method, url, nil)
+				resp, err := rt.RoundTrip(req)
+				if err == nil {
+					resp.Body.Close()
+				}
+				return err
+			}
+			rep := run(t, define(t, config{Name: "checkout", Steps: []saga.Step[order]{{
+				Name: "pay",
+				Do: func(ctx context.Context, _ *order) error {
+					return send(ctx, http.MethodPost, "https://pay.test/charges")
+				},
+				Inquire: func(ctx context.Context, _ *order) (saga.Finding, error) {
+					return saga.Failed, errors.Join(send(ctx, http.MethodGet, "https://auth.test/token"), send(ctx, http.MethodGet, "https://pay.test/charges/9"))
+				},
+			}}}))
+			if rep.Status != saga.Compensated {
+				t.Errorf("after %d: %v", declined, rep)
+			}
+		})
+	}
 }

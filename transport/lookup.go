@@ -28,7 +28,9 @@ import (
 // too long to keep gives an error when it is read. The lookup's context ends with
 // the call's time, lends the key to [policy.KeyOf], and cannot write through the chain.
 // Make its reads with that context: they then get no fallback, and go to the write's
-// key store. If a read without it goes astray, the finding is not believed.
+// key store. If a read without it goes astray, the finding is not believed. Build their
+// URLs from the write's, and never name a region yourself. With [WithCallLayers], it is
+// not asked under [policy.Resume]; use [policy.Lookup] there.
 //
 //   - On [policy.Applied] the write is Succeeded, and the caller gets the lookup's
 //     response, with its body as the lookup left it. Every other response is closed.
@@ -46,6 +48,8 @@ func WithLookup(downstream string, lookup func(ctx context.Context, write *http.
 		c.hooks.bind("WithLookup", downstream).lookup = lookup
 	}
 }
+
+const notAsked = "the lookup was not asked, because "
 
 var (
 	errAnswerLost     = errors.New("the lookup found it applied, and gave no response")
@@ -106,7 +110,8 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 		sender, sent = last.from.x, &last.from.req
 	}
 	if last.from == nil && (x.to.router.hasAttemptLayers || !x.rewritten) && x.call.op.Hosts().Rewritten {
-		return nil, false // the copy would not be the write that was sent
+		last.addRemark(notAsked + "a layer had changed the write; give the lookup to policy.Do")
+		return nil, false
 	}
 	aimed, ok := x.lookupTarget()
 	if !ok {
@@ -144,7 +149,7 @@ func (x *exchange) rewrites(outer *attempt) bool {
 // changesBodyOf reports whether the layers below above have given the write another body.
 func (x *exchange) changesBodyOf(above *exchange) bool {
 	same, known := x.body.Compare(above.body)
-	return !same && (known || x.req.ContentLength != above.req.ContentLength)
+	return !same && (known || x.req.ContentLength <= 0 || x.req.ContentLength != above.req.ContentLength)
 }
 
 // askLookup calls the user's lookup with a copy of the write.
@@ -152,10 +157,7 @@ func (x *exchange) askLookup(ctx context.Context, about *subject) (r lookupReply
 	write := about.write.Clone(ctx)
 	if sender := about.sender; !sender.body.Empty() {
 		if write.GetBody = x.bodyForLookup; sender.changesBodyOf(x) {
-			write.GetBody = sender.req.GetBody
-		}
-		if write.GetBody == nil {
-			write.GetBody = func() (io.ReadCloser, error) { return nil, errBodyGone }
+			write.GetBody = sender.bodyAsSent // its own GetBody may still be the caller's
 		}
 		body, err := write.GetBody()
 		if err != nil {
@@ -176,6 +178,13 @@ func (x *exchange) bodyForLookup() (io.ReadCloser, error) {
 		return nil, errBodyGone
 	}
 	return x.body.Open()
+}
+
+func (x *exchange) bodyAsSent() (io.ReadCloser, error) {
+	if x.body.CanCopy() {
+		return x.body.Copy(), nil
+	}
+	return nil, errBodyGone
 }
 
 type unreadable struct{ err error }
@@ -208,7 +217,8 @@ func (l *lookUpRefused) roundTrip(x *exchange) *result {
 		return r
 	}
 	if _, seen := x.call.op.State().Under(); !seen || x.call.op.Hosts().Rewritten {
-		return r // the copy may not be the write that was sent
+		r.addRemark(notAsked + "the call layers may have changed the write; give the lookup to policy.Do, or use transport.WithAttemptLayers")
+		return r
 	}
 	r, again := x.lookUp(r)
 	if again {

@@ -149,3 +149,70 @@ func TestALookupIsNotMisledByALayerThatDoesNotClone(t *testing.T) {
 		})
 	}
 }
+
+func eachLayerKind(t *testing.T, l transport.Layer, restores ...bool) {
+	for name, layer := range map[string]transport.Option{"attempt": transport.WithAttemptLayers(l), "call": transport.WithCallLayers(l)} {
+		for _, restore := range restores {
+			namedBubble(t, name+map[bool]string{true: ",Restore"}[restore], func(t *testing.T) {
+				chargeShop(t, restore, false, func(base http.RoundTripper, lookup transport.Option) http.RoundTripper {
+					return over(base, quickToSettle(false), layer, lookup)
+				})
+			})
+		}
+	}
+}
+
+// The layer replaces Body and ContentLength, and forgets GetBody.
+func TestALookupIsNotMisledByAStaleGetBody(t *testing.T) {
+	eachLayerKind(t, onPost(func(req *http.Request) *http.Request {
+		b, _ := io.ReadAll(req.Body)
+		req.Body.Close()
+		req, body := req.Clone(req.Context()), "shop1-"+string(b)
+		req.Body, req.ContentLength = io.NopCloser(strings.NewReader(body)), int64(len(body))
+		return req
+	}), false, true)
+}
+
+// The caller streams, and the layer wraps the stream. It clears GetBody, as the manual says.
+func TestALookupIsNotMisledByARewrittenStream(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		s := &refShop{ledger: map[string]int{}}
+		var rt http.RoundTripper
+		var asked []string
+		rt = over(served(s), quickToSettle(false), transport.WithAttemptLayers(onPost(func(req *http.Request) *http.Request {
+			req = req.Clone(req.Context())
+			req.Body, req.GetBody = io.NopCloser(io.MultiReader(strings.NewReader("shop1-"), req.Body)), nil
+			return req
+		})), transport.WithLookup("", func(ctx context.Context, write *http.Request) (policy.Finding, *http.Response, error) {
+			ref := refOf(write)
+			if asked = append(asked, ref); ref == "" {
+				return policy.Undecided, nil, nil
+			}
+			return byStatus(callThrough(rt, request(ctx, "GET", "http://a.test/charges?ref="+ref, "")).Status), reply(200), nil
+		}))
+		got := callThrough(rt, requestFrom(t.Context(), "POST", "http://a.test/charges", io.MultiReader(strings.NewReader("order-9"))))
+		if s.ledger["shop1-order-9"] != 1 || got.Outcome == policy.Transient {
+			t.Errorf("%v, ledger %v, asked %q", got.Outcome, s.ledger, asked)
+		}
+	})
+}
+
+// The caller sends no body, and a layer gives the write a streamed one.
+func TestALookupCopesWithABodyThatALayerAdds(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		s := &refShop{ledger: map[string]int{}}
+		rt := over(served(s), quickToSettle(false), transport.WithAttemptLayers(onPost(func(req *http.Request) *http.Request {
+			req = req.Clone(req.Context())
+			req.Body, req.GetBody = io.NopCloser(io.MultiReader(strings.NewReader("shop1-order-9"))), nil
+			return req
+		})), transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+			return policy.Undecided, nil, nil
+		}))
+		defer func() {
+			if p := recover(); p != nil {
+				t.Errorf("panic: %v, ledger %v", p, s.ledger)
+			}
+		}()
+		callThrough(rt, request(t.Context(), "POST", "http://a.test/charges", ""))
+	})
+}

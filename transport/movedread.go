@@ -2,6 +2,7 @@ package transport
 
 import (
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/saferetry/saferetry/internal/operation"
@@ -15,8 +16,21 @@ import (
 // noteAsking begins a lookup's read, which may never get an answer.
 func (x *exchange) noteAsking() {
 	if _, addressed := x.towardsWrite(x.call.context, x.subject()); addressed {
-		x.call.context.AsksStore(x.called().URL.Path)
+		x.call.context.AsksStore(x.called().URL.RequestURI())
 	}
+}
+
+// noteUnanswered follows a lookup's read where the write's key store is not known. Any
+// store that fails the read may be that one.
+func (x *exchange) noteUnanswered(r *result) {
+	asker := x.call.context
+	if !asker.IsLookup() || asker.AsksAt() != "" || r.resp != nil && (r.status()/100 == 3 || !saysNothing(r.status())) {
+		return
+	}
+	if r.from != nil {
+		x = r.from.x
+	}
+	asker.Unanswered(x.storeName(), x.called().URL.RequestURI())
 }
 
 // checkMoved follows a read that has left for the base, and got an answer. A redirect
@@ -27,11 +41,14 @@ func (x *exchange) checkMoved(status int) {
 	if !asker.IsLookup() || status/100 == 3 && !polls { // a poll's redirect is itself an answer
 		return
 	}
+	if !saysNothing(status) {
+		asker.Answered(x.storeName(), x.called().URL.RequestURI())
+	}
 	switch reached, addressed := x.towardsWrite(asker, about); {
 	case reached && saysNothing(status):
 		// An error from the write's key store says nothing of the write.
 	case reached || !addressed:
-		asker.Asked(x.hosts().Called, x.called().URL.Path, reached)
+		asker.Asked(x.hosts().Called, x.called().URL.RequestURI(), reached)
 	case polls:
 		asker.Misdirect()
 	default:
@@ -52,6 +69,10 @@ func saysNothing(status int) bool {
 // whether it was addressed to that write's host. about may be nil.
 func (x *exchange) towardsWrite(asker *operation.Op, about *subject) (reached, addressed bool) {
 	store, write, read := asker.AsksAt(), writesHosts(asker, about), x.hosts()
+	if of, listed := x.storeOfEndpoint(write.Called, read.Called); listed && store != "" {
+		store, _, _ = strings.Cut(store, readdressed)
+		return of == store, true
+	}
 	// A read's route may lack the Key.Store that the write's has.
 	reached = x.storeName() == store || read.Sent == write.Sent
 	if store == "" { // an earlier process may have used any of the hosts that the caller tries
@@ -62,6 +83,27 @@ func (x *exchange) towardsWrite(asker *operation.Op, about *subject) (reached, a
 		reached = x.contract().Key.Store != "" || tried == "" || !strings.Contains(tried, " ") && read.Called == write.Sent
 	}
 	return reached, read.Called == store || read.Called == write.Called || read.Called == write.Sent
+}
+
+// storeOfEndpoint returns the key store of a host that is one of the called host's endpoints.
+func (x *exchange) storeOfEndpoint(calledHost, host string) (store string, listed bool) {
+	all := x.to.router.endpoints.byAddress.Load()
+	if all == nil || host == calledHost {
+		return "", false
+	}
+	called := &http.Request{URL: &url.URL{Scheme: x.req.URL.Scheme, Host: calledHost}}
+	set := all.find(called.URL)
+	if set == nil {
+		return "", false
+	}
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	for _, m := range set.group.Members {
+		if m.Value.nameIn(called.URL) == host {
+			return m.Value.storeFor(called), true
+		}
+	}
+	return "", false
 }
 
 func writesHosts(asker *operation.Op, about *subject) safety.Hosts {

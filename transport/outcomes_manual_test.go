@@ -111,7 +111,10 @@ func TestOutcomesPageResumeAfterACrash(t *testing.T) {
 	}
 }
 
-type storedJob struct{ Ticket string }
+type storedJob struct {
+	Ticket string
+	Done   bool
+}
 
 func (j *storedJob) SaveTicket(_ context.Context, ticket string) error {
 	j.Ticket = ticket
@@ -131,11 +134,18 @@ func TestARedeliveredJobIsChargedOnceWithItsTicket(t *testing.T) {
 				return err
 			}
 			op.OnTicket(job.SaveTicket)
-			return op.Report(sdk.Charge(ctx, op.Key())).Err()
+			report := op.Report(sdk.Charge(ctx, op.Key()))
+			switch report.Outcome {
+			case policy.Transient:
+				job.Ticket = "" // nothing was applied, so the next delivery starts afresh
+			case policy.Succeeded, policy.Permanent:
+				job.Done = true // a ticket does not hold the outcome
+			}
+			return report.Err()
 		}
 
 		first, second := deliver(t.Context()), deliver(t.Context())
-		if policy.OutcomeOf(first) != policy.Unknown || policy.OutcomeOf(second) != want || api.Applied() != 1 {
+		if policy.OutcomeOf(first) != policy.Unknown || policy.OutcomeOf(second) != want || job.Done != p.Keyed || api.Applied() != 1 {
 			t.Errorf("got %v, then %v, with %d applied", first, second, api.Applied())
 		}
 	}

@@ -304,3 +304,200 @@ func TestOneGoodReadDoesNotHideThatTheNextFailedOver(t *testing.T) {
 		})
 	}
 }
+
+// failoverLayer sends to b what a turns away with 429, or a read that it fails.
+func failoverLayer(next http.RoundTripper) http.RoundTripper {
+	return baseFunc(func(req *http.Request) (*http.Response, error) {
+		resp, err := next.RoundTrip(req)
+		if err != nil || resp.StatusCode != http.StatusTooManyRequests && (req.Method != http.MethodGet || resp.StatusCode != http.StatusServiceUnavailable) {
+			return resp, err
+		}
+		resp.Body.Close()
+		req = req.Clone(req.Context())
+		req.URL.Host, req.Host = "b.test", "b.test"
+		if req.GetBody != nil {
+			req.Body, _ = req.GetBody()
+		}
+		return next.RoundTrip(req)
+	})
+}
+
+func askWritesURL(rt *http.RoundTripper) transport.Option {
+	return transport.WithLookup("", func(ctx context.Context, write *http.Request) (policy.Finding, *http.Response, error) {
+		return byStatus(callThrough(*rt, request(ctx, "GET", write.URL.String(), "")).Status), reply(200), nil
+	})
+}
+
+func turningAway(s *twoLedgers, when func(*http.Request) bool) http.RoundTripper {
+	return served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if when(r) {
+			w.WriteHeader(http.StatusTooManyRequests)
+			return
+		}
+		s.ServeHTTP(w, r)
+	}))
+}
+
+// The earlier process charged at a. Now a is overloaded, and a layer fails everything over to b.
+func TestAResumedWriteIsNotSettledByAReadThatALayerFailsOver(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		s := newTwoLedgers()
+		s.ledger["a.test"] = 1
+		var rt http.RoundTripper
+		rt = over(turningAway(s, func(r *http.Request) bool { return r.Host == "a.test" }), quickToSettle(false), transport.WithAttemptLayers(failoverLayer), askWritesURL(&rt))
+		ctx, _ := policy.Resume(t.Context(), "order-9")
+		if got := callThrough(rt, request(ctx, "POST", "http://a.test/charges", "x")); s.total() != 1 || got.Outcome == policy.Transient {
+			t.Errorf("%v, ledger %v after %q", got.Outcome, s.ledger, s.log)
+		}
+	})
+}
+
+// Host a turns writes away, so the layer had the earlier process charge at b.
+func TestAResumedWriteMayHaveBeenFailedOverByALayer(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		s := newTwoLedgers()
+		s.ledger["b.test"] = 1
+		var rt http.RoundTripper
+		rt = over(turningAway(s, func(r *http.Request) bool { return r.Host == "a.test" && r.Method == http.MethodPost }), quickToSettle(false), transport.WithAttemptLayers(failoverLayer), askWritesURL(&rt))
+		ctx, _ := policy.Resume(t.Context(), "order-9")
+		if got := callThrough(rt, request(ctx, "POST", "http://a.test/charges", "x")); s.total() != 1 || got.Outcome == policy.Transient {
+			t.Errorf("%v, ledger %v after %q", got.Outcome, s.ledger, s.log)
+		}
+	})
+}
+
+func TestTheLookupOfAResumedDoThatFailsOverIsNotBelieved(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		s, p := newTwoLedgers(), quickToSettle(false)
+		s.ledger["a.test"], s.aReads = 1, 503
+		rt := http.RoundTripper(over(served(s), p))
+		failover := failingOver(&rt)
+		ctx, _ := policy.Resume(t.Context(), "order-9")
+		_, err := policy.Do(ctx, p, func(ctx context.Context) (int, error) {
+			return 0, failover(ctx, "POST", "/charges", "x").Err()
+		}, policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+			return byStatus(failover(ctx, "GET", "/charges", "").Status), 0, nil
+		}))
+		if s.total() != 1 || policy.OutcomeOf(err) == policy.Transient {
+			t.Errorf("%v, ledger %v after %q", policy.OutcomeOf(err), s.ledger, s.log)
+		}
+	})
+}
+
+// The earlier process charged at b, and now both hosts turn writes away.
+func TestAResumedKeyStaysInDoubtAtASecondHost(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		s := newTwoLedgers()
+		s.keyed, s.ledger["b.test"], s.keys["b.testorder-9"] = true, 1, true
+		var rt http.RoundTripper
+		rt = over(turningAway(s, func(r *http.Request) bool { return r.Method == http.MethodPost }), quickToSettle(true), askWritesURL(&rt))
+		ctx, op := policy.Resume(t.Context(), "order-9")
+		got := failingOver(&rt)(ctx, "POST", "/charges", "x")
+		if o := op.Report(got.Err()).Outcome; o == policy.Transient || o == policy.Permanent {
+			t.Errorf("%v, ledger %v after %q", o, s.ledger, s.log)
+		}
+	})
+}
+
+// The lookup searches one path twice. Only the first search fails over.
+func TestASecondSearchDoesNotHideThatTheFirstFailedOver(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		s := newTwoLedgers()
+		s.aReads = 503
+		base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.RawQuery == "status=pending" {
+				w.WriteHeader(http.StatusNotFound)
+				return
+			}
+			s.ServeHTTP(w, r)
+		}))
+		var rt http.RoundTripper
+		failover := failingOver(&rt)
+		rt = over(base, quickToSettle(false), transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
+			if f := byStatus(failover(ctx, "GET", "/charges?status=paid", "").Status); f != policy.NotFound {
+				return f, reply(200), nil
+			}
+			return byStatus(failover(ctx, "GET", "/charges?status=pending", "").Status), reply(200), nil
+		}))
+		if got := callThrough(rt, request(t.Context(), "POST", "http://a.test/charges", "x")); s.total() != 1 || got.Outcome == policy.Transient {
+			t.Errorf("%v, ledger %v", got.Outcome, s.ledger)
+		}
+	})
+}
+
+func TestAResumedWriteThatKeepsToOneHostCompletes(t *testing.T) {
+	for _, way := range []string{"307", "always moved", "token host"} {
+		for _, asker := range []string{"Do", "WithLookup"} {
+			namedBubble(t, way+","+asker, func(t *testing.T) {
+				s, p := newTwoLedgers(), quickToSettle(false)
+				base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					switch r.Host {
+					case "auth.test":
+					case "a.test":
+						http.Redirect(w, r, "http://b.test/charges", http.StatusTemporaryRedirect)
+					default:
+						s.ServeHTTP(w, r)
+					}
+				}))
+				url := map[bool]string{true: "http://b.test/charges", false: "http://a.test/charges"}[way == "token host"]
+				var rt http.RoundTripper
+				ask := func(ctx context.Context) policy.Finding {
+					if way == "token host" {
+						callThrough(rt, request(ctx, "GET", "http://auth.test/token", ""))
+					}
+					return byStatus(callThrough(rt, request(ctx, "GET", url, "")).Status)
+				}
+				var opts []transport.Option
+				if way == "always moved" {
+					opts = append(opts, transport.WithAttemptLayers(movingTo(func(*http.Request) string { return "b.test" })))
+				}
+				ctx, _ := policy.Resume(t.Context(), "order-9")
+				var err error
+				if asker == "Do" {
+					rt = over(base, p, opts...)
+					_, err = policy.Do(ctx, p, func(ctx context.Context) (int, error) {
+						return 0, callThrough(rt, request(ctx, "POST", url, "x")).Err()
+					}, policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) { return ask(ctx), 0, nil }))
+				} else {
+					rt = over(base, p, append(opts, transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
+						return ask(ctx), reply(200), nil
+					}))...)
+					err = callThrough(rt, request(ctx, "POST", url, "x")).Err()
+				}
+				if err != nil || s.total() != 1 {
+					t.Errorf("%v, ledger %v after %q", err, s.ledger, s.log)
+				}
+			})
+		}
+	}
+}
+
+func TestALookupThatNamesAnEndpointIsBelievedOnlyInTheWritesKeyStore(t *testing.T) {
+	us2 := policy.Endpoint{Host: "us2.pay.test", KeyStore: us1.KeyStore, Standby: true}
+	for asks, believed := range map[string]bool{eu1.Host: false, us1.Host: true, us2.Host: true} {
+		namedBubble(t, asks, func(t *testing.T) {
+			sentToUS := 0
+			base := baseFunc(func(req *http.Request) (*http.Response, error) {
+				switch {
+				case req.Method == http.MethodGet:
+					return reply(http.StatusNotFound), nil
+				case req.URL.Host == eu1.Host:
+					return reply(http.StatusMisdirectedRequest), nil
+				}
+				if sentToUS++; sentToUS == 1 {
+					return reply(http.StatusGatewayTimeout), nil
+				}
+				return reply(http.StatusCreated), nil
+			})
+			p := quickToSettle(false)
+			p.Retry.MaxAttempts = 6
+			var rt http.RoundTripper
+			rt = over(base, p, payAt(eu1, us1, us2), lookingUpBy(func(ctx context.Context, _ *http.Request) policy.Finding {
+				return byStatus(callThrough(rt, request(ctx, "GET", "http://"+asks+"/charges", "")).Status)
+			}))
+			if got := chargeThrough(t.Context(), rt); (sentToUS == 2) != believed || (got.Outcome == policy.Unknown) == believed {
+				t.Errorf("%d sent, and got %v", sentToUS, got.Err())
+			}
+		})
+	}
+}

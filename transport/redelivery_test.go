@@ -156,3 +156,15 @@ func TestATicketGuardsWhatFollowsItsWriteUnderResume(t *testing.T) {
 		})
 	}
 }
+
+func TestATicketRemembersA202ThatWasTakenForSuccess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := answering(reply(202))
+		rt := over(base, settlingIn(time.Second), neverFound)
+		var job ticketedJob
+		callThrough(rt, request(job.deliver(t), "POST", apiURL, "x")).want(t, policy.Succeeded, 1)
+		if got := callThrough(rt, request(job.deliver(t), "POST", apiURL, "x")); got.Outcome != policy.Unknown || base.sent() != 1 {
+			t.Errorf("%v, and %d sent", got.Outcome, base.sent())
+		}
+	})
+}

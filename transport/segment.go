@@ -79,6 +79,7 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 	} else {
 		r = s.first.enter(x).roundTrip(x)
 	}
+	x.noteUnanswered(r)
 	c.finish(x, r, &c.receipt, c.op.Leave)
 	c.context.CallEnded(safety.Outcome(c.receipt.outcome))
 	if around != nil && !c.read && c.receipt.outcome == policy.Unknown {
@@ -118,6 +119,7 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, k
 	} else {
 		r = s.first.enter(x).roundTrip(x)
 	}
+	x.noteUnanswered(r)
 	receipt := new(receipt)
 	x.call.finish(x, r, receipt, x.call.op.SummaryAt)
 	resp, err := receipt.deliver()

@@ -95,6 +95,9 @@ func (a *attempt) admit(now time.Time, p *safety.Protection) error {
 		if err = cmp.Or(err, x.checkFirstSent(p.Key)); err != nil {
 			return err
 		}
+		if !a.tentative && x.req.Response == nil && c.op.Declared() {
+			c.op.LeavesFor(p.Store)
+		}
 		asked := x.attemptUnder(*p, now, a.deadline.Left(a.began))
 		asked.Tentative = a.tentative
 		admission, err := c.op.Admit(asked, x.mayGetKey(a.below))

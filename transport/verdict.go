@@ -83,7 +83,11 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	op.Record(operation.Result{
 		Result: proved, Tentative: a.tentative, Replayed: r.Replayed, KeyReused: r.Stop == policy.ReasonKeyReused, First: !a.facts.InDoubt, By: by,
 	})
-	if proved.Under != *under || proved.Accepted {
+	gotJob := r.status() == http.StatusAccepted && r.Outcome == policy.Succeeded && op.Declared()
+	if gotJob {
+		op.NoteJob()
+	}
+	if proved.Under != *under || proved.Accepted || gotJob {
 		_ = op.SaveTickets(context.WithoutCancel(x.req.Context())) // the ticket has changed, and there is no send to stop
 	}
 }

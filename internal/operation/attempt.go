@@ -94,8 +94,8 @@ func (op *Op) explain(why safety.Refusal, a safety.Attempt) string {
 		return "its ticket says that the write may have been applied, and no key that the downstream honours protects a repeat; look it up"
 	case why == safety.Unprotected && op.Resumed() && op.attempts == 0:
 		return "the operation was resumed, so an earlier process may have applied the write, and no key that the " +
-			"downstream honours protects a repeat; if you cannot tell whether it was sent, replace policy.Resume with a ticket: " +
-			"Operation.OnTicket to save it, policy.Restore if one is saved, and policy.Begin if none is"
+			"downstream honours protects a repeat; look it up. For jobs that have not yet been delivered, replace policy.Resume " +
+			"with a ticket: Operation.OnTicket to save it, policy.Restore if one is saved, and policy.Begin if none is"
 	}
 	return string(why)
 }

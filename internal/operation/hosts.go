@@ -14,13 +14,6 @@ import (
 // maxTriedBytes keeps a ticket short, however many hosts a loop tries.
 const maxTriedBytes = 1024
 
-// asked is where the reads of one question were answered.
-type asked struct {
-	wanted []string // the reads that were addressed to the write's host, and that it has not answered
-	store  bool     // the write's key store
-	others []string // hosts that the lookup chose itself
-}
-
 // hearsay is a NotFound that came only from other hosts, with the doubt that it ended.
 type hearsay struct {
 	from  []string
@@ -28,6 +21,7 @@ type hearsay struct {
 	// presumed says that the doubt was an earlier process's, whose host is not known. It
 	// comes back if the caller turns out to try several.
 	presumed bool
+	sentTo   string // the key store that the write then went to
 }
 
 // NoteHosts notes where an attempt that has been admitted is going.
@@ -69,7 +63,7 @@ func (op *Op) triesSeveral() bool { return strings.Contains(op.decl.hosts.Tried,
 // noteHearsay keeps the doubt that a NotFound has ended, if it may come back. The lock must be held.
 func (op *Op) noteHearsay(from []string, doubt safety.State) {
 	_, seen := doubt.Under()
-	h := &hearsay{from, doubt, !seen && !op.triesSeveral()}
+	h := &hearsay{from: from, doubt: doubt, presumed: (!seen || op.decl.storeGuessed) && !op.triesSeveral()}
 	if was := op.decl.hearsay; was != nil && was.presumed {
 		was.from = append(was.from, from...)
 	} else if h.presumed || from != nil {
@@ -81,38 +75,21 @@ func (op *Op) wasTriedAt(host string) bool { return listed(op.Hosts().Tried, hos
 
 func listed(hosts, host string) bool { return slices.Contains(strings.Fields(hosts), host) }
 
-// Asked notes the host that a lookup addressed, and whether the write's key store answered.
-func (op *Op) Asked(host, read string, atStore bool) {
-	root := op.decl.root
-	root.mu.Lock()
-	defer root.mu.Unlock()
-	if a := &root.decl.asked; atStore {
-		a.store, a.wanted = true, slices.DeleteFunc(a.wanted, func(r string) bool { return r == read })
-	} else if !slices.Contains(a.others, host) {
-		a.others = append(a.others, host)
+// LeavesFor notes the key store of an attempt that no redirect has moved. A layer that
+// tries two is like a caller who does.
+func (op *Op) LeavesFor(store string) {
+	op.mu.Lock()
+	defer op.unlock()
+	d := op.decl
+	if _, seen := op.state.Under(); op.state.AtRisk() && !seen {
+		d.storeGuessed = true
 	}
-}
-
-// AsksStore notes that a lookup has addressed a read to the host of its write.
-func (op *Op) AsksStore(read string) {
-	root := op.decl.root
-	root.mu.Lock()
-	defer root.mu.Unlock()
-	if a := &root.decl.asked; !slices.Contains(a.wanted, read) {
-		a.wanted = append(a.wanted, read)
+	if h := d.hearsay; h != nil && h.presumed {
+		if h.sentTo == "" {
+			h.sentTo = store
+		} else if h.sentTo != store {
+			op.addressTo(h.sentTo)
+			op.addressTo(store)
+		}
 	}
-}
-
-// takeOtherHosts ends a question. It returns the hosts that answered, unless the write's
-// key store was among them. failedOver says that it was asked, and they answered in its place.
-func (op *Op) takeOtherHosts() (others []string, failedOver bool) {
-	root := op.decl.root
-	root.mu.Lock()
-	defer root.mu.Unlock()
-	was := root.decl.asked
-	failedOver = len(was.wanted) > 0 && was.others != nil
-	if root.decl.asked = (asked{}); was.store {
-		return nil, failedOver
-	}
-	return was.others, failedOver
 }

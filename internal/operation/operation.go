@@ -59,21 +59,23 @@ type declaration struct {
 	misdirected, askedElsewhere atomic.Bool // see asker.go
 
 	// These are guarded by the operation's lock.
-	write     *Write       // nil until the first write
-	hosts     safety.Hosts // of its latest attempt
-	hearsay   *hearsay     // see hosts.go
-	asked     asked
-	last      Ending
-	runs      runs
-	found     safety.Finding // the finding that last settled it
-	ticketed  bool           // a ticket names the key
-	repeats   bool           // it took over the doubt of another operation
-	otherHost bool           // the latest call names another host than the one that put the write at risk
-	readOnly  bool
-	announced bool // the operations around it count it as possibly applied
-	save      func(context.Context, string) error
-	saving    chan struct{} // full while save runs
-	closeKey  func(context.Context)
+	write        *Write       // nil until the first write
+	hosts        safety.Hosts // of its latest attempt
+	hearsay      *hearsay     // see hosts.go
+	storeGuessed bool         // an earlier process's doubt was given the key store of this one's first attempt
+	gotJob       bool         // an attempt has succeeded with a 202, so its work may show only later
+	asked        asked
+	last         Ending
+	runs         runs
+	found        safety.Finding // the finding that last settled it
+	ticketed     bool           // a ticket names the key
+	repeats      bool           // it took over the doubt of another operation
+	otherHost    bool           // the latest call names another host than the one that put the write at risk
+	readOnly     bool
+	announced    bool // the operations around it count it as possibly applied
+	save         func(context.Context, string) error
+	saving       chan struct{} // full while save runs
+	closeKey     func(context.Context)
 }
 
 // Scope is one declaration of a write in a context: an operation's own, or that

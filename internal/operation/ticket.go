@@ -67,6 +67,7 @@ func (op *Op) Memory() safety.Memory {
 		m = d.hearsay.doubt.Stamp(time.Now()).Memory(op.key)
 	}
 	m.Hosts, m.Target, m.Outgrown = d.hosts, d.target, d.runs.outgrown
+	m.Accepted = m.Accepted || d.gotJob
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
 	if d.write != nil {
 		m.Target = d.write.sum()
@@ -76,6 +77,13 @@ func (op *Op) Memory() safety.Memory {
 		m.Protection, m.Sent = safety.Protection{Key: op.key}, true
 	}
 	return m
+}
+
+// NoteJob notes that the write has succeeded with a 202, for a ticket that outlives that verdict.
+func (op *Op) NoteJob() {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.decl.gotJob = true
 }
 
 // Unprotected reports whether a function may have made a write that no key protects.

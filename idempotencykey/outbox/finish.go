@@ -46,8 +46,11 @@ func (t *try[Tx]) finish(end ending) bool {
 // end ends the message. If OnResult fails, it stores the result to offer it again,
 // since the downstream may not be able to give it a second time.
 func (t *try[Tx]) end(end ending) error {
-	row := t.row
+	row, ticket := t.row, t.row.Ticket
 	row.State, row.Unheard, row.Ended = string(end.State), "", time.Now()
+	if end.State == Delivered {
+		row.Ticket = "" // it is never sent again, and the ticket is most of its row
+	}
 	if t.config.OnResult == nil {
 		return t.write()
 	}
@@ -55,7 +58,7 @@ func (t *try[Tx]) end(end ending) error {
 	if err == nil || errors.Is(err, errTaken) {
 		return err
 	}
-	t.event.Err = err
+	t.event.Err, row.Ticket = err, ticket
 	row.State, row.Unheard, row.Ended, row.Due = string(Waiting), end.encode(), time.Time{}, time.Now().Add(t.backoff(0))
 	return t.write()
 }

@@ -18,10 +18,9 @@ import (
 var nextQuery = `SELECT w.job, CASE WHEN m.ordering = '' THEN 0 ELSE coalesce((SELECT max(lands_by) FROM saferetry_outbox
 		WHERE name = {name} AND ordering = m.ordering AND lands_by > 0 AND id <> m.id) - {now}, 0) END, ` + columns + `
 	FROM (SELECT CAST(value->>'job' AS BIGINT) AS job FROM {each $1} AS e) w
-	CROSS JOIN saferetry_outbox own CROSS JOIN saferetry_outbox m
-	WHERE own.id = (SELECT id FROM saferetry_outbox WHERE job = w.job LIMIT 1)
-	AND m.id = CASE WHEN own.ordering = '' THEN own.id ELSE ` + firstOf("own.ordering") + ` END
-	AND own.name || '' = {name} AND m.state || '' = 'waiting' AND (m.job = w.job OR own.state <> 'waiting' AND m.tries = 0)`
+	CROSS JOIN {own where id =} (SELECT id FROM saferetry_outbox WHERE job = w.job LIMIT 1) {as own}
+	CROSS JOIN {m where id =} CASE WHEN own.ordering = '' THEN own.id ELSE ` + firstOf("own.ordering") + ` END {as m}
+	WHERE own.name || '' = {name} AND m.state || '' = 'waiting' AND (m.job = w.job OR own.state <> 'waiting' AND m.tries = 0)`
 
 // Next returns, for each job, the message that it should move next, or nil. That
 // message is not due while an earlier one of its ordering key could overtake it.
@@ -115,6 +114,8 @@ func fromNow(at time.Time) *int64 {
 	return new(time.Until(at).Milliseconds() + 2)
 }
 
+// The limit tells PostgreSQL how few the changes are. It would expect a hundred, and read
+// a small table whole.
 const writeQuery = `UPDATE saferetry_outbox AS m SET
 		version = CAST(w.c->>'version' AS BIGINT), state = w.c->>'state', job = CAST(w.c->>'job' AS BIGINT),
 		write_key = w.c->>'key', ticket = w.c->>'ticket', unheard = w.c->>'unheard', reason = w.c->>'reason',
@@ -123,7 +124,7 @@ const writeQuery = `UPDATE saferetry_outbox AS m SET
 		lands_by = coalesce({now} + CAST(w.c->>'landsBy' AS BIGINT), 0), revision = CAST(w.c->>'revision' AS INTEGER),
 		tried_at = CASE WHEN m.tried_at = 0 THEN {now} ELSE m.tried_at END,
 		ended_at = CASE WHEN w.c->>'state' = 'waiting' THEN 0 ELSE {now} END
-	FROM (SELECT value AS c FROM {each $1} AS e) AS w
+	FROM (SELECT value AS c FROM {each $1} AS e LIMIT $2) AS w
 	WHERE m.id = CAST(w.c->>'id' AS BIGINT) AND m.state || '' = w.c->>'from' AND (m.version = CAST(w.c->>'read' AS BIGINT)
 		OR m.version BETWEEN CAST(w.c->>'first' AS BIGINT) AND CAST(w.c->>'version' AS BIGINT))
 	RETURNING version`
@@ -135,7 +136,7 @@ func (t *Table) Write(ctx context.Context, q Querier, changes ...Change) ([]bool
 		return nil, err
 	}
 	written := make(map[int64]bool, len(changes))
-	err = q(ctx, t.write, []any{string(text)}, func(scan Scan) error {
+	err = q(ctx, t.write, []any{string(text), len(changes)}, func(scan Scan) error {
 		var version int64
 		err := scan(&version)
 		written[version] = true

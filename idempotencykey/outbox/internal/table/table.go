@@ -86,6 +86,8 @@ func New(d sqlschema.Dialect, name string) *Table {
 	words := strings.NewReplacer(
 		"{now}", `CAST(unixepoch('subsec') * 1000 AS INTEGER)`,
 		"{each $1}", `json_each($1)`,
+		"{own where id =}", `saferetry_outbox own ON own.id =`, "{as own}", ``,
+		"{m where id =}", `saferetry_outbox m ON m.id =`, "{as m}", ``,
 		"{by end}", `INDEXED BY saferetry_outbox_ended`,
 		"{place for $1}", `(SELECT coalesce(max(place), 0) + 1 FROM saferetry_outbox WHERE ordering = $1 AND `+holdsOrder+`)`,
 		"{$2 ms ago}", `datetime('now', 'subsec', (-$2 / 1000.0) || ' seconds')`,
@@ -94,6 +96,9 @@ func New(d sqlschema.Dialect, name string) *Table {
 		words = strings.NewReplacer(
 			"{now}", `CAST(date_part('epoch', statement_timestamp()) * 1000 AS BIGINT)`,
 			"{each $1}", `jsonb_array_elements(CAST(CAST($1 AS TEXT) AS JSONB))`,
+			// A plain join would be made by a hash, for which each batch reads the whole table.
+			"{own where id =}", `LATERAL (SELECT * FROM saferetry_outbox WHERE id =`, "{as own}", `LIMIT 1) own`,
+			"{m where id =}", `LATERAL (SELECT * FROM saferetry_outbox WHERE id =`, "{as m}", `LIMIT 1) m`,
 			"{by end}", ``,
 			"{place for $1}", `nextval('saferetry_outbox_place')`,
 			"{$2 ms ago}", `now() - CAST($2 AS BIGINT) * interval '1 millisecond'`,

@@ -66,7 +66,9 @@ func wrap(tb testing.TB, store inbox.Store, h http.HandlerFunc, options ...inbox
 }
 
 func post(h http.Handler, key, body string) *httptest.ResponseRecorder {
-	r := httptest.NewRequest(http.MethodPost, "/points", strings.NewReader(body))
+	ctx, cancel := context.WithCancel(context.Background()) // as a server's is, so a driver watches it
+	defer cancel()
+	r := httptest.NewRequestWithContext(ctx, http.MethodPost, "/points", strings.NewReader(body))
 	r.Header.Set("Idempotency-Key", key)
 	w := httptest.NewRecorder()
 	h.ServeHTTP(w, r)

@@ -43,6 +43,9 @@ func (x *exchange) checkMoved(status int) {
 	}
 	if !saysNothing(status) {
 		asker.Answered(x.storeName(), x.called().URL.RequestURI())
+		if h := x.hosts(); asker.AsksAt() == "" && x.req.Response == nil && h.Sent != h.Called {
+			asker.Moved(h.Called)
+		}
 	}
 	switch reached, addressed := x.towardsWrite(asker, about); {
 	case reached && saysNothing(status):

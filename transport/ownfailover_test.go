@@ -501,3 +501,61 @@ func TestALookupThatNamesAnEndpointIsBelievedOnlyInTheWritesKeyStore(t *testing.
 		})
 	}
 }
+
+// The earlier process charged at a. A layer sends the lookup's reads to b, without trying a.
+func TestAResumedWriteIsNotSettledByAReadThatALayerMoves(t *testing.T) {
+	for _, how := range []string{"Begin", "WithLookup", "Do"} {
+		namedBubble(t, how, func(t *testing.T) {
+			s, p := newTwoLedgers(), quickToSettle(false)
+			layer := transport.WithAttemptLayers(movingTo(func(r *http.Request) string {
+				return map[bool]string{true: "b.test", false: "a.test"}[r.Method == http.MethodGet]
+			}))
+			var rt http.RoundTripper
+			ctx, _ := policy.Begin(t.Context(), "")
+			if how != "Begin" {
+				s.ledger["a.test"] = 1
+				ctx, _ = policy.Resume(t.Context(), "order-9")
+			}
+			var err error
+			if how == "Do" {
+				rt = over(served(s), p, layer)
+				_, err = policy.Do(ctx, p, func(ctx context.Context) (int, error) {
+					return 0, callThrough(rt, request(ctx, "POST", "http://a.test/charges", "x")).Err()
+				}, policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+					return byStatus(callThrough(rt, request(ctx, "GET", "http://a.test/charges", "")).Status), 0, nil
+				}))
+			} else {
+				rt = over(served(s), p, layer, askWritesURL(&rt))
+				err = callThrough(rt, request(ctx, "POST", "http://a.test/charges", "x")).Err()
+			}
+			if s.total() != 1 || policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("%v, ledger %v after %q", policy.OutcomeOf(err), s.ledger, s.log)
+			}
+		})
+	}
+}
+
+// The lookup of a resumed Do fails over, and each read has a fresh nonce or timestamp.
+func TestAResumedLookupsFailoverIsSeenThoughItsURLChanges(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		s, p := newTwoLedgers(), quickToSettle(false)
+		s.ledger["a.test"], s.aReads = 1, 503
+		rt := over(served(s), p)
+		nonce := 0
+		ctx, _ := policy.Resume(t.Context(), "order-9")
+		_, err := policy.Do(ctx, p, func(ctx context.Context) (int, error) {
+			return 0, callThrough(rt, request(ctx, "POST", "http://a.test/charges", "x")).Err()
+		}, policy.Lookup(func(ctx context.Context) (f policy.Finding, _ int, _ error) {
+			for _, host := range []string{"a.test", "b.test"} {
+				nonce++
+				if f = byStatus(callThrough(rt, request(ctx, "GET", fmt.Sprint("http://", host, "/charges?nonce=", nonce), "")).Status); f != policy.Undecided {
+					break
+				}
+			}
+			return f, 0, nil
+		}))
+		if s.total() != 1 || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("%v, ledger %v after %q", policy.OutcomeOf(err), s.ledger, s.log)
+		}
+	})
+}

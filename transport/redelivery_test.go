@@ -3,6 +3,7 @@ package transport_test
 import (
 	"context"
 	"crypto/rand"
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -165,6 +166,23 @@ func TestATicketRemembersA202ThatWasTakenForSuccess(t *testing.T) {
 		callThrough(rt, request(job.deliver(t), "POST", apiURL, "x")).want(t, policy.Succeeded, 1)
 		if got := callThrough(rt, request(job.deliver(t), "POST", apiURL, "x")); got.Outcome != policy.Unknown || base.sent() != 1 {
 			t.Errorf("%v, and %d sent", got.Outcome, base.sent())
+		}
+	})
+}
+
+// The job has a ticket, and its write a Resume. The first delivery got 202, and the job is still queued.
+func TestATicketRemembersThe202OfAWriteInsideIt(t *testing.T) {
+	namedBubble(t, "", func(t *testing.T) {
+		queued := 0
+		base := served(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { queued++; w.WriteHeader(http.StatusAccepted) }))
+		rt := over(base, settlingIn(time.Second), neverFound)
+		var job ticketedJob
+		for range 2 {
+			ctx, _ := policy.Resume(job.deliver(t), idempotencykey.Derive("order-9", "pay"))
+			callThrough(rt, request(ctx, "POST", apiURL, "x"))
+		}
+		if queued != 1 {
+			t.Errorf("%d jobs queued", queued)
 		}
 	})
 }

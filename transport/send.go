@@ -96,7 +96,7 @@ func (a *attempt) admit(now time.Time, p *safety.Protection) error {
 			return err
 		}
 		if !a.tentative && x.req.Response == nil && c.op.Declared() {
-			c.op.LeavesFor(p.Store)
+			c.op.LeavesFor(x.hosts().Called, p.Store)
 		}
 		asked := x.attemptUnder(*p, now, a.deadline.Left(a.began))
 		asked.Tentative = a.tentative

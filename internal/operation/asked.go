@@ -4,10 +4,34 @@ import "slices"
 
 // asked is where the reads of one question were answered.
 type asked struct {
+	reach
 	wanted []string    // the reads that were addressed to the write's host, and that it has not answered
 	store  bool        // the write's key store
 	others []string    // hosts that the lookup chose itself
 	failed []storeRead // the reads that a key store failed, if the write's is not known
+}
+
+// reach says for which hosts and key stores a question's reads were meant in vain, and
+// which key stores answered.
+type reach struct{ missed, answered []string }
+
+// misses reports whether a write goes where the lookup meant to ask, and did not.
+func (r reach) misses(called, store string) bool {
+	return !slices.Contains(r.answered, store) && (slices.Contains(r.missed, store) || slices.Contains(r.missed, called))
+}
+
+// Moved notes that a layer has taken a lookup's read away from a host.
+func (op *Op) Moved(from string) {
+	root := op.decl.root
+	root.mu.Lock()
+	defer root.mu.Unlock()
+	root.decl.asked.missed = append(root.decl.asked.missed, from)
+}
+
+func (op *Op) reach() reach {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl.asked.reach
 }
 
 type storeRead struct{ store, read string }
@@ -54,6 +78,7 @@ func (op *Op) Unanswered(store, read string) {
 	root.mu.Lock()
 	defer root.mu.Unlock()
 	root.decl.asked.failed = append(root.decl.asked.failed, storeRead{store, read})
+	root.decl.asked.missed = append(root.decl.asked.missed, store)
 }
 
 // Answered notes that a key store has answered a lookup's read, perhaps in place of another.
@@ -61,6 +86,7 @@ func (op *Op) Answered(store, read string) {
 	root := op.decl.root
 	root.mu.Lock()
 	defer root.mu.Unlock()
+	root.decl.asked.answered = append(root.decl.asked.answered, store)
 	if slices.ContainsFunc(root.decl.asked.failed, func(f storeRead) bool { return f.store != store && f.read == read }) {
 		op.AskedElsewhere()
 	}

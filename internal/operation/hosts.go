@@ -16,6 +16,7 @@ const maxTriedBytes = 1024
 
 // hearsay is a NotFound that came only from other hosts, with the doubt that it ended.
 type hearsay struct {
+	reach
 	from  []string
 	doubt safety.State
 	// presumed says that the doubt was an earlier process's, whose host is not known. It
@@ -61,9 +62,9 @@ func (op *Op) addressTo(host string) {
 func (op *Op) triesSeveral() bool { return strings.Contains(op.decl.hosts.Tried, " ") }
 
 // noteHearsay keeps the doubt that a NotFound has ended, if it may come back. The lock must be held.
-func (op *Op) noteHearsay(from []string, doubt safety.State) {
+func (op *Op) noteHearsay(from []string, reached reach, doubt safety.State) {
 	_, seen := doubt.Under()
-	h := &hearsay{from: from, doubt: doubt, presumed: (!seen || op.decl.storeGuessed) && !op.triesSeveral()}
+	h := &hearsay{from: from, reach: reached, doubt: doubt, presumed: (!seen || op.decl.storeGuessed) && !op.triesSeveral()}
 	if was := op.decl.hearsay; was != nil && was.presumed {
 		was.from = append(was.from, from...)
 	} else if h.presumed || from != nil {
@@ -77,7 +78,7 @@ func listed(hosts, host string) bool { return slices.Contains(strings.Fields(hos
 
 // LeavesFor notes the key store of an attempt that no redirect has moved. A layer that
 // tries two is like a caller who does.
-func (op *Op) LeavesFor(store string) {
+func (op *Op) LeavesFor(called, store string) {
 	op.mu.Lock()
 	defer op.unlock()
 	d := op.decl
@@ -85,9 +86,12 @@ func (op *Op) LeavesFor(store string) {
 		d.storeGuessed = true
 	}
 	if h := d.hearsay; h != nil && h.presumed {
-		if h.sentTo == "" {
+		switch {
+		case h.misses(called, store) && !op.state.AtRisk():
+			op.state, op.settledBy, d.found, d.hearsay, op.blind = h.doubt, NotSettled, safety.Undecided, nil, true
+		case h.sentTo == "":
 			h.sentTo = store
-		} else if h.sentTo != store {
+		case h.sentTo != store:
 			op.addressTo(h.sentTo)
 			op.addressTo(store)
 		}

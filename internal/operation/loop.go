@@ -75,6 +75,14 @@ func (r *Run) passOn(inDoubt bool) {
 	doubts[stem] = append(doubts[stem], op)
 }
 
+// inside reports whether the operation began on the other's context, as in a loop that assigns to ctx.
+func (op *Op) inside(other *Op) bool {
+	for op != nil && op != other {
+		op = op.decl.parent
+	}
+	return op != nil
+}
+
 func (op *Op) wholeInDoubt() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
@@ -95,7 +103,7 @@ func (r *Run) repeated() (found *Op) {
 		return nil
 	}
 	for _, earlier := range doubts.rivalsOf(op) {
-		if earlier != op && (found == nil || op.hasKeyOf(earlier)) && earlier.wholeInDoubt() && op.wrappedWith(earlier) {
+		if earlier != op && (found == nil || op.hasKeyOf(earlier)) && earlier.wholeInDoubt() && (op.wrappedWith(earlier) || op.inside(earlier) && !earlier.Used()) {
 			found = earlier
 		}
 	}
@@ -119,7 +127,13 @@ func (r *Run) inheritDoubt() {
 
 	op.mu.Lock()
 	defer op.unlock()
-	if !op.state.AtRisk() {
+	// A Resume under the same key knows less than the operation that saw the runs.
+	own := op.state.Memory("")
+	knowsLess := m.Key != noKey && !own.Sent && !own.Accepted && !op.used() && len(op.decl.runs.doubts) == 0
+	if !op.state.AtRisk() || knowsLess && op.state.InDoubt() {
+		if op.state.AtRisk() && !own.FirstSent.IsZero() && own.FirstSent.Before(m.FirstSent) {
+			m.FirstSent = own.FirstSent
+		}
 		op.state, op.decl.repeats = safety.Resume(m, time.Now()), true
 	}
 }

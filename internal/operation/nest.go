@@ -19,6 +19,7 @@ type nest struct {
 	atRisk  atomic.Int32  // how many of them may have been applied
 	rises   atomic.Uint32 // how often that count has gone up
 	spent   atomic.Bool   // an answer has spent the key of one of them
+	job     atomic.Bool   // the downstream has taken one of them, which has no ticket, as a job
 	sent    atomic.Bool   // one of them has been about to write, with no ticket of its own
 	keyless atomic.Bool   // and with no stored key either
 
@@ -85,6 +86,7 @@ func (op *Op) withOuters(m safety.Memory) safety.Memory {
 		if m.FirstSent.IsZero() {
 			m.FirstSent, _ = state.FirstSent()
 		}
+		m.Accepted = m.Accepted || state.Accepted() && !outer.Used()
 		if under, seen := state.Under(); seen && under.Basis == safety.Nothing && !outer.Used() {
 			m.Sent = true
 		}

@@ -217,6 +217,9 @@ func (r *Run) raiseDoubt(mayWrite bool) {
 		d.runs.doubts, r.aside = append(d.runs.doubts, r), r.Harmless && d.write != nil
 	}
 	r.mayWrite, d.runs.lastEnd = r.mayWrite || mayWrite, time.Now()
+	if r.mayWrite && r.Basis == safety.KeyOnSuccess {
+		r.scope.op.spendOuters()
+	}
 }
 
 // liftDoubt lifts only the doubt of this use of Do. Any other may be another write's.

@@ -109,6 +109,7 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 	for failures := 0; ; {
 		asked := time.Now() // the answer may be as old as the question
 		f := l.Ask(ctx)
+		reached := asker.reach()
 		otherHosts, spoilt := asker.Misdirected(f == safety.Applied)
 		if spoilt {
 			return safety.Undecided
@@ -121,7 +122,7 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		}
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
 		if believed && f == safety.NotFound && op.decl != nil {
-			op.noteHearsay(otherHosts, state)
+			op.noteHearsay(otherHosts, reached, state)
 		}
 		if believed && l.For != nil {
 			op.bindTo(l.For, f)

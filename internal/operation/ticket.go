@@ -67,7 +67,7 @@ func (op *Op) Memory() safety.Memory {
 		m = d.hearsay.doubt.Stamp(time.Now()).Memory(op.key)
 	}
 	m.Hosts, m.Target, m.Outgrown = d.hosts, d.target, d.runs.outgrown
-	m.Accepted = m.Accepted || d.gotJob
+	m.Accepted = m.Accepted || d.gotJob || d.nest.job.Load() && !op.used()
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
 	if d.write != nil {
 		m.Target = d.write.sum()
@@ -190,9 +190,11 @@ func (op *Op) OnTicket(save func(context.Context, string) error) {
 // crash, those must know that a write inside them may have been sent.
 func (op *Op) SaveTickets(ctx context.Context) error {
 	remembered := false // by an operation further in
+	job := op != nil && op.decl != nil && op.isJob()
 	for inner := op; op != nil && op.decl != nil; op = op.decl.parent {
 		if !remembered && op != inner && op != inner.decl.follows {
 			op.decl.nest.sent.Store(true)
+			op.decl.nest.job.CompareAndSwap(false, job)
 			op.decl.nest.keyless.CompareAndSwap(false, !inner.decl.stored)
 		}
 		remembered = remembered || op.savesTickets()
@@ -201,6 +203,12 @@ func (op *Op) SaveTickets(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (op *Op) isJob() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl.gotJob || op.state.Accepted()
 }
 
 func (op *Op) savesTickets() bool {

@@ -9,7 +9,7 @@ require (
 	github.com/riverqueue/river/riverdriver/riverdatabasesql v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/riverqueue/river/riverdriver/riversqlite v0.51.2
-	github.com/saferetry/saferetry v0.0.0-20261226125558-e898d4312263
+	github.com/saferetry/saferetry v0.0.0-20261231035516-3b18800b36e6
 )
 
 require (

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/saferetry/saferetry v0.0.0-20261226125558-e898d4312263
+	github.com/saferetry/saferetry v0.0.0-20261231035516-3b18800b36e6
 	go.uber.org/goleak v1.3.0
 )
 

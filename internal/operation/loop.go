@@ -23,10 +23,10 @@ func (d doubtsByStem) rivalsOf(op *Op) []*Op {
 	return slices.Concat(slices.Collect(maps.Values(d))...)
 }
 
-// root returns the outermost operation's record, or nil if the function has no
-// operation of its own inside that one.
+// root returns the outermost operation's record, or nil if no other operation could
+// repeat the function's write.
 func (r *Run) root() *nest {
-	if d := r.scope.op.decl; d.parent != nil && d.follows == nil && !r.Harmless {
+	if d := r.scope.op.decl; !r.owns && d.follows == nil && !r.Harmless {
 		return &d.root.decl.nest
 	}
 	return nil
@@ -45,16 +45,17 @@ func (r *Run) passOn(inDoubt bool) {
 	if n == nil {
 		return
 	}
+	keep := inDoubt || op.doneByName()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	doubts := n.functions[r.Code]
-	if len(doubts) == 0 && !inDoubt {
+	if len(doubts) == 0 && !keep {
 		return
 	}
 	stem := op.stem()
 	for _, at := range [...]string{stem, ""} {
 		left := slices.DeleteFunc(doubts[at], func(earlier *Op) bool {
-			return earlier == op && inDoubt || earlier != op && op.hasKeyOf(earlier) || !earlier.wholeInDoubt()
+			return earlier == op && keep || earlier != op && op.hasKeyOf(earlier) || !earlier.wholeInDoubt() && !earlier.doneByName()
 		})
 		if len(left) == 0 {
 			delete(doubts, at)
@@ -62,7 +63,7 @@ func (r *Run) passOn(inDoubt bool) {
 			doubts[at] = left
 		}
 	}
-	if !inDoubt {
+	if !keep {
 		return
 	}
 	if n.functions == nil {
@@ -89,8 +90,27 @@ func (op *Op) wholeInDoubt() bool {
 	return op.whole().InDoubt()
 }
 
-// repeated returns the operation whose doubt this use may repeat, or nil. Both must be
-// inside one that guards a loop.
+// doneByName reports whether a function has made its write under a key that names it.
+func (op *Op) doneByName() bool {
+	op.mu.Lock()
+	wrote := op.decl.runs.wrote
+	op.mu.Unlock()
+	return wrote && op.named()
+}
+
+// mayRepeat reports whether the same function in op may repeat its write in earlier.
+// A key that names the write decides, then a ticket, and only then the nesting.
+func (op *Op) mayRepeat(earlier *Op) bool {
+	switch {
+	case op.hasKeyOf(earlier) && op.named():
+		return earlier.wholeInDoubt() || earlier.doneByName()
+	case !op.hasKeyOf(earlier) && op.savesTickets() && earlier.savesTickets():
+		return false // a repeat would have been restored from the other's ticket
+	}
+	return earlier.wholeInDoubt() && (op.wrappedWith(earlier) || op.inside(earlier) && !earlier.Used())
+}
+
+// repeated returns the operation whose write this use may repeat, or nil.
 func (r *Run) repeated() (found *Op) {
 	op, n := r.scope.op, r.root()
 	if n == nil {
@@ -103,7 +123,7 @@ func (r *Run) repeated() (found *Op) {
 		return nil
 	}
 	for _, earlier := range doubts.rivalsOf(op) {
-		if earlier != op && (found == nil || op.hasKeyOf(earlier)) && earlier.wholeInDoubt() && (op.wrappedWith(earlier) || op.inside(earlier) && !earlier.Used()) {
+		if earlier != op && (found == nil || op.hasKeyOf(earlier)) && op.mayRepeat(earlier) {
 			found = earlier
 		}
 	}

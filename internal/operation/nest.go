@@ -83,7 +83,7 @@ func (op *Op) withOuters(m safety.Memory) safety.Memory {
 	m.MayBeOlder = true
 	for outer := op.decl.parent; outer != nil; outer = outer.decl.parent {
 		state := outer.State()
-		if m.FirstSent.IsZero() {
+		if m.FirstSent.IsZero() && (!outer.decl.ageless || outer.decl.given == m.Key) {
 			m.FirstSent, _ = state.FirstSent()
 		}
 		m.Accepted = m.Accepted || state.Accepted() && !outer.Used()
@@ -95,7 +95,11 @@ func (op *Op) withOuters(m safety.Memory) safety.Memory {
 }
 
 // spendOuters tells the tickets around an operation that its key has been spent.
+// One that saves its own ticket keeps that to itself. The lock must be held.
 func (op *Op) spendOuters() {
+	if op.decl != nil && op.decl.save != nil {
+		return
+	}
 	for ; op.decl != nil && op.decl.parent != nil; op = op.decl.parent {
 		op.decl.parent.decl.nest.spent.Store(true)
 	}

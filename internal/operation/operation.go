@@ -44,6 +44,7 @@ type declaration struct {
 	presumed    bool   // that is said only because of an operation around this one
 	underResume bool   // that is true of an operation around this one
 	restored    bool   // it was resumed from a ticket that the user kept
+	ageless     bool   // it was resumed with no age, so any that it has is only its own key's
 	hadNested   bool   // that ticket tells of a write inside it, which had no ticket of its own
 	hadKeyless  bool   // and of one that had no stored key either
 	target      uint32 // the sum of the method and path in that ticket, or 0
@@ -140,7 +141,7 @@ func Begin(ctx context.Context, key string) (context.Context, *Op) {
 func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time) (context.Context, *Op) {
 	op := declare(ScopeOf(ctx), "")
 	op.key, op.state, op.decl.resumed = m.Key, safety.Resume(op.withOuters(m), lastEnd), true
-	op.decl.runs.outgrown, op.decl.hosts = m.Outgrown, m.Hosts
+	op.decl.runs.outgrown, op.decl.hosts, op.decl.ageless = m.Outgrown, m.Hosts, m.FirstSent.IsZero()
 	if given {
 		op.decl.given, op.decl.stored = m.Key, true
 	}

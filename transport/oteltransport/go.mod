@@ -3,7 +3,7 @@ module github.com/saferetry/saferetry/transport/oteltransport
 go 1.26.0
 
 require (
-	github.com/saferetry/saferetry v0.0.0-20261231035516-3b18800b36e6
+	github.com/saferetry/saferetry v0.0.0-20261231040229-b2fd3efae5af
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0

@@ -48,7 +48,7 @@ type courier struct {
 // trip is what became of a message inside the client.
 type trip struct {
 	op      *operation.Op // under which a chain last received it, or nil
-	copied  bool          // a chain has received it under another operation too
+	copied  bool          // a chain has received it for another address, or under another operation too
 	changed bool          // it had another body then, so it may have been another write
 	taken   bool          // since then, or since the start, the client has had the means to send it
 	sent    bool          // net/http has written its body outside a chain
@@ -111,7 +111,9 @@ func (c *courier) Admit(call later.Call) error {
 	c.arrivals++
 	c.trip.taken, c.settle = false, max(c.settle, call.Settle)
 	if call.Write != nil {
-		c.trip.copied = c.trip.copied || c.trip.op != nil && c.trip.op != call.Op
+		to, own := call.Request.URL, c.message.url
+		moved := to.Host != own.Host || to.EscapedPath() != own.EscapedPath()
+		c.trip.copied = c.trip.copied || moved || c.trip.op != nil && c.trip.op != call.Op
 		c.trip.op, c.trip.changed = call.Op, call.Write.Digested && !sameBody
 	}
 	return nil

@@ -289,3 +289,20 @@ func (h closeHook) Close() error {
 	h.before()
 	return h.ReadCloser.Close()
 }
+
+func TestAMirrorsCopyDoesNotDeliverAMessageThatNeverLeft(t *testing.T) {
+	server, shadow := unkeyedServer(t), unkeyedServer(t)
+	mirroring := wrapper(func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+		mirrored := req.Clone(req.Context())
+		mirrored.URL.Host, mirrored.Host = strings.TrimPrefix(shadow.URL, "http://"), ""
+		mirrored.Body, _ = req.GetBody()
+		if resp, err := chain.RoundTrip(mirrored); err == nil {
+			resp.Body.Close()
+		}
+		return nil, errors.New("no token")
+	})
+	s := openShop(t, sqlite(t), config{Client: mirroring.around(t, policy.Unkeyed())})
+	id := s.add(message(server.URL+"/charges", "charge"))
+	s.start()
+	s.ends(id, outbox.InDoubt)
+}

@@ -77,8 +77,7 @@ func (op *Op) lastingKey() string {
 		if outer.decl.given == key {
 			return key
 		}
-		changed := outer.decl.innerKey != 0 && outer.decl.innerKey != keySum(key)
-		fresh = fresh || (outer.decl.restored || changed) && op.stem() != key
+		fresh = fresh || outer.decl.restored && op.stem() != key
 	}
 	if fresh {
 		return noKey

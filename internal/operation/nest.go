@@ -23,8 +23,6 @@ type nest struct {
 	sent    atomic.Bool   // one of them has been about to write, with no ticket of its own
 	keyless atomic.Bool   // and with no stored key either
 
-	firstKey atomic.Uint32 // a sum of the key of the first of those
-
 	// Only the outermost operation uses these. It keeps, for each write, the
 	// operation that a repeat must be checked against.
 	mu     sync.Mutex

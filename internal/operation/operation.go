@@ -47,7 +47,6 @@ type declaration struct {
 	ageless     bool   // it was resumed with no age, so any that it has is only its own key's
 	hadNested   bool   // that ticket tells of a write inside it, which had no ticket of its own
 	hadKeyless  bool   // and of one that had no stored key either
-	innerKey    uint32 // a sum of the key of the first of those, or 0
 	target      uint32 // the sum of the method and path in that ticket, or 0
 	follows     *Op    // see follower.go
 	asksAt      string // the key store that a lookup asks about
@@ -155,7 +154,6 @@ func Restore(ctx context.Context, m safety.Memory, given bool) (context.Context,
 	ctx, op := Resume(ctx, m, given, time.Now())
 	d := op.decl
 	d.restored, d.hadNested, d.hadKeyless, d.target = true, m.Nested, m.Keyless, m.Target
-	d.innerKey = m.InnerKey
 	return ctx, op
 }
 

@@ -51,7 +51,6 @@ type ticketFields struct {
 	Outgrown  bool   `json:"outgrown,omitzero"`
 	Nested    bool   `json:"nested,omitzero"`
 	Keyless   bool   `json:"keyless,omitzero"`
-	InnerKey  uint32 `json:"innerKey,omitzero"`
 }
 
 var basisNames = []string{safety.Nothing: "nothing", safety.Method: "method", safety.Key: "key", safety.KeyOnSuccess: "key on success"}
@@ -70,9 +69,6 @@ func (op *Op) Memory() safety.Memory {
 	m.Hosts, m.Target, m.Outgrown = d.hosts, d.target, d.runs.outgrown
 	m.Accepted = m.Accepted || d.gotJob || d.nest.job.Load() && !op.used()
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
-	if m.InnerKey = d.innerKey; m.InnerKey == 0 {
-		m.InnerKey = d.nest.firstKey.Load()
-	}
 	if d.write != nil {
 		m.Target = d.write.sum()
 	}
@@ -122,7 +118,7 @@ func EncodeTicket(m safety.Memory, given bool) string {
 	f := ticketFields{
 		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected,
 		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Tried: m.Hosts.Tried, Rewritten: m.Hosts.Rewritten,
-		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless, InnerKey: m.InnerKey,
+		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless,
 	}
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
@@ -134,8 +130,6 @@ func EncodeTicket(m safety.Memory, given bool) string {
 	text := ticketPrefix + strconv.Itoa(ticketVersion) + "." + base64.RawURLEncoding.EncodeToString(fields)
 	return text + checksum(text)
 }
-
-func keySum(key string) uint32 { return crc32.ChecksumIEEE([]byte(key)) | 1 }
 
 func checksum(text string) string { return fmt.Sprintf(".%08x", crc32.ChecksumIEEE([]byte(text))) }
 
@@ -168,7 +162,7 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	m = safety.Memory{
 		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,
 		Hosts:  safety.Hosts{Called: f.Called, Sent: f.SentTo, Tried: f.Tried, Rewritten: f.Rewritten},
-		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless, InnerKey: f.InnerKey,
+		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless,
 	}
 	if f.Basis != "" {
 		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true
@@ -200,7 +194,6 @@ func (op *Op) SaveTickets(ctx context.Context) error {
 	for inner := op; op != nil && op.decl != nil; op = op.decl.parent {
 		if !remembered && op != inner && op != inner.decl.follows {
 			op.decl.nest.sent.Store(true)
-			op.decl.nest.firstKey.CompareAndSwap(0, keySum(inner.decl.given))
 			op.decl.nest.job.CompareAndSwap(false, job)
 			op.decl.nest.keyless.CompareAndSwap(false, !inner.decl.stored)
 		}

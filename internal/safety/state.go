@@ -153,7 +153,6 @@ type Memory struct {
 	Outgrown bool   // its context went on to another write, under another key
 	Nested   bool   // an operation inside it has written, with no ticket of its own
 	Keyless  bool   // and with no stored key either
-	InnerKey uint32 // a sum of the first such write's key, or 0
 }
 
 // Hosts are the host that a caller addressed, and the one that the request named as it

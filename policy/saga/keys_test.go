@@ -10,7 +10,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/policy/saga"
@@ -253,18 +252,5 @@ func TestAStepsOwnKeyStillServesAfterACrash(t *testing.T) {
 		}
 		s := define(t, c)
 		api.want(t, resume(t, s, crash(t, s, start(t, s), true)), saga.Completed, "pay (pay) reserve ship")
-	})
-}
-
-func TestACheckpointShowsThatAStepsOwnKeyHasChanged(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		api := newShop(t, true)
-		c := api.checkout()
-		c.Steps[0].Do = func(ctx context.Context, o *order) error {
-			ctx, _ = policy.Begin(ctx, "pay-"+idempotencykey.New())
-			return api.post("pay")(ctx, o)
-		}
-		s := define(t, c)
-		api.want(t, resume(t, s, crash(t, s, start(t, s), true)), saga.Halted, "pay")
 	})
 }

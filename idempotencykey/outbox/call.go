@@ -48,7 +48,7 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 	}
 	switch {
 	case trip.sent, trip.taken && !passedOn, trip.op == nil && resp != nil, trip.changed && err != nil && !chainsError:
-		if trip.op != nil && !trip.changed && trip.op.State().Applied() {
+		if trip.op != nil && !trip.changed && !trip.copied && trip.op.State().Applied() {
 			return reportOf(trip.op), answer
 		}
 		t.doubt(op, request, &report)

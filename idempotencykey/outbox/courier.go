@@ -112,7 +112,8 @@ func (c *courier) Admit(call later.Call) error {
 	c.trip.taken, c.settle = false, max(c.settle, call.Settle)
 	if call.Write != nil {
 		to, own := call.Request.URL, c.message.url
-		moved := to.Host != own.Host || to.EscapedPath() != own.EscapedPath()
+		moved := to.Host != own.Host || to.RequestURI() != own.RequestURI() ||
+			cmp.Or(call.Request.Host, to.Host) != cmp.Or(c.message.Host, own.Host)
 		c.trip.copied = c.trip.copied || moved || c.trip.op != nil && c.trip.op != call.Op
 		c.trip.op, c.trip.changed = call.Op, call.Write.Digested && !sameBody
 	}
@@ -137,7 +138,8 @@ func (c *courier) gotConn(info httptrace.GotConnInfo) {
 		return
 	}
 	c.writing = true
-	if len(c.message.body) == 0 && c.take() != nil {
+	// Once a chain has had the message, the client may hold a body that is no longer watched.
+	if (len(c.message.body) == 0 || c.arrivals > 0) && c.take() != nil {
 		_ = info.Conn.Close() // HTTP/1 may write before it sees that its context has ended
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -305,4 +306,50 @@ func TestAMirrorsCopyDoesNotDeliverAMessageThatNeverLeft(t *testing.T) {
 	id := s.add(message(server.URL+"/charges", "charge"))
 	s.start()
 	s.ends(id, outbox.InDoubt)
+}
+
+func TestAWrappersFallbackPastTheChainDeliversOnce(t *testing.T) {
+	t.Parallel()
+	for _, how := range []string{"buffered", "original body last"} {
+		for name, c := range map[string]struct {
+			refusal int
+			always  bool
+		}{"429 once": {429, false}, "429 always": {429, true}, "403": {403, true}} {
+			t.Run(how+"/"+name, func(t *testing.T) {
+				d := sqlite(t)
+				var asked, ledger atomic.Int32
+				server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if r.Header.Get("X-Way") == "" && (asked.Add(1) == 1 || c.always) {
+						w.WriteHeader(c.refusal)
+						return
+					}
+					ledger.Add(1)
+				}))
+				defer server.Close()
+				w := wrapper(func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+					first, second := req.Clone(req.Context()), req.Clone(req.Context())
+					second.Header.Set("X-Way", "fallback")
+					if how == "buffered" {
+						b, _ := io.ReadAll(req.Body)
+						first.Body, second.Body = io.NopCloser(strings.NewReader(string(b))), io.NopCloser(strings.NewReader(string(b)))
+					} else {
+						first.Body, _ = req.GetBody()
+					}
+					resp, err := chain.RoundTrip(first)
+					if err != nil || resp.StatusCode != c.refusal {
+						return resp, err
+					}
+					resp.Body.Close()
+					return plain.RoundTrip(second)
+				})
+				s := openShop(t, d, config{Client: w.around(t, policy.Unkeyed()), GiveUpAfter: time.Minute})
+				id := s.add(message(server.URL+"/charges", "charge"))
+				s.start()
+				eventually(t, "ends", func() bool { return s.get(id).State != outbox.Waiting })
+				if r := s.get(id); r.State != outbox.Delivered || ledger.Load() != 1 {
+					t.Errorf("%s, applied %d times; want delivered, once", r.State, ledger.Load())
+				}
+			})
+		}
+	}
 }

@@ -135,7 +135,8 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 }
 
 // rewrites reports whether the layers below an attempt have changed something that a
-// lookup may search by. A header that they add, such as a credential, is only missed.
+// lookup may search by. An added header, such as a credential, does not count: a lookup
+// finds it absent, and not wrong.
 func (x *exchange) rewrites(outer *attempt) bool {
 	was, keyHeader := outer.x.req, outer.x.contract().Key.Header
 	for name, values := range was.Header {
@@ -146,7 +147,7 @@ func (x *exchange) rewrites(outer *attempt) bool {
 	return x.changesBodyOf(outer.x) || x.req.URL.Path != was.URL.Path || x.req.URL.RawQuery != was.URL.RawQuery
 }
 
-// changesBodyOf reports whether the layers below above have given the write another body.
+// changesBodyOf reports whether the layers between the two exchanges have replaced the body.
 func (x *exchange) changesBodyOf(above *exchange) bool {
 	same, known := x.body.Compare(above.body)
 	return !same && (known || x.req.ContentLength <= 0 || x.req.ContentLength != above.req.ContentLength)

@@ -14,14 +14,11 @@ import (
 
 // moving sends the requests to the hosts in turn, and stays with the last.
 func moving(hosts ...string) transport.Layer {
-	return func(next http.RoundTripper) http.RoundTripper {
-		return baseFunc(func(req *http.Request) (*http.Response, error) {
-			req = req.Clone(req.Context())
-			req.URL.Host, req.Host = hosts[0], hosts[0]
-			hosts = hosts[min(1, len(hosts)-1):]
-			return next.RoundTrip(req)
-		})
-	}
+	return movingTo(func(*http.Request) string {
+		host := hosts[0]
+		hosts = hosts[min(1, len(hosts)-1):]
+		return host
+	})
 }
 
 func TestALayerThatMovesALookupOffItsEndpointIsNoticedToo(t *testing.T) {

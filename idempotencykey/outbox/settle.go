@@ -110,7 +110,7 @@ func (o *Outbox[Tx]) Resend(ctx context.Context, id int64, revision int, found p
 	return nil
 }
 
-// assumedSettle stands for a Timeout.Settle that is not set, against a person's NotFound.
+// assumedSettle is how long a person's NotFound must wait if Timeout.Settle is not set.
 const assumedSettle = time.Minute
 
 func (o *Outbox[Tx]) resend(ctx context.Context, id int64, revision int, found policy.Finding) error {

@@ -11,8 +11,8 @@ type asked struct {
 	failed []storeRead // the reads that a key store failed, if the write's is not known
 }
 
-// reach says for which hosts and key stores a question's reads were meant in vain, and
-// which key stores answered.
+// reach lists the hosts and key stores that a question's reads were meant for and did
+// not hear from, and the key stores that answered.
 type reach struct{ missed, answered []string }
 
 // misses reports whether a write goes where the lookup meant to ask, and did not.

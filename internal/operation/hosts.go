@@ -14,7 +14,8 @@ import (
 // maxTriedBytes keeps a ticket short, however many hosts a loop tries.
 const maxTriedBytes = 1024
 
-// hearsay is a NotFound that came only from other hosts, with the doubt that it ended.
+// hearsay is a NotFound that may have come from the wrong host, with the doubt that it
+// ended. Either only other hosts answered, or the write's own host is not known.
 type hearsay struct {
 	reach
 	from  []string

@@ -11,8 +11,8 @@ import (
 // A function that calls Begin and Do may itself be called in a loop. If it writes by
 // other means than the chain, only its code and its key can show that it is a repeat.
 
-// doubtsByStem holds the operations in which one function has left doubt, by the stems
-// of their keys.
+// doubtsByStem holds the operations in which one function has left doubt, or has written
+// under a key that names its write. It finds them by the stems of their keys.
 type doubtsByStem map[string][]*Op
 
 // rivalsOf returns the operations whose keys do not tell them from op.
@@ -131,7 +131,7 @@ func (r *Run) repeated() (found *Op) {
 }
 
 // inheritDoubt resumes the operation from an earlier one, in which the same function
-// has left doubt.
+// may have made the same write.
 func (r *Run) inheritDoubt() {
 	op, earlier := r.scope.op, r.repeated()
 	if earlier == nil {

@@ -27,7 +27,7 @@ type nest struct {
 	// operation that a repeat must be checked against.
 	mu     sync.Mutex
 	writes map[writeID]*Op
-	// functions does the same for each function that has left doubt by other means.
+	// functions does the same for each function that may have written by other means.
 	functions map[uintptr]doubtsByStem
 }
 

@@ -44,7 +44,7 @@ type declaration struct {
 	presumed    bool   // that is said only because of an operation around this one
 	underResume bool   // that is true of an operation around this one
 	restored    bool   // it was resumed from a ticket that the user kept
-	ageless     bool   // it was resumed with no age, so any that it has is only its own key's
+	ageless     bool   // it was resumed with no age, so the operations inside it take none from it
 	hadNested   bool   // that ticket tells of a write inside it, which had no ticket of its own
 	hadKeyless  bool   // and of one that had no stored key either
 	target      uint32 // the sum of the method and path in that ticket, or 0

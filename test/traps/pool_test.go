@@ -14,12 +14,8 @@ import (
 // The tests of this file are behind transport/internal/pool.
 
 func TestUnwritableRequestWithCloseRetiresAnHTTP2Connection(t *testing.T) {
-	var arrivals, conns atomic.Int32
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { arrivals.Add(1) }))
-	server.Config.ConnContext = func(ctx context.Context, _ net.Conn) context.Context {
-		conns.Add(1)
-		return ctx
-	}
+	arrivals := make(chan string, 5) // the connection of each request
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { arrivals <- r.RemoteAddr }))
 	server.EnableHTTP2 = true
 	server.StartTLS()
 	defer server.Close()
@@ -35,8 +31,12 @@ func TestUnwritableRequestWithCloseRetiresAnHTTP2Connection(t *testing.T) {
 			t.Fatal("the probe was answered")
 		}
 	}
-	if _, err := send(base, post(t.Context(), server.URL, "")); err != nil || arrivals.Load() != 3 || conns.Load() != 2 {
-		t.Errorf("%d requests over %d connections, error %v; want 3 over 2", arrivals.Load(), conns.Load(), err)
+	if _, err := send(base, post(t.Context(), server.URL, "")); err != nil || len(arrivals) != 3 {
+		t.Fatalf("%d requests arrived, error %v; want 3", len(arrivals), err)
+	}
+	// Connections are compared and not counted, since net/http may dial a spare one.
+	if first, second, third := <-arrivals, <-arrivals, <-arrivals; second != first || third == first {
+		t.Errorf("the requests came from %s, %s and %s; want only the last on a new connection", first, second, third)
 	}
 }
 

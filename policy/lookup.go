@@ -75,7 +75,7 @@ func (r *runner) lookUp(ctx context.Context, op *operation.Op) Finding {
 	var value reflect.Value
 	r.heard = remark.Lookup{Settle: r.policy.Timeout.Settle}
 	finding := Finding(op.LookUp(ctx, operation.Lookup{
-		Settle: r.policy.Timeout.Settle, For: r.record,
+		Settle: r.policy.Timeout.Settle, For: r.record, Flawed: r.heard.Flawed,
 		Ask: func(ctx context.Context) safety.Finding {
 			var finding Finding
 			finding, value = r.lookup(ctx)

@@ -220,10 +220,10 @@ func (c *crossing) run(t *testing.T, asker string, keyed bool) policy.Outcome {
 	return policy.OutcomeOf(err)
 }
 
-// undetectable reports whether the lookup asks a host that the chain cannot tell from a
-// search API. The manual lists that as a limit.
-func (c *crossing) undetectable(asker string, keyed bool) bool {
-	unseenHost := c.way == "new base URL" && (asker == "saga" || asker == "WithLookup" && keyed)
+// undetectable reports whether the read is one that the manual lists as a limit. An
+// inquiry may ask a search API, and a read without a context may be anybody's.
+func (c *crossing) undetectable(asker string) bool {
+	unseenHost := c.way == "new base URL" && asker == "saga"
 	return c.first != c.later && (unseenHost || c.callerMoves() && strings.Contains(asker, "stray"))
 }
 
@@ -251,7 +251,7 @@ func TestNoWayOfChangingHostsMisleadsAnyAsker(t *testing.T) {
 						way: way, first: hosts[:1] + ".test", later: hosts[1:] + ".test", applies: write.applies, job: asker == "poll",
 						ledger: map[string]int{}, keys: map[string]bool{},
 					}
-					if c.undetectable(asker, write.keyed) {
+					if c.undetectable(asker) {
 						continue
 					}
 					mustSettle := c.mustSettle(asker)
@@ -317,11 +317,10 @@ func TestALayerThatOnlyAddsAHeaderKeepsTheLookupAfterRestore(t *testing.T) {
 	}
 }
 
-// A lookup may ask a search host, or every host that the loop has tried.
-func TestLookupsAtOtherHostsStillSettle(t *testing.T) { synctest.Test(t, lookupsAtOtherHosts) }
+func TestALookupMayAskEveryHostThatALoopHasTried(t *testing.T) { synctest.Test(t, lookupAtEveryHost) }
 
-func lookupsAtOtherHosts(t *testing.T) {
-	for _, reads := range [][]string{{"search.test"}, {"b.test", "a.test"}, {"a.test", "b.test"}} {
+func lookupAtEveryHost(t *testing.T) {
+	for _, reads := range [][]string{{"b.test", "a.test"}, {"a.test", "b.test"}} {
 		c := &crossing{way: "loop, tried there first", first: "a.test", later: "b.test", ledger: map[string]int{}, keys: map[string]bool{}}
 		p := settlingIn(time.Millisecond)
 		p.Retry.Backoff = policy.Exponential(time.Millisecond, time.Millisecond)

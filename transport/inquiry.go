@@ -18,7 +18,8 @@ type inquiry struct {
 	settle time.Duration
 	ask    func(context.Context) lookupReply
 	// pause is [operation.Lookup]'s, with the reply that was not believed.
-	pause func(atLeast time.Duration, failures int, last lookupReply) bool
+	pause  func(atLeast time.Duration, failures int, last lookupReply) bool
+	flawed func(operation.Flaw)
 }
 
 type lookupReply struct {
@@ -60,7 +61,7 @@ func (x *exchange) inquire(last *result, in inquiry) (finding safety.Finding, fo
 
 	allowed := true
 	finding = x.call.op.LookUp(ctx, operation.Lookup{
-		Settle: in.settle,
+		Settle: in.settle, Flawed: in.flawed,
 		Ask: func(ctx context.Context) safety.Finding {
 			latest, allowed = x.put(ctx, in.ask)
 			return safety.Finding(latest.finding)

@@ -28,8 +28,9 @@ import (
 // too long to keep gives an error when it is read. The lookup's context ends with
 // the call's time, lends the key to [policy.KeyOf], and cannot write through the chain.
 // Make its reads with that context: they then get no fallback, and go to the write's
-// key store. If a read without it goes astray, the finding is not believed. Build their
-// URLs from the write's, and never name a region yourself. With [WithCallLayers], it is
+// key store. A lookup is not believed to have found nothing if one of them has failed, or
+// if only other hosts have answered. Build their URLs from the write's, and never name
+// a region yourself. With [WithCallLayers], it is
 // not asked under [policy.Resume]; use [policy.Lookup] there.
 //
 //   - On [policy.Applied] the write is Succeeded, and the caller gets the lookup's
@@ -67,7 +68,7 @@ func (x *exchange) lookUp(last *result) (_ *result, again bool) {
 	}
 	began, heard := time.Now(), remark.Lookup{Settle: x.timeouts().Settle}
 	finding, found := x.inquire(last, inquiry{
-		settle: heard.Settle,
+		settle: heard.Settle, flawed: heard.Flawed,
 		ask: func(ctx context.Context) lookupReply {
 			reply := x.askLookup(about.in(ctx), about)
 			if reply.err != nil {

@@ -69,17 +69,13 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 	c.top, x.req, x.body, x.call = s, req, &c.body, c
 	x.arrive(s, nil)
 
-	if c.context.IsLookup() {
-		x.noteAsking()
-	}
-
 	var r *result
 	if err := c.enter(x); err != nil {
 		r = x.refuseEntry(err)
 	} else {
 		r = s.first.enter(x).roundTrip(x)
 	}
-	x.noteUnanswered(r)
+	x.noteFailedRead(r)
 	c.finish(x, r, &c.receipt, c.op.Leave)
 	c.context.CallEnded(safety.Outcome(c.receipt.outcome))
 	if around != nil && !c.read && c.receipt.outcome == policy.Unknown {
@@ -119,7 +115,7 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, k
 	} else {
 		r = s.first.enter(x).roundTrip(x)
 	}
-	x.noteUnanswered(r)
+	x.noteFailedRead(r)
 	receipt := new(receipt)
 	x.call.finish(x, r, receipt, x.call.op.SummaryAt)
 	resp, err := receipt.deliver()

@@ -68,7 +68,7 @@ func (s *send) roundTrip(x *exchange) *result {
 	}()
 	resp, err := s.next.RoundTrip(a.start(body))
 	if r = a.judge(resp, err, &under); x.call.read && err == nil && r.from == a {
-		x.checkMoved(resp.StatusCode)
+		x.noteAnsweredRead(resp.StatusCode)
 	}
 	return r
 }
@@ -96,7 +96,7 @@ func (a *attempt) admit(now time.Time, p *safety.Protection) error {
 			return err
 		}
 		if !a.tentative && x.req.Response == nil && c.op.Declared() {
-			c.op.LeavesFor(x.hosts().Called, p.Store)
+			c.op.LeavesFor(p.Store, hostHeader(x.req))
 		}
 		asked := x.attemptUnder(*p, now, a.deadline.Left(a.began))
 		asked.Tentative = a.tentative

@@ -1,93 +1,111 @@
 package operation
 
-import "slices"
+import (
+	"slices"
 
-// asked is where the reads of one question were answered.
+	"github.com/saferetry/saferetry/internal/safety"
+)
+
+// A lookup that finds nothing has proved something only if the write's key store has
+// answered it. So the chain notes what became of each read that a lookup makes.
+
+// asked is what became of the reads of one question.
 type asked struct {
-	reach
-	wanted []string    // the reads that were addressed to the write's host, and that it has not answered
-	store  bool        // the write's key store
-	others []string    // hosts that the lookup chose itself
-	failed []storeRead // the reads that a key store failed, if the write's is not known
+	failed, answered []Read
+	stores           []string // the key stores and hosts that answered a read, or redirected it
+	others           []string // the hosts that the lookup chose, other than the write's
+
+	atStore     bool // the write's key store has answered
+	moved       bool // a read for that store was answered by another
+	misdirected bool
 }
 
-// reach lists the hosts and key stores that a question's reads were meant for and did
-// not hear from, and the key stores that answered.
-type reach struct{ missed, answered []string }
+// Read is one read of a lookup's, at one key store.
+type Read struct{ Store, URI string }
 
-// misses reports whether a write goes where the lookup meant to ask, and did not.
-func (r reach) misses(called, store string) bool {
-	return !slices.Contains(r.answered, store) && (slices.Contains(r.missed, store) || slices.Contains(r.missed, called))
-}
+// Flaw says why a lookup's finding proves nothing.
+type Flaw string
 
-// Moved notes that a layer has taken a lookup's read away from a host.
-func (op *Op) Moved(from string) {
+// The flaws. Only [Misdirected] spoils a finding of Applied.
+const (
+	NoFlaw Flaw = ""
+
+	ReadFailed  Flaw = "one of its reads got an error and no answer; return that error, or Undecided"
+	Misdirected Flaw = "it could not reach the key store that the write was sent to"
+	OtherHost   Flaw = "it asked another host than the write's; if that host knows every write, give the policies of both one Key.Store"
+)
+
+func (op *Op) noteRead(change func(*asked)) {
 	root := op.decl.root
 	root.mu.Lock()
 	defer root.mu.Unlock()
-	root.decl.asked.missed = append(root.decl.asked.missed, from)
+	change(&root.decl.asked)
 }
 
-func (op *Op) reach() reach {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.decl.asked.reach
-}
-
-type storeRead struct{ store, read string }
-
-// Asked notes the host that a lookup addressed, and whether the write's key store answered.
-func (op *Op) Asked(host, read string, atStore bool) {
-	root := op.decl.root
-	root.mu.Lock()
-	defer root.mu.Unlock()
-	if a := &root.decl.asked; atStore {
-		a.store, a.wanted = true, slices.DeleteFunc(a.wanted, func(r string) bool { return r == read })
-	} else if !slices.Contains(a.others, host) {
-		a.others = append(a.others, host)
+func with[T comparable](set []T, member T) []T {
+	if slices.Contains(set, member) {
+		return set
 	}
+	return append(set, member)
 }
 
-// AsksStore notes that a lookup has addressed a read to the host of its write.
-func (op *Op) AsksStore(read string) {
-	root := op.decl.root
-	root.mu.Lock()
-	defer root.mu.Unlock()
-	if a := &root.decl.asked; !slices.Contains(a.wanted, read) {
-		a.wanted = append(a.wanted, read)
+// ReadFailed notes that a lookup's read got no answer, or one that is not about what was read.
+func (op *Op) ReadFailed(r Read) { op.noteRead(func(a *asked) { a.failed = with(a.failed, r) }) }
+
+// ReadReached notes that a host has answered a lookup's read, if only with a redirect.
+func (op *Op) ReadReached(store, host string) {
+	op.noteRead(func(a *asked) { a.stores = with(with(a.stores, store), host) })
+}
+
+// ReadAnswered notes the answer to a read that the lookup addressed to the given host.
+// atStore says that it came from the write's key store, and meant that it was meant to.
+func (op *Op) ReadAnswered(r Read, host string, atStore, meant bool) {
+	op.noteRead(func(a *asked) {
+		a.answered = with(a.answered, r)
+		switch {
+		case atStore:
+			a.atStore = true
+		case meant:
+			a.moved = true
+		default:
+			a.others = with(a.others, host)
+		}
+	})
+}
+
+// Misdirect notes that a lookup's read could not be sent to the write's key store.
+func (op *Op) Misdirect() { op.noteRead(func(a *asked) { a.misdirected = true }) }
+
+func (op *Op) endQuestion() (was asked) {
+	op.noteRead(func(a *asked) { was, *a = *a, asked{} })
+	return was
+}
+
+// flaw returns why the reads do not bear the finding out. A lookup that made no read
+// through a chain is taken at its word.
+func (a asked) flaw(f safety.Finding) Flaw {
+	switch {
+	case a.misdirected:
+		return Misdirected
+	case f != safety.NotFound && f != safety.Failed:
+		return NoFlaw
+	case slices.ContainsFunc(a.failed, func(r Read) bool { return !slices.Contains(a.answered, r) }), a.stores != nil && a.answered == nil:
+		return ReadFailed
+	case a.moved, len(a.others) > 0 && !a.atStore:
+		return OtherHost
 	}
+	return NoFlaw
 }
 
-// takeOtherHosts ends a question. It returns the hosts that answered, unless the write's
-// key store was among them. failedOver says that it was asked, and they answered in its place.
-func (op *Op) takeOtherHosts() (others []string, failedOver bool) {
-	root := op.decl.root
-	root.mu.Lock()
-	defer root.mu.Unlock()
-	was := root.decl.asked
-	failedOver = len(was.wanted) > 0 && was.others != nil
-	if root.decl.asked = (asked{}); was.store {
-		return nil, failedOver
-	}
-	return was.others, failedOver
+// InquiryFlaw ends the question of a saga's inquiry. The first release lets an inquiry ask
+// a search API, so a host that the write was never addressed to counts as the write's own.
+func (op *Op) InquiryFlaw(f safety.Finding) Flaw {
+	a := op.endQuestion()
+	a.others = slices.DeleteFunc(a.others, func(host string) bool { return !listed(op.Hosts().Tried, host) })
+	return a.flaw(f)
 }
 
-// Unanswered notes that a key store has failed a lookup's read.
-func (op *Op) Unanswered(store, read string) {
-	root := op.decl.root
-	root.mu.Lock()
-	defer root.mu.Unlock()
-	root.decl.asked.failed = append(root.decl.asked.failed, storeRead{store, read})
-	root.decl.asked.missed = append(root.decl.asked.missed, store)
-}
-
-// Answered notes that a key store has answered a lookup's read, perhaps in place of another.
-func (op *Op) Answered(store, read string) {
-	root := op.decl.root
-	root.mu.Lock()
-	defer root.mu.Unlock()
-	root.decl.asked.answered = append(root.decl.asked.answered, store)
-	if slices.ContainsFunc(root.decl.asked.failed, func(f storeRead) bool { return f.store != store && f.read == read }) {
-		op.AskedElsewhere()
-	}
+// IsLookup reports whether the operation, which may be nil, is a lookup's or lies inside one.
+func (op *Op) IsLookup() bool {
+	return op != nil && op.decl != nil && op.decl.root.decl.readOnly
 }

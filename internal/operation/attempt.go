@@ -88,6 +88,9 @@ func (op *Op) explain(why safety.Refusal, a safety.Attempt) string {
 		return "an operation around this one may have made the same write already, in an earlier call or process, " +
 			"and a repeat under a policy.Begin of its own could be applied too; give each write its own " +
 			"policy.Resume with a derived key or, if the downstream ignores keys, its own ticket"
+	case op.decl != nil && op.decl.cleared != nil && op.decl.cleared.void:
+		return "an earlier run may have applied the write at a host that the lookup did not ask; " +
+			"if the hosts know each other's writes, give their policies one Key.Store, and otherwise keep a ticket"
 	case op.Resumed() && op.key == "" && a.Key == "":
 		return "the write may have been applied, and policy.Resume was not given the key that it had"
 	case why == safety.Unprotected && op.Resumed() && op.attempts == 0 && seen:

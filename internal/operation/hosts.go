@@ -1,29 +1,25 @@
 package operation
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
-// A lookup may read another host than its write's, such as a search API that knows of
-// the write. But if the caller sends the write there too, that host is another key
-// store, and knows nothing of the first one's attempts.
+// After Resume, nobody knows where the earlier process sent the write. A lookup's NotFound
+// then holds only for as long as the write keeps to the key store that was asked.
 
 // maxTriedBytes keeps a ticket short, however many hosts a loop tries.
 const maxTriedBytes = 1024
 
-// hearsay is a NotFound that may have come from the wrong host, with the doubt that it
-// ended. Either only other hosts answered, or the write's own host is not known.
-type hearsay struct {
-	reach
-	from  []string
-	doubt safety.State
-	// presumed says that the doubt was an earlier process's, whose host is not known. It
-	// comes back if the caller turns out to try several.
-	presumed bool
-	sentTo   string // the key store that the write then went to
+// cleared is an earlier process's doubt that a NotFound has ended, and that may come back.
+type cleared struct {
+	doubt  safety.State
+	asked  []string // the key stores and hosts that answered; nil if no chain saw the lookup
+	sentTo string   // the key store that the write then went to
+	void   bool     // the doubt has come back
 }
 
 // NoteHosts notes where an attempt that has been admitted is going.
@@ -55,46 +51,46 @@ func (op *Op) addressTo(host string) {
 	} else if !listed(tried, host) && len(tried) < maxTriedBytes {
 		d.hosts.Tried += " " + host
 	}
-	if h := d.hearsay; h != nil && !op.state.AtRisk() && (slices.Contains(h.from, host) || h.presumed && op.triesSeveral()) {
-		op.state, op.settledBy, d.found, d.hearsay = h.doubt, NotSettled, safety.Undecided, nil
+	if d.cleared != nil && op.triesSeveral() {
+		op.doubtAgain()
 	}
 }
 
 func (op *Op) triesSeveral() bool { return strings.Contains(op.decl.hosts.Tried, " ") }
 
-// noteHearsay keeps the doubt that a NotFound has ended, if it may come back. The lock must be held.
-func (op *Op) noteHearsay(from []string, reached reach, doubt safety.State) {
-	_, seen := doubt.Under()
-	h := &hearsay{from: from, reach: reached, doubt: doubt, presumed: (!seen || op.decl.storeGuessed) && !op.triesSeveral()}
-	if was := op.decl.hearsay; was != nil && was.presumed {
-		was.from = append(was.from, from...)
-	} else if h.presumed || from != nil {
-		op.decl.hearsay = h
+func listed(hosts, host string) bool { return slices.Contains(strings.Fields(hosts), host) }
+
+// noteCleared keeps the doubt that a NotFound has ended, if its key store is not known.
+// The lock must be held.
+func (op *Op) noteCleared(doubt safety.State, asked []string) {
+	d := op.decl
+	if _, seen := doubt.Under(); d.cleared == nil && (!seen || d.storeGuessed) && !op.triesSeveral() {
+		d.cleared = &cleared{doubt: doubt, asked: asked}
 	}
 }
 
-func (op *Op) wasTriedAt(host string) bool { return listed(op.Hosts().Tried, host) }
+// doubtAgain takes back a NotFound. No later lookup can speak for all the hosts.
+func (op *Op) doubtAgain() {
+	if d := op.decl; !op.state.AtRisk() {
+		op.state, op.settledBy, d.found = d.cleared.doubt, NotSettled, safety.Undecided
+	}
+	op.decl.cleared.void, op.blind = true, true
+}
 
-func listed(hosts, host string) bool { return slices.Contains(strings.Fields(hosts), host) }
-
-// LeavesFor notes the key store of an attempt that no redirect has moved. A layer that
-// tries two is like a caller who does.
-func (op *Op) LeavesFor(called, store string) {
+// LeavesFor notes the key store and the host of an attempt that no redirect has moved.
+func (op *Op) LeavesFor(store, host string) {
 	op.mu.Lock()
 	defer op.unlock()
 	d := op.decl
 	if _, seen := op.state.Under(); op.state.AtRisk() && !seen {
 		d.storeGuessed = true
 	}
-	if h := d.hearsay; h != nil && h.presumed {
-		switch {
-		case h.misses(called, store) && !op.state.AtRisk():
-			op.state, op.settledBy, d.found, d.hearsay, op.blind = h.doubt, NotSettled, safety.Undecided, nil, true
-		case h.sentTo == "":
-			h.sentTo = store
-		case h.sentTo != store:
-			op.addressTo(h.sentTo)
-			op.addressTo(store)
-		}
+	c := d.cleared
+	if c == nil {
+		return
+	}
+	unasked := c.asked != nil && !slices.Contains(c.asked, store) && !slices.Contains(c.asked, host)
+	if c.sentTo = cmp.Or(c.sentTo, store); unasked || c.sentTo != store {
+		op.doubtAgain()
 	}
 }

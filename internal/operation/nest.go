@@ -49,6 +49,19 @@ func idsOf(w *Write, key string) [2]writeID {
 // NestedAtRisk reports whether an operation inside this one may have been applied.
 func (op *Op) NestedAtRisk() bool { return op.decl.nest.atRisk.Load() > 0 || op.decl.hadNested }
 
+// AnyInDoubt reports whether the operation, which may be nil, or one around it, is in doubt.
+func (op *Op) AnyInDoubt() bool {
+	for ; op != nil && op.decl != nil; op = op.decl.parent {
+		op.mu.Lock()
+		inDoubt := op.whole().InDoubt()
+		op.mu.Unlock()
+		if inDoubt {
+			return true
+		}
+	}
+	return false
+}
+
 // announce tells the operations around this one whether it may have been applied.
 func (op *Op) announce() {
 	d := op.decl

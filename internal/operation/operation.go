@@ -56,13 +56,12 @@ type declaration struct {
 	nest      nest
 	uses      uses
 
-	lookupCutShort              atomic.Bool
-	misdirected, askedElsewhere atomic.Bool // see asker.go
+	lookupCutShort atomic.Bool
 
 	// These are guarded by the operation's lock.
 	write        *Write       // nil until the first write
 	hosts        safety.Hosts // of its latest attempt
-	hearsay      *hearsay     // see hosts.go
+	cleared      *cleared     // see hosts.go
 	storeGuessed bool         // an earlier process's doubt was given the key store of this one's first attempt
 	gotJob       bool         // an attempt has succeeded with a 202, so its work may show only later
 	asked        asked

@@ -97,7 +97,9 @@ type Lookup struct {
 	// Pause waits before the next question, for at least the given time. It
 	// returns false if no more may be asked. failures counts those that were
 	// left Undecided.
-	Pause  func(atLeast time.Duration, failures int) bool
+	Pause func(atLeast time.Duration, failures int) bool
+	// Flawed, which may be nil, hears why the last answer is taken for Undecided.
+	Flawed func(Flaw)
 	Settle time.Duration
 	// For is the use of Do that the lookup was given to, or nil for the chain's.
 	For *Run
@@ -109,10 +111,14 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 	for failures := 0; ; {
 		asked := time.Now() // the answer may be as old as the question
 		f := l.Ask(ctx)
-		reached := asker.reach()
-		otherHosts, spoilt := asker.Misdirected(f == safety.Applied)
-		if spoilt {
-			return safety.Undecided
+		reads := asker.endQuestion()
+		if flaw := reads.flaw(f); flaw != NoFlaw {
+			if f = safety.Undecided; l.Flawed != nil {
+				l.Flawed(flaw)
+			}
+			if flaw != ReadFailed {
+				return f // asking again would not help
+			}
 		}
 
 		op.mu.Lock()
@@ -122,7 +128,7 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		}
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
 		if believed && f == safety.NotFound && op.decl != nil {
-			op.noteHearsay(otherHosts, reached, state)
+			op.noteCleared(state, reads.stores)
 		}
 		if believed && l.For != nil {
 			op.bindTo(l.For, f)

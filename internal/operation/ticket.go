@@ -63,8 +63,8 @@ func (op *Op) Memory() safety.Memory {
 	op.decl.ticketed, op.state = true, op.state.Stamp(time.Now())
 	m := op.state.Memory(op.makeKey())
 	d := op.decl
-	if d.hearsay != nil && !op.state.AtRisk() { // that doubt may yet come back
-		m = d.hearsay.doubt.Stamp(time.Now()).Memory(op.key)
+	if d.cleared != nil && !op.state.AtRisk() { // that doubt may yet come back
+		m = d.cleared.doubt.Stamp(time.Now()).Memory(op.key)
 	}
 	m.Hosts, m.Target, m.Outgrown = d.hosts, d.target, d.runs.outgrown
 	m.Accepted = m.Accepted || d.gotJob || d.nest.job.Load() && !op.used()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/internal/safety"
 )
@@ -65,13 +66,17 @@ type Lookup struct {
 	asked   bool
 	finding safety.Finding
 	err     error
+	flaw    operation.Flaw
 	tooLong bool
 }
 
 // Heard notes the reply to a question.
 func (l *Lookup) Heard(finding safety.Finding, err error) {
-	l.asked, l.finding, l.err = true, finding, err
+	l.asked, l.finding, l.err, l.flaw = true, finding, err, operation.NoFlaw
 }
+
+// Flawed notes why that reply proves nothing.
+func (l *Lookup) Flawed(flaw operation.Flaw) { l.flaw = flaw }
 
 // Waits notes how long it is until a request can no longer be on its way.
 func (l *Lookup) Waits(wait, timeLeft time.Duration) { l.tooLong = wait > 0 && wait >= timeLeft }
@@ -84,6 +89,8 @@ func (l *Lookup) Remark() string {
 		return ""
 	case l.err != nil:
 		return "the lookup failed: " + redact.Text(l.err.Error())
+	case l.flaw != operation.NoFlaw:
+		return "the lookup is not believed, because " + string(l.flaw)
 	case l.finding == safety.NotFound:
 		found = "the lookup found no trace of it"
 	case l.finding != safety.Failed:

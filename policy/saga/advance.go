@@ -261,8 +261,8 @@ func (m *move[T]) ask(ctx context.Context, t task[T], data *T) {
 		})
 	})
 	m.what = "the inquiry says " + finding.String()
-	if _, spoilt := operation.From(ctx).Misdirected(finding == Applied); spoilt {
-		finding, m.what = Undecided, "the inquiry could not reach the key store that the write was sent to"
+	if flaw := operation.From(ctx).InquiryFlaw(safety.Finding(finding)); flaw != operation.NoFlaw {
+		finding, m.what = Undecided, "the inquiry is not believed, because "+string(flaw)
 	}
 	if m.err != nil {
 		finding, m.what = Undecided, "the inquiry failed ("+describe(m.err)+")"

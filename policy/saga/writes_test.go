@@ -157,7 +157,7 @@ func TestAnInquiryThatALayerSendsToAnotherRegionIsNotBelieved(t *testing.T) {
 			return saga.Failed, err
 		}
 		rep := run(t, define(t, config{Name: "checkout", Steps: []saga.Step[order]{{Name: "pay", Do: api.post("pay"), Inquire: inquire}}}))
-		if rep.Status != saga.Halted || !strings.Contains(rep.String(), "could not reach the key store") {
+		if rep.Status != saga.Halted || !strings.Contains(rep.String(), "asked another host than the write's") {
 			t.Errorf("got %v", rep)
 		}
 	})

@@ -13,50 +13,38 @@ import (
 // the polls of its job. Another key store knows nothing of the write, or has a job of
 // its own with the same id.
 
-// noteAsking begins a lookup's read, which may never get an answer.
-func (x *exchange) noteAsking() {
-	if _, addressed := x.towardsWrite(x.call.context, x.subject()); addressed {
-		x.call.context.AsksStore(x.called().URL.RequestURI())
-	}
-}
-
-// noteUnanswered follows a lookup's read where the write's key store is not known. Any
-// store that fails the read may be that one.
-func (x *exchange) noteUnanswered(r *result) {
+// noteFailedRead follows a lookup's read that has come to nothing.
+func (x *exchange) noteFailedRead(r *result) {
 	asker := x.call.context
-	if !asker.IsLookup() || asker.AsksAt() != "" || r.resp != nil && (r.status()/100 == 3 || !saysNothing(r.status())) {
+	if !asker.IsLookup() || !x.call.read || r.resp != nil && (r.status()/100 == 3 || !saysNothing(r.status())) {
 		return
 	}
 	if r.from != nil {
 		x = r.from.x
 	}
-	asker.Unanswered(x.storeName(), x.called().URL.RequestURI())
+	asker.ReadFailed(x.asRead())
 }
 
-// checkMoved follows a read that has left for the base, and got an answer. A redirect
-// may yet lead it to the right place.
-func (x *exchange) checkMoved(status int) {
+// noteAnsweredRead follows a read that has left for the base, and got a response.
+func (x *exchange) noteAnsweredRead(status int) {
 	asker, about := x.call.context, x.subject()
-	polls := about != nil && about.hasJob
-	if !asker.IsLookup() || status/100 == 3 && !polls { // a poll's redirect is itself an answer
+	if !asker.IsLookup() {
 		return
 	}
-	if !saysNothing(status) {
-		asker.Answered(x.storeName(), x.called().URL.RequestURI())
-		if h := x.hosts(); asker.AsksAt() == "" && x.req.Response == nil && h.Sent != h.Called {
-			asker.Moved(h.Called)
-		}
-	}
-	switch reached, addressed := x.towardsWrite(asker, about); {
-	case reached && saysNothing(status):
-		// An error from the write's key store says nothing of the write.
-	case reached || !addressed:
-		asker.Asked(x.hosts().Called, x.called().URL.RequestURI(), reached)
-	case polls:
+	reached, addressed := x.towardsWrite(asker, about)
+	if about != nil && about.hasJob && addressed && !reached { // even its redirect would end the job
 		asker.Misdirect()
-	default:
-		asker.AskedElsewhere()
 	}
+	if !saysNothing(status) || status/100 == 3 {
+		asker.ReadReached(x.storeName(), hostHeader(x.req))
+	}
+	if !saysNothing(status) || status/100 == 3 && about != nil && about.hasJob {
+		asker.ReadAnswered(x.asRead(), x.hosts().Called, reached, addressed)
+	}
+}
+
+func (x *exchange) asRead() operation.Read {
+	return operation.Read{Store: x.storeName(), URI: x.called().URL.RequestURI()}
 }
 
 // saysNothing reports whether a status is about the host or the caller, and not about what was read.

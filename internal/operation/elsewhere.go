@@ -15,3 +15,12 @@ func WroteElsewhere(ctx context.Context) {
 		s.op.unlock()
 	}
 }
+
+// WroteInside notes that the work on ctx has run a stored saga, whose writes keep their
+// own records. They count as those of a nested operation, so the work is not run again.
+func WroteInside(ctx context.Context) {
+	for op := From(ctx); op != nil; op = op.decl.parent {
+		op.decl.nest.detached.Store(true)
+		op.decl.nest.rises.Add(1)
+	}
+}

@@ -23,6 +23,8 @@ type nest struct {
 	sent    atomic.Bool   // one of them has been about to write, with no ticket of its own
 	keyless atomic.Bool   // and with no stored key either
 
+	detached atomic.Bool // see WroteInside
+
 	// Only the outermost operation uses these. It keeps, for each write, the
 	// operation that a repeat must be checked against.
 	mu     sync.Mutex
@@ -47,7 +49,10 @@ func idsOf(w *Write, key string) [2]writeID {
 }
 
 // NestedAtRisk reports whether an operation inside this one may have been applied.
-func (op *Op) NestedAtRisk() bool { return op.decl.nest.atRisk.Load() > 0 || op.decl.hadNested }
+func (op *Op) NestedAtRisk() bool {
+	d := op.decl
+	return d.nest.atRisk.Load() > 0 || d.nest.detached.Load() || d.hadNested
+}
 
 // AnyInDoubt reports whether the operation, which may be nil, or one around it, is in doubt.
 func (op *Op) AnyInDoubt() bool {

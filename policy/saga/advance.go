@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/asking"
@@ -31,7 +32,11 @@ func (s *Saga[T]) Advance(ctx context.Context, state State, start time.Time) Sta
 // is given a state to store in place of [State.Interrupted]. After a crash, that
 // state keeps the write from another key store. If save fails, nothing is sent.
 func (s *Saga[T]) AdvanceSaving(ctx context.Context, state State, start time.Time, save func(context.Context, State) error) State {
-	return s.advance(operation.Detach(ctx), state, start, save)
+	state = s.advance(operation.Detach(ctx), state, start, save)
+	if slices.ContainsFunc(state.p.Steps, func(step stepRecord) bool { return step.Action.is(policy.Succeeded) || step.Action.is(policy.Unknown) }) {
+		operation.WroteInside(ctx)
+	}
+	return state
 }
 
 func (s *Saga[T]) advance(ctx context.Context, state State, start time.Time, save func(context.Context, State) error) State {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/field"
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/sqlschema"
 	"github.com/saferetry/saferetry/policy/saga"
 )
@@ -99,12 +100,25 @@ func (r *Runner[T]) Run(ctx context.Context, id string, data T) (saga.Report[T],
 		return saga.Report[T]{}, err
 	}
 	d := drive[T]{runner: r, id: id, state: state, waits: true}
-	return d.outcome(d.run(ctx))
+	return d.runInCaller(ctx)
+}
+
+// runInCaller runs the saga as a part of the caller's work. That work has written even
+// if it is another process that makes the moves.
+func (d *drive[T]) runInCaller(ctx context.Context) (saga.Report[T], error) {
+	rep, err := d.outcome(d.run(ctx))
+	if rep.Status != saga.Compensated {
+		operation.WroteInside(ctx)
+	}
+	return rep, err
 }
 
 // StartTx stores a new saga in tx, and runs nothing. So the saga exists if and only
 // if tx commits, and [Runner.Work] then runs it. Tx must be a transaction on the
 // runner's database. If the id is stored already, StartTx changes nothing.
+//
+// It cannot see whether tx commits. So if an operation, a policy.Do or a saga's step
+// fails after it has stored a saga, its outcome is Unknown.
 func (r *Runner[T]) StartTx(ctx context.Context, tx *sql.Tx, id string, data T) error {
 	if tx == nil {
 		return r.errorAbout(id, errors.New("the transaction is nil"))
@@ -120,6 +134,7 @@ func (r *Runner[T]) StartTx(ctx context.Context, tx *sql.Tx, id string, data T) 
 	if err != nil {
 		return r.errorAbout(id, err)
 	}
+	operation.WroteElsewhere(ctx)
 	select {
 	case r.stored <- struct{}{}:
 	default:
@@ -166,7 +181,7 @@ func (r *Runner[T]) Resolve(ctx context.Context, id string, resolution saga.Reso
 	if err := d.unfit(); err != nil {
 		return r.saga.Report(d.state), r.errorAbout(id, fmt.Errorf("the answer is stored, and %w", err))
 	}
-	return d.outcome(d.run(ctx))
+	return d.runInCaller(ctx)
 }
 
 // answer stores a resolution, unless the saga refuses it.

@@ -1,0 +1,139 @@
+package sagasql_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/policy/saga"
+	"github.com/saferetry/saferetry/policy/saga/sqlsaga"
+	"github.com/saferetry/saferetry/test/testdb"
+	"github.com/saferetry/saferetry/transport"
+)
+
+// till applies each POST, and answers each GET with an error.
+type till struct {
+	db      *sql.DB
+	saga    *saga.Saga[int]
+	runner  *sqlsaga.Runner[int]
+	read    func(context.Context) error
+	charges atomic.Int32
+}
+
+func newTill(t *testing.T) *till {
+	c := &till{db: testdb.SQLite(t).Open(t)}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			w.WriteHeader(http.StatusNotFound)
+			return
+		}
+		c.charges.Add(1)
+	}))
+	t.Cleanup(server.Close)
+	p := policy.Keyed()
+	p.Retry.MaxAttempts = 1
+	client := &http.Client{Transport: transport.MustNew(p)}
+	t.Cleanup(client.CloseIdleConnections)
+	call := func(ctx context.Context, method string) error {
+		req, _ := http.NewRequestWithContext(ctx, method, server.URL, nil)
+		resp, err := client.Do(req)
+		if err == nil {
+			_ = resp.Body.Close()
+		}
+		return transport.ReportOf(resp, err).Err()
+	}
+	c.read = func(ctx context.Context) error { return call(ctx, http.MethodGet) }
+	s, err := saga.New(saga.Config[int]{Name: "pay", Steps: []saga.Step[int]{
+		{Name: "charge", Policy: policy.Keyed(), Do: func(ctx context.Context, _ *int) error { return call(ctx, http.MethodPost) }},
+	}})
+	if c.saga = s; err == nil {
+		c.runner, err = sqlsaga.New(t.Context(), c.db, sqlsaga.SQLite, s)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+type starter func(ctx context.Context, c *till, id string) error
+
+func byRun(ctx context.Context, c *till, id string) error {
+	_, err := c.runner.Run(ctx, id, 0)
+	return err
+}
+
+func TestWorkThatRanASagaHasWritten(t *testing.T) { workHasWritten(t, byRun) }
+
+func TestKeyedWorkThatRanASagaIsNotRunAgain(t *testing.T) {
+	workHasWritten(t, func(ctx context.Context, c *till, _ string) error { return byRun(ctx, c, idempotencykey.New()) })
+}
+
+func TestWorkThatAdvancedASagaHasWritten(t *testing.T) {
+	workHasWritten(t, func(ctx context.Context, c *till, id string) error {
+		state, err := c.saga.Start(id, 0, time.Now())
+		c.saga.Advance(ctx, state, time.Now())
+		return err
+	})
+}
+
+func workHasWritten(t *testing.T, start starter) {
+	for name, p := range map[string]policy.Policy{"unkeyed": policy.Unkeyed(), "keyed": policy.Keyed()} {
+		t.Run("Do, "+name, func(t *testing.T) {
+			c := newTill(t)
+			p.Retry.Backoff = policy.Fixed(time.Millisecond)
+			_, err := policy.Do(t.Context(), p, func(ctx context.Context) (int, error) {
+				id := idempotencykey.New()
+				if p.Keyed {
+					id = "order-9" // a keyed function promises that it can run again
+				}
+				if err := start(ctx, c, id); err != nil {
+					return 0, err
+				}
+				return 0, policy.Mark(errors.New("the database is busy"), policy.Transient)
+			})
+			_, _ = c.runner.Recover(t.Context())
+			if n, outcome := c.charges.Load(), policy.OutcomeOf(err); n != 1 || outcome != policy.Unknown {
+				t.Errorf("%d charges, and the outcome is %v; want 1, and unknown", n, outcome)
+			}
+		})
+	}
+	t.Run("a step", func(t *testing.T) {
+		c := newTill(t)
+		parent, _ := saga.New(saga.Config[int]{Name: "order", Steps: []saga.Step[int]{{Name: "pay", Do: func(ctx context.Context, _ *int) error {
+			if err := start(ctx, c, "order-9"); err != nil {
+				return err
+			}
+			if err := c.read(ctx); err != nil {
+				return fmt.Errorf("reading the receipt: %w", err)
+			}
+			return nil
+		}}}})
+		rep, _ := parent.Run(t.Context(), "order-9", 0)
+		_, _ = c.runner.Recover(t.Context())
+		if n := c.charges.Load(); n != 1 || rep.Status != saga.Halted {
+			t.Errorf("%d charges, and the saga is %v; want 1, and halted", n, rep.Status)
+		}
+	})
+}
+
+func TestWorkThatStoredASagaHasWritten(t *testing.T) {
+	workHasWritten(t, func(ctx context.Context, c *till, id string) error {
+		tx, err := c.db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		if err := c.runner.StartTx(ctx, tx, id, 0); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
+}

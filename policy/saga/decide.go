@@ -179,6 +179,11 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 		_, believed := write.Find(safety.Finding(finding), asked, t.settle)
 		return believed && (finding == Applied || !m.Tries.Partial)
 	}
+	if counts(asked) && finding == NotFound && m.Tries.AskOnly {
+		// To believe it would send the write again, and the downstream may only have dropped its key.
+		m.haltInDoubt(t, m.what+", and a note sends nothing; to run it again, answer that it was not found")
+		return
+	}
 	if counts(asked) {
 		m.found(t, finding, data)
 		return

@@ -3,6 +3,8 @@ package saga
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
+	"slices"
 	"strings"
 )
 
@@ -78,7 +80,8 @@ func mergeMembers(stored, before, after members) members {
 
 // origins maps the index of each item in after to the index that it had in before.
 // A new item has no entry. Items are matched when they are equal, then by the
-// members that tell them apart, and last by position if the length is the same.
+// members that tell them apart, alone or together, and last by position if the
+// length is the same.
 func origins(before, after []json.RawMessage) map[int]int {
 	from, taken := map[int]int{}, map[int]bool{}
 	match := func(i, origin int) {
@@ -106,12 +109,54 @@ func origins(before, after []json.RawMessage) map[int]int {
 			match(i, origin)
 		}
 	}
+	together := itemsByValues{before: before, lists: map[string]map[string][]int{}}
+	for i, item := range after {
+		if _, done := from[i]; done {
+			continue
+		}
+		kept := membersOf(item)
+		maps.DeleteFunc(kept, func(name string, value json.RawMessage) bool { return owners[member{name, string(value)}] == nil })
+		if have := together.with(kept); len(have) == 1 {
+			match(i, have[0])
+		}
+	}
 	if len(before) == len(after) {
 		for i := range after {
 			match(i, i)
 		}
 	}
 	return from
+}
+
+// itemsByValues finds the items of a list by several members together.
+type itemsByValues struct {
+	before []json.RawMessage
+	lists  map[string]map[string][]int // for each set of names, the items by their values
+}
+
+// with returns the indexes of the items that have all the given members.
+func (v itemsByValues) with(kept members) []int {
+	names := slices.Sorted(maps.Keys(kept))
+	set := strings.Join(names, "\x00")
+	if v.lists[set] == nil && len(names) > 1 && len(v.lists) < maxNameSets {
+		v.lists[set] = map[string][]int{}
+		for i, item := range v.before {
+			values := valuesOf(membersOf(item), names)
+			v.lists[set][values] = append(v.lists[set][values], i)
+		}
+	}
+	return v.lists[set][valuesOf(kept, names)]
+}
+
+// maxNameSets bounds the passes over a list whose items have many shapes.
+const maxNameSets = 32
+
+func valuesOf(item members, names []string) string {
+	var values []byte
+	for _, name := range names {
+		values = append(append(values, item[name]...), 0)
+	}
+	return string(values)
 }
 
 type member struct{ name, value string }

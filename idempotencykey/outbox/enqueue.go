@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -43,6 +44,7 @@ type Message struct {
 	//
 	// While the outbox keeps a message that was given a key, here or in an
 	// Idempotency-Key header, enqueuing the same request under that key adds nothing.
+	// One with another body, header or Ref is refused.
 	Key string
 
 	// Order is the ordering key. Messages that share one are sent one at a time,
@@ -94,6 +96,10 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 		return 0, errors.New("the message belongs to work that may run again, and has no key that would be the same then, so it could be enqueued twice; " +
 			"set Message.Key to idempotencykey.Derive of a lasting id, or to policy.KeyOf(ctx) if it is the outermost operation's write")
 	}
+	if dropsDeclaration(later.DeclaredIn(ctx), later.DeclaredIn(m.Request.Context())) {
+		return 0, errors.New("the context says something through transport.ForTenant or AsKeyed that the request's does not, and only the request's is stored; " +
+			"build the request with http.NewRequestWithContext, and give Enqueue the same context")
+	}
 	stored, err := readRequest(m, int64(o.config.MaxBytes))
 	if err != nil {
 		return 0, err
@@ -112,10 +118,37 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 	if earlier == nil {
 		return r.ID, err
 	}
-	if was, err := decodeRequest(earlier.Request); err != nil || !bytes.Equal(was.body, stored.body) {
-		return 0, fmt.Errorf("message %d has the same key and URL, and another body; give each write a key of its own", earlier.ID)
+	if part := differenceOf(earlier, r); part != "" {
+		return 0, fmt.Errorf("message %d has the same key and URL, and another %s; give each write a key of its own", earlier.ID, part)
 	}
 	return earlier.ID, nil
+}
+
+// dropsDeclaration reports whether a request lacks something that its sender's safety rests on.
+func dropsDeclaration(sender, request later.Declared) bool {
+	return sender.Tenant != "" && request.Tenant == "" || sender.Keyed != nil && !*sender.Keyed && request.Keyed == nil
+}
+
+// ignoredHeaders do not tell two writes apart. Most differ each time that a job is run.
+var ignoredHeaders = []string{keyHeader, "Baggage", "Date", "Traceparent", "Tracestate", "X-Correlation-Id", "X-Request-Id"}
+
+// differenceOf names a part in which two messages under one key differ, or returns "".
+// The second would never be sent, so it must be the very same write.
+func differenceOf(earlier, second *table.Row) string {
+	was, err := decodeRequest(earlier.Request)
+	is, _ := decodeRequest(second.Request) // it has just been encoded
+	switch {
+	case err != nil || !bytes.Equal(was.body, is.body):
+		return "body"
+	case earlier.Ref != second.Ref:
+		return "Ref"
+	}
+	for _, name := range slices.Concat(slices.Sorted(maps.Keys(was.header)), slices.Sorted(maps.Keys(is.header))) {
+		if !slices.Contains(ignoredHeaders, http.CanonicalHeaderKey(name)) && !slices.Equal(was.header[name], is.header[name]) {
+			return name + " header"
+		}
+	}
+	return ""
 }
 
 func checkName(name, value string) error {

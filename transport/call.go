@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync/atomic"
 
 	"github.com/saferetry/saferetry/internal/operation"
@@ -124,6 +125,12 @@ func (x *exchange) describeWrite() (_ *operation.Write, err error) {
 	write := &operation.Write{
 		Method: c.method, Host: hostHeader(req), Path: cmp.Or(req.URL.Opaque, req.URL.EscapedPath()), Query: req.URL.RawQuery,
 		Label: redact.Label(c.method, req.URL),
+	}
+	if found, invalid := findKey(req.Header, &x.to.policy.Key, ""); invalid == nil { // the key step reports that
+		write.Key = found.value
+	}
+	if strings.HasPrefix(req.Header.Get("Content-Type"), "multipart/") {
+		write.Multipart = max(req.ContentLength, 0)
 	}
 	if write.Digest, write.Digested, err = c.body.Digest(req.Context(), deadline.After(0, x.timeouts().Total)); err != nil {
 		err = fmt.Errorf("reading the request's body: %w", cmp.Or(interruption(req), redact.Error(err, req.URL)))

@@ -42,6 +42,7 @@ func (d *declarations) ForWrite(scope *operation.Scope) later.Declared {
 //
 // Whatever declares a write on that context afterwards ends this: [AsKeyed],
 // [policy.Begin], [policy.Resume], [policy.Restore], [policy.Do] or a saga's step.
+// A function under [policy.Idempotent] that takes no key declares none.
 func AsRead(ctx context.Context) context.Context {
 	return declare(ctx, func(d *declarations) { d.read, d.readIn = true, operation.ScopeOf(ctx) })
 }
@@ -81,7 +82,9 @@ func declarationsOf(ctx context.Context) *declarations {
 }
 
 // readsIn reports whether AsRead holds for a call in the given scope.
-func (d *declarations) readsIn(scope *operation.Scope) bool { return d.read && d.readIn == scope }
+func (d *declarations) readsIn(scope *operation.Scope) bool {
+	return d.read && scope.DeclaresNoWriteSince(d.readIn)
+}
 
 func overlay(over, under policy.Timeouts) policy.Timeouts {
 	return policy.Timeouts{

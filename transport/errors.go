@@ -8,7 +8,9 @@ import (
 
 // These are the local refusals, for [errors.Is]; the breaker's is
 // [github.com/saferetry/saferetry/circuit.ErrOpen]. Each says that one
-// attempt was not sent. Only the report says whether an earlier one was.
+// attempt was not sent. Only the report says whether an earlier one was. So that
+// nobody sends it again, a write without an operation that may have been applied
+// matches none of the limits' errors, and its report's Reason names the limit.
 var (
 	// ErrRateLimited means that the wait for the rate limit, or for the time
 	// that the downstream named, would have outlasted the call.

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"time"
 
+	"github.com/saferetry/saferetry/circuit"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/peek"
 )
@@ -27,7 +29,16 @@ func (c *call) hidesDoubt(r *result) bool {
 	if op == nil || op.Declared() || c.receipt.outcome != policy.Unknown || r.status()/100 == 3 {
 		return false
 	}
-	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4 || r.retryFailedToDial()
+	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4 ||
+		r.retryFailedToDial() || r.heldBack()
+}
+
+// neverLeft are the refusals that a caller takes to mean that nothing was sent.
+var neverLeft = []error{circuit.ErrOpen, ErrRateLimited, ErrBulkheadFull}
+
+// heldBack reports whether one of our own limits kept the retry from leaving.
+func (r *result) heldBack() bool {
+	return r.resp == nil && slices.ContainsFunc(neverLeft, func(refusal error) bool { return errors.Is(r.err, refusal) })
 }
 
 // retryFailedToDial reports whether the error holds the failed dial of a token's fetch
@@ -45,19 +56,20 @@ func (r *receipt) withhold() error {
 		_ = resp.Body.Close()
 		resp.Body, resp.Request = io.NopCloser(bytes.NewReader(body)), &r.request
 		failed.Response = resp
-	} else if _, network := errors.AsType[*net.OpError](r.result.err); network {
+	} else if _, network := errors.AsType[*net.OpError](r.result.err); network || r.result.heldBack() {
 		failed.Report.Cause = r.result.explained(lastOfSeveral{r.result.err})
 	}
 	return failed
 }
 
-// lastOfSeveral has the text of a network error, and hides its type.
+// lastOfSeveral has the text of a network error or a refusal, and hides its type.
 type lastOfSeveral struct{ cause error }
 
 func (e lastOfSeveral) Error() string { return "the last attempt met: " + e.cause.Error() }
 
-// Is matches all that the cause matches, except for what lies inside the network's error.
+// Is matches all that the cause matches, except for a refusal and what lies inside the network's error.
 func (e lastOfSeveral) Is(target error) bool {
-	network, _ := errors.AsType[*net.OpError](e.cause)
-	return errors.Is(e.cause, target) && (network.Timeout() || !errors.Is(network, target))
+	network, isNetwork := errors.AsType[*net.OpError](e.cause)
+	return errors.Is(e.cause, target) && !slices.Contains(neverLeft, target) &&
+		(!isNetwork || network.Timeout() || !errors.Is(network, target))
 }

@@ -20,10 +20,13 @@ type Write struct {
 	Method, Path, Query string
 	Host                string
 	Label               string // for messages: it holds no query and no password
+	Key                 string // the one in the caller's header, if any
 
 	// Digest is that of the body. A stream has none, as reading it uses it up.
 	Digest   [sha256.Size]byte
 	Digested bool
+	// Multipart is the length of a multipart body, or 0. Its boundary is new each time that it is built.
+	Multipart int64
 }
 
 func (w *Write) sameURL(other *Write) bool {
@@ -37,6 +40,11 @@ func (w *Write) sum() uint32 {
 }
 
 func (w *Write) comparable(other *Write) bool { return w.Digested && other.Digested }
+
+// mayHaveBodyOf reports whether nothing shows the two bodies to be those of two writes.
+func (w *Write) mayHaveBodyOf(other *Write) bool {
+	return !w.comparable(other) || w.Digest == other.Digest || w.Multipart > 0 && w.Multipart == other.Multipart
+}
 
 // Ending is how a call ended, taken by itself.
 type Ending struct {
@@ -102,6 +110,9 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 	case busy:
 		d.otherHost = w.Host != first.Host
 		return nil
+	}
+	if d.write == nil {
+		op.resumeUnderKeyOf(w)
 	}
 	d.write, d.found, d.otherHost = w, safety.Undecided, false
 	return nil

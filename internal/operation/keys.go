@@ -3,10 +3,12 @@ package operation
 import (
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/saferetry/saferetry/internal/newkey"
+	"github.com/saferetry/saferetry/internal/safety"
 )
 
 // A key that the user gives to Begin may stay the same for one write, or be made anew
@@ -41,9 +43,11 @@ func blank(key string, parts *regexp.Regexp, spared func(string) bool) string {
 }
 
 // named reports whether the user's key is known to stay the same for one write.
-func (op *Op) named() bool {
-	id, err := uuid.Parse(op.decl.given)
-	return op.decl.stored || err == nil && id.Version() == newkey.DerivedVersion
+func (op *Op) named() bool { return op.decl.stored || isDerived(op.decl.given) }
+
+func isDerived(key string) bool {
+	id, err := uuid.Parse(key)
+	return err == nil && id.Version() == newkey.DerivedVersion
 }
 
 // stem returns what of the user's key would be the same if their code ran again.
@@ -54,13 +58,43 @@ func (op *Op) stem() string {
 	return stemOf(op.decl.given)
 }
 
-// toldApart reports whether the keys of two operations show them to be two writes. If
-// all else says that one repeats the other, no guess at the keys' form will do.
-func (op *Op) toldApart(other *Op, alike bool) bool {
-	if op.decl.given == "" || other.decl.given == "" || alike && (!op.named() || !other.named()) {
+// userKey is a key that the user chose for a write, or the zero value.
+type userKey struct {
+	stem  string
+	named bool
+}
+
+// userKeyOf returns the key that was given to the operation, or else the one that w
+// brings. An SDK may have made that, so it counts only if none of it could be random.
+func (op *Op) userKeyOf(w *Write) userKey {
+	switch {
+	case op.decl.given != "":
+		return userKey{op.stem(), op.named()}
+	case op.decl.follows == nil && (isDerived(w.Key) || stemOf(w.Key) == w.Key):
+		return userKey{w.Key, isDerived(w.Key)}
+	}
+	return userKey{}
+}
+
+// toldApart reports whether two keys show their writes to be two. If all else says
+// that one repeats the other, no guess at the keys' form will do.
+func (k userKey) toldApart(other userKey, alike bool) bool {
+	if k.stem == "" || other.stem == "" || alike && (!k.named || !other.named) {
 		return false
 	}
-	return op.stem() != other.stem()
+	return k.stem != other.stem
+}
+
+// resumeUnderKeyOf takes the key that a first write brings for the one that an earlier
+// process used. The lock must be held.
+func (op *Op) resumeUnderKeyOf(w *Write) {
+	if !op.decl.underResume || op.decl.given != "" || !op.state.InDoubt() {
+		return
+	}
+	if m := op.state.Memory(""); m.Key == noKey && !m.Sent && op.userKeyOf(w).stem != "" {
+		m.Key = w.Key
+		op.state = safety.Resume(m, time.Now())
+	}
 }
 
 // lastingKey returns the user's key if an earlier process would have used it too, and

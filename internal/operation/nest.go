@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"slices"
 	"sync"
@@ -37,15 +38,21 @@ type nest struct {
 type writeID struct {
 	method, path, query, key string
 	digest                   [sha256.Size]byte
+	multipart                int64
 }
 
-func idsOf(w *Write, key string) [2]writeID {
+// idsOf returns the ids of a write. The last finds it whatever its query, which may be signed anew.
+func idsOf(w *Write, key string) [3]writeID {
+	key = cmp.Or(key, w.Key)
 	byKey := writeID{method: w.Method, path: w.Path, query: w.Query, key: key}
 	byBody := writeID{method: w.Method, path: w.Path, query: w.Query, digest: w.Digest}
-	if key == "" {
-		byKey = byBody
+	if w.Multipart > 0 {
+		byBody = writeID{method: w.Method, path: w.Path, query: w.Query, multipart: w.Multipart}
 	}
-	return [2]writeID{byKey, byBody}
+	if key == "" {
+		return [3]writeID{byBody, byBody, byBody}
+	}
+	return [3]writeID{byKey, byBody, {method: w.Method, path: w.Path, key: key}}
 }
 
 // NestedAtRisk reports whether an operation inside this one may have been applied.
@@ -134,7 +141,7 @@ func (op *Op) inheritDoubt(w *Write) {
 		return
 	}
 	ids := idsOf(w, op.decl.given)
-	for _, earlier := range [...]*Op{n.writes[ids[0]], n.writes[ids[1]], root} {
+	for _, earlier := range [...]*Op{n.writes[ids[0]], n.writes[ids[1]], n.writes[ids[2]], root} {
 		if m, ok := op.repeats(earlier, w); ok {
 			unfinished, hosts := earlier.sending(), earlier.Hosts()
 			op.mu.Lock()
@@ -142,7 +149,7 @@ func (op *Op) inheritDoubt(w *Write) {
 			// A lookup cannot know when the other's request will have settled.
 			op.blind = op.blind || unfinished
 			if m.Key == op.key && !unfinished && n.writes != nil {
-				n.writes[ids[0]] = op // it now speaks for the write
+				n.writes[ids[0]], n.writes[ids[2]] = op, op // it now speaks for the write
 			}
 			if _, seen := op.state.Under(); !op.state.AtRisk() || !seen && m.Sent && op.attempts == 0 {
 				op.state, op.decl.repeats, op.decl.hosts = safety.Resume(m, time.Now()), true, hosts
@@ -203,19 +210,21 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 	if key == "" {
 		key = noKey
 	}
-	if was == nil || !busy || !w.sameURL(was) {
+	if was == nil || !busy || w.Method != was.Method || w.Path != was.Path {
 		return safety.Memory{}, false
 	}
 
 	given := op.decl.given
 	sameBody := w.comparable(was) && w.Digest == was.Digest
 	switch {
-	case given == key:
-		return state.Memory(key), true
-	case op.toldApart(earlier, sameBody && w.Host == was.Host && state.InDoubt()):
+	case cmp.Or(given, w.Key) == key:
+		return state.Memory(key), w.sameURL(was) || state.InDoubt() || op.userKeyOf(w).named
+	case !w.sameURL(was):
+		return safety.Memory{}, false
+	case op.userKeyOf(w).toldApart(earlier.userKeyOf(was), sameBody && w.Host == was.Host && state.InDoubt()):
 		return safety.Memory{}, false
 	case state.InDoubt():
-		return state.Memory(key), sameBody || !w.comparable(was)
+		return state.Memory(key), w.mayHaveBodyOf(was)
 	}
 	// The earlier one was applied, or is in flight. Two writes may well be alike,
 	// so this is a repeat only if nothing at all tells them apart.

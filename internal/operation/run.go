@@ -102,6 +102,20 @@ func (s *Scope) within(match func(*Run) bool) bool {
 	return false
 }
 
+// DeclaresNoWriteSince reports whether only queries lie between the scope and the given
+// one: uses of Do whose function is harmless, and has not asked for a key.
+func (s *Scope) DeclaresNoWriteSince(outer *Scope) bool {
+	for ; s != outer; s = s.outer {
+		if s == nil || s.run == nil || !s.run.Harmless || s.run.TookKey() {
+			return false
+		}
+		if s.run.owns {
+			return outer.Op() == nil
+		}
+	}
+	return true
+}
+
 // inside reports whether the scope is that of the given use of Do, or lies inside it.
 func (s *Scope) inside(r *Run) bool {
 	return s.within(func(around *Run) bool { return around == r })

@@ -1,0 +1,62 @@
+package transport_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/transporttest"
+)
+
+// payWithHeader has its own operation, whose write brings the key.
+func (r *rig) payWithHeader(ctx context.Context, key, body string) policy.Report {
+	ctx, op := policy.Begin(ctx, "")
+	req := request(ctx, "POST", r.api.URL+"/charges", body)
+	req.Header.Set("Idempotency-Key", key)
+	return op.Report(exchangeWith(r.client, req).err)
+}
+
+func TestAKeyInTheHeaderTellsWritesApart(t *testing.T) {
+	begun, _ := policy.Begin(t.Context(), "")
+	resumed, _ := policy.Resume(t.Context(), "job-1")
+	for name, ctx := range map[string]context.Context{"Begin": begun, "Resume": resumed} {
+		r := onSockets(t, policy.Keyed())
+		for _, key := range []string{idempotencykey.Derive("order-1"), idempotencykey.Derive("order-2"), "pay-9", "pay-10"} {
+			if got := r.payWithHeader(ctx, key, "amount=5").Outcome; got != policy.Succeeded {
+				t.Errorf("inside %s, %s: %v", name, key, got)
+			}
+		}
+		r.wantLedger(4, 4)
+	}
+}
+
+func TestAKeyInTheHeaderShowsARepeat(t *testing.T) {
+	for _, p := range []policy.Policy{policy.Unkeyed(), policy.Keyed()} {
+		p.Retry.MaxAttempts = 1
+		second := transporttest.Succeed
+		if p.Keyed {
+			second = transporttest.Refuse(429)
+		}
+		r := onSockets(t, p, transporttest.ApplyThenDrop, second)
+		ctx, _ := policy.Begin(t.Context(), "")
+		for try := range 2 {
+			got := r.payWithHeader(ctx, idempotencykey.Derive("order-9"), fmt.Sprint("at=", try))
+			if got.Outcome != policy.Unknown || r.api.Applied() != 1 {
+				t.Errorf("keyed %v: %v, applied %d times", p.Keyed, got.Outcome, r.api.Applied())
+			}
+		}
+	}
+}
+
+func TestAKeyInTheHeaderThatAnSDKMadeIsNotBelieved(t *testing.T) {
+	begun, _ := policy.Begin(t.Context(), "")
+	resumed, _ := policy.Resume(t.Context(), "job-1")
+	for ctx, applied := range map[context.Context]int{begun: 1, resumed: 0} {
+		r := onSockets(t, policy.Keyed())
+		r.payWithHeader(ctx, "1767157933000000001_abcdef", "amount=5")
+		r.payWithHeader(ctx, "1767157933000000002_uvwxyz", "amount=5")
+		r.wantLedger(applied, applied)
+	}
+}

@@ -1,0 +1,40 @@
+package transport_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/transporttest"
+)
+
+func TestAsReadHoldsInsideAQuery(t *testing.T) {
+	for inStock, want := range map[bool]policy.Outcome{false: policy.Permanent, true: policy.Succeeded} {
+		stock, shop := onSockets(t, policy.Keyed()), onSockets(t, policy.Keyed())
+		ctx, op := policy.Begin(t.Context(), "")
+		_, err := policy.Do(transport.AsRead(ctx), policy.Idempotent(), func(ctx context.Context) (bool, error) {
+			return inStock, exchangeWith(stock.client, request(ctx, "POST", stock.api.URL+"/search", "sku=1")).Err()
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err = policy.Mark(errors.New("out of stock"), policy.Permanent); inStock {
+			err = shop.post(ctx).Err()
+		}
+		if got := op.Report(err).Outcome; got != want || (shop.api.Applied() == 1) != inStock {
+			t.Errorf("%v with %d charges, want %v", got, shop.api.Applied(), want)
+		}
+	}
+}
+
+func TestAsReadEndsAtAQueryThatTakesAKey(t *testing.T) {
+	r := onSockets(t, policy.Unkeyed(), transporttest.ApplyThenDrop)
+	_, err := policy.Do(transport.AsRead(t.Context()), policy.Idempotent(), func(ctx context.Context) (string, error) {
+		return policy.KeyOf(ctx), r.post(ctx).Err()
+	})
+	if r.wantLedger(1, 1); policy.OutcomeOf(err) != policy.Unknown {
+		t.Error(err)
+	}
+}

@@ -3,7 +3,9 @@
 package outboxkill_test
 
 import (
+	"context"
 	"database/sql"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -76,15 +78,18 @@ func (s *stage) enqueue(from, to int) {
 // key of each message in doubt, where the receiver makes that unavoidable.
 func (s *stage) await(left int) {
 	last, moved := -1, time.Now()
-	for ; ; time.Sleep(10 * time.Millisecond) {
+	for pause := time.Duration(0); ; time.Sleep(pause) {
+		began := time.Now()
 		counts, err := s.box.Count(s.t.Context())
 		must(s.t, err)
+		pause = max(10*time.Millisecond, 5*time.Since(began)) // on a slow machine, watching must not starve the relays
 		for record, err := range s.box.List(s.t.Context()) {
 			must(s.t, err)
 			if s.role.Kind != unkeyed || record.State != outbox.InDoubt {
 				s.t.Fatalf("message %s is %s: %s", record.Ref, record.State, record.Reason)
 			}
-			if err := s.box.Settle(s.t.Context(), record.ID, record.Revision, policy.Failed); !sqlschema.Busy(err) {
+			// A relay may keep SQLite's one lock for longer than Settle waits. The next round tries again.
+			if err := s.box.Settle(s.t.Context(), record.ID, record.Revision, policy.Failed); !sqlschema.Busy(err) && !errors.Is(err, context.DeadlineExceeded) {
 				must(s.t, err)
 			}
 		}

@@ -61,8 +61,8 @@ func TestARareCallerDoesNotProbeEachTime(t *testing.T) {
 	for _, r := range []balance.Result{failure, {Kind: balance.Answered, Took: time.Second}} {
 		b := newBench(2)
 		b.results[0] = r
-		if picked := len(b.run(100*time.Minute, time.Minute)[0]); picked < 5 || picked > 15 {
-			t.Errorf("%+v: it got %d of 100 attempts", r, picked)
+		if picked := len(b.run(10_000*time.Minute, time.Minute)[0]); picked < 500 || picked > 1500 {
+			t.Errorf("%+v: it got %d of 10,000 attempts", r, picked)
 		}
 	}
 }

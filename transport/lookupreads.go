@@ -1,33 +1,60 @@
 package transport
 
 import (
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
 
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/safety"
+	"github.com/saferetry/saferetry/policy"
 )
 
 // A redirect, or a layer that changes hosts, can part a write from its lookup or from
 // the polls of its job. Another key store knows nothing of the write, or has a job of
 // its own with the same id.
 
-// noteFailedRead follows a lookup's read that has come to nothing.
+// noteFailedRead follows each of a lookup's requests, which may come to nothing now or as its body is read.
 func (x *exchange) noteFailedRead(r *result) {
-	asker := x.call.context
-	if !asker.IsLookup() || !x.call.read || r.resp != nil && (r.status()/100 == 3 || !saysNothing(r.status())) {
+	asker, isCall := x.call.context, x == &x.call.exchange
+	if !asker.IsLookup() {
 		return
 	}
 	if r.from != nil {
 		x = r.from.x
 	}
-	asker.ReadFailed(x.asRead())
+	switch read := x.asRead(); {
+	case !x.call.read:
+		asker.WriteRefused()
+	case r.resp != nil && (r.status()/100 == 3 || !r.saysNothing()):
+		if isCall && r.status()/100 == 2 && r.resp.Body != http.NoBody {
+			r.resp.Body = &lookupBody{r.resp.Body, func() { asker.ReadLost(read) }}
+		}
+	case isCall:
+		asker.ReadLost(read)
+	default: // another attempt may get the answer
+		asker.ReadFailed(read)
+	}
+}
+
+// lookupBody tells when the answer to a lookup's read breaks off.
+type lookupBody struct {
+	io.ReadCloser
+	lost func()
+}
+
+func (b *lookupBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // a reader returns io.EOF itself
+		b.lost()
+	}
+	return n, err
 }
 
 // noteAnsweredRead follows a read that has left for the base, and got a response.
-func (x *exchange) noteAnsweredRead(status int) {
-	asker, about := x.call.context, x.subject()
+func (x *exchange) noteAnsweredRead(r *result) {
+	asker, about, status := x.call.context, x.subject(), r.status()
 	if !asker.IsLookup() {
 		return
 	}
@@ -35,10 +62,10 @@ func (x *exchange) noteAnsweredRead(status int) {
 	if about != nil && about.hasJob && addressed && !reached { // even its redirect would end the job
 		asker.Misdirect()
 	}
-	if !saysNothing(status) || status/100 == 3 {
+	if !r.saysNothing() || status/100 == 3 {
 		asker.ReadReached(x.storeName(), hostHeader(x.req))
 	}
-	if !saysNothing(status) || status/100 == 3 && about != nil && about.hasJob {
+	if !r.saysNothing() || status/100 == 3 && about != nil && about.hasJob {
 		asker.ReadAnswered(x.asRead(), x.hosts().Called, reached, addressed)
 	}
 }
@@ -47,13 +74,17 @@ func (x *exchange) asRead() operation.Read {
 	return operation.Read{Store: x.storeName(), URI: x.called().URL.RequestURI()}
 }
 
-// saysNothing reports whether a status is about the host or the caller, and not about what was read.
-func saysNothing(status int) bool {
+// saysNothing reports whether a response is about the host or the caller, and not about what
+// was read. An error format or a classifier may know that where the status does not tell.
+func (r *result) saysNothing() bool {
+	status := r.statusMeant()
 	switch status {
+	case http.StatusNotModified, http.StatusNotFound, http.StatusGone: // even if a classifier has it retried
+		return false
 	case http.StatusRequestTimeout, http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests:
 		return true
 	}
-	return status/100 != 2 && !mayBeRecorded(status)
+	return r.Outcome == policy.Transient && r.stream() == nil || status/100 != 2 && !mayBeRecorded(status)
 }
 
 // towardsWrite reports whether a read has reached the key store of a lookup's write, and

@@ -68,7 +68,7 @@ func (s *send) roundTrip(x *exchange) *result {
 	}()
 	resp, err := s.next.RoundTrip(a.start(body))
 	if r = a.judge(resp, err, &under); x.call.read && err == nil && r.from == a {
-		x.noteAnsweredRead(resp.StatusCode)
+		x.noteAnsweredRead(r)
 	}
 	return r
 }

@@ -83,8 +83,10 @@ func TestDoAsksItsLookup(t *testing.T) {
 				p := settlingIn(c.settle)
 				r := &lookupRig{rig: inBubble(t, p, c.fault)}
 				lookup := policy.Lookup(func(ctx context.Context) (policy.Finding, string, error) {
-					if e := r.post(ctx); !errors.Is(e.err, transport.ErrOperation) {
-						t.Errorf("a lookup's write got %v, want a refusal", e.err)
+					if c.settle == 0 { // a refused write would spoil a NotFound
+						if e := r.post(ctx); !errors.Is(e.err, transport.ErrOperation) {
+							t.Errorf("a lookup's write got %v, want a refusal", e.err)
+						}
 					}
 					finding, _, _ := r.fromLedger(ctx, nil) //nolint:bodyclose // it is in memory
 					return finding, "looked up", c.lookupErr

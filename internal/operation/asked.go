@@ -18,6 +18,7 @@ type asked struct {
 	atStore     bool // the write's key store has answered
 	moved       bool // a read for that store was answered by another
 	misdirected bool
+	refused     bool // a request was taken for a write
 }
 
 // Read is one read of a lookup's, at one key store.
@@ -32,6 +33,7 @@ const (
 
 	ReadFailed  Flaw = "one of its reads got an error and no answer; return that error, or Undecided"
 	Misdirected Flaw = "it could not reach the key store that the write was sent to"
+	TriedWrite  Flaw = "one of its requests was refused as a write; mark one that changes nothing with transport.AsRead"
 	OtherHost   Flaw = "it asked another host than the write's; if that host knows every write, give the policies of both one Key.Store"
 )
 
@@ -51,6 +53,14 @@ func with[T comparable](set []T, member T) []T {
 
 // ReadFailed notes that a lookup's read got no answer, or one that is not about what was read.
 func (op *Op) ReadFailed(r Read) { op.noteRead(func(a *asked) { a.failed = with(a.failed, r) }) }
+
+// ReadLost notes that the lookup itself has met a failed read. An earlier answer at
+// that URI does not make up for it, since it may have been to another query or page.
+func (op *Op) ReadLost(r Read) {
+	op.noteRead(func(a *asked) {
+		a.failed, a.answered = with(a.failed, r), slices.DeleteFunc(a.answered, func(had Read) bool { return had == r })
+	})
+}
 
 // ReadReached notes that a host has answered a lookup's read, if only with a redirect.
 func (op *Op) ReadReached(store, host string) {
@@ -76,6 +86,9 @@ func (op *Op) ReadAnswered(r Read, host string, atStore, meant bool) {
 // Misdirect notes that a lookup's read could not be sent to the write's key store.
 func (op *Op) Misdirect() { op.noteRead(func(a *asked) { a.misdirected = true }) }
 
+// WriteRefused notes that a lookup has made a request that is not a read.
+func (op *Op) WriteRefused() { op.noteRead(func(a *asked) { a.refused = true }) }
+
 func (op *Op) endQuestion() (was asked) {
 	op.noteRead(func(a *asked) { was, *a = *a, asked{} })
 	return was
@@ -89,6 +102,8 @@ func (a asked) flaw(f safety.Finding) Flaw {
 		return Misdirected
 	case f != safety.NotFound && f != safety.Failed:
 		return NoFlaw
+	case a.refused:
+		return TriedWrite
 	case slices.ContainsFunc(a.failed, func(r Read) bool { return !slices.Contains(a.answered, r) }), a.stores != nil && a.answered == nil:
 		return ReadFailed
 	case a.moved, len(a.others) > 0 && !a.atStore:

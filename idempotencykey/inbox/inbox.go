@@ -123,7 +123,7 @@ func (x *exchange) findKey() (string, error) {
 	if keyOf == nil {
 		return idempotencykey.FromHeader(x.r.Header)
 	}
-	key := keyOf(x.r, x.body)
+	key := keyOf(shown(x.r, x.body), x.body)
 	if key == "" {
 		return "", idempotencykey.ErrMissing
 	}

@@ -57,6 +57,14 @@ func readAll(r io.Reader, declared int64) ([]byte, error) {
 	return io.ReadAll(io.MultiReader(bytes.NewReader(b), r))
 }
 
+// shown returns a copy of r for a function of the user's, with its body unread. On r
+// itself, FormValue would find no body, and leave an empty form for the handler.
+func shown(r *http.Request, body []byte) *http.Request {
+	r = r.WithContext(r.Context())
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	return r
+}
+
 // recordID names a record. Being a hash, it has one size whatever the scope, and
 // does not reveal it. Stored records depend on this function never changing.
 func recordID(scope, key string) driver.Digest {
@@ -69,7 +77,7 @@ func recordID(scope, key string) driver.Digest {
 func (s *settings) fingerprint(key string, r *http.Request, body []byte) (driver.Digest, error) {
 	if s.compared != nil {
 		fields := appendFields(make([]byte, 0, 256), "saferetry/inbox/chosen/v1", key)
-		return s.sumWith(fields, s.compared(r, body)), nil
+		return s.sumWith(fields, s.compared(shown(r, body), body)), nil
 	}
 	// Middleware that parsed a form has left its values and files in place of the body.
 	fields := appendFields(make([]byte, 0, 256), "saferetry/inbox/request/v1", key, r.Method, targetOf(r), r.PostForm.Encode())

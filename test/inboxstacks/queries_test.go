@@ -2,8 +2,10 @@ package inboxstacks_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"net/http"
+	"strings"
 	"testing"
 
 	"gorm.io/driver/postgres"
@@ -31,9 +33,21 @@ func wantWritesToFollowTheStatus(s *shop, write func(*http.Request) error) {
 func inTx(ctx context.Context, db *gorm.DB) *gorm.DB {
 	db = db.WithContext(ctx)
 	if tx := sqlstore.Tx(ctx); tx != nil {
-		db.Statement.ConnPool = tx
+		db.Statement.ConnPool = undoing{tx}
+	} else {
+		_ = db.AddError(errors.New("the request has no transaction of sqlstore's")) // every query fails
 	}
 	return db
+}
+
+// undoing rolls back to a savepoint even if its context has ended.
+type undoing struct{ *sql.Tx }
+
+func (u undoing) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	if strings.HasPrefix(query, "ROLLBACK TO") {
+		ctx = context.WithoutCancel(ctx)
+	}
+	return u.Tx.ExecContext(ctx, query, args...)
 }
 
 func TestGORMWritesInTheInboxsTransaction(t *testing.T) {

@@ -25,6 +25,7 @@ var errUnanswered = errors.New("the handler left an error for outer middleware t
 // and middleware further out answers. If none does, the client gets 500. After
 // [inbox.Commit], an error status set with c.Status counts as written. Without one,
 // the inbox rolls back, logs why, and answers 500 itself.
+// A handler that calls c.Abort and sets no status has failed in the same way.
 //
 // The Tx function of a store, and [inbox.Commit], take either c or its request's context.
 func Middleware(box *inbox.Inbox) gin.HandlerFunc {
@@ -70,7 +71,7 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 	case inner.Written():
 	case guarded && inner.status >= http.StatusBadRequest && work.From(r.Context()).Keep.Load():
 		inner.WriteHeaderNow()
-	case len(c.Errors) > errorsBefore && guarded:
+	case guarded && (len(c.Errors) > errorsBefore || c.IsAborted() && !inner.statusSet):
 		// gin would otherwise answer 200 for work that has been rolled back.
 		if inner.status < http.StatusBadRequest {
 			inner.status = http.StatusInternalServerError

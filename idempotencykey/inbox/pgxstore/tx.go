@@ -3,6 +3,7 @@ package pgxstore
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -104,9 +105,29 @@ func (t *lentTx) LargeObjects() pgx.LargeObjects {
 	return objects
 }
 
+// savepointPatience bounds the statement that ends a savepoint.
+const savepointPatience = 10 * time.Second
+
+// endNested ends a savepoint even if ctx has ended. pgx would then send nothing, and the
+// inbox would commit writes that the work takes for undone.
+func (t *lentTx) endNested(ctx context.Context, how func(pgx.Tx, context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), savepointPatience)
+	defer cancel()
+	return t.native(ctx, func(tx pgx.Tx) error {
+		err := how(tx, ctx)
+		if pgconn.SafeToRetry(err) {
+			t.noteRollback() // the savepoint's writes still stand, so nothing may be committed
+		}
+		return err
+	})
+}
+
 func (t *lentTx) Commit(ctx context.Context) error {
 	if t.nested != nil {
-		return t.native(ctx, func(tx pgx.Tx) error { return tx.Commit(ctx) })
+		if err := ctx.Err(); err != nil {
+			return errors.Join(err, t.Rollback(ctx))
+		}
+		return t.endNested(ctx, pgx.Tx.Commit)
 	}
 	return errors.New("pgxstore: the inbox commits this transaction when the handler returns; to end one yourself, nest it with pgx.BeginFunc")
 }
@@ -114,7 +135,7 @@ func (t *lentTx) Commit(ctx context.Context) error {
 // Rollback does roll back, so that the inbox never commits what the work meant to undo.
 func (t *lentTx) Rollback(ctx context.Context) error {
 	if t.nested != nil {
-		return t.native(ctx, func(tx pgx.Tx) error { return tx.Rollback(ctx) })
+		return t.endNested(ctx, pgx.Tx.Rollback)
 	}
 	if !t.enter() {
 		return pgx.ErrTxClosed

@@ -37,6 +37,9 @@ func New(ctx context.Context, client redis.UniversalClient, options ...Option) (
 	if v := reflect.ValueOf(client); client == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("redisstore: the client is nil")
 	}
+	if _, ok := client.(*redis.Ring); ok {
+		return nil, errors.New("redisstore: a Ring moves keys to another shard while theirs is down, which lets a repeat run again; use a client of one shard")
+	}
 	s := settings{prefix: "saferetry:inbox"}
 	for _, option := range options {
 		if option != nil {

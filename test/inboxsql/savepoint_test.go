@@ -1,0 +1,54 @@
+package inboxsql_test
+
+import (
+	"context"
+	"net/http"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/pgxstore"
+)
+
+func TestNestedTransactionThatRanOutOfTimeIsUndone(t *testing.T) {
+	// debit writes a row and then waits for a bank, under a context of its own.
+	debit := func(ctx context.Context, bank func(giveUp func()) error) error {
+		ctx, giveUp := context.WithCancel(ctx)
+		defer giveUp()
+		return pgx.BeginFunc(ctx, pgxstore.Tx(ctx), func(tx pgx.Tx) error {
+			if _, err := tx.Exec(ctx, insertEffect("debit")); err != nil {
+				return err
+			}
+			return bank(giveUp)
+		})
+	}
+	quick := func(func()) error { return nil }
+	silent := func(giveUp func()) error { giveUp(); return context.Canceled }
+	late := func(giveUp func()) error { giveUp(); return nil }
+
+	for name, bank := range map[string]func(func()) error{"in its work": silent, "at its commit": late} {
+		t.Run(name+", and is tried again", func(t *testing.T) {
+			d := newLedger(t)
+			h := wrap(t, newPgxStore(t, d.Pool(t)), func(w http.ResponseWriter, r *http.Request) {
+				if debit(r.Context(), bank) != nil {
+					must(t, debit(r.Context(), quick))
+				}
+				w.WriteHeader(http.StatusCreated)
+			})
+			want(t, post(h, "k", ""), 201, false)
+			wantRows(t, d.Open(t), "effects", 1)
+		})
+		t.Run(name+", and is declined", func(t *testing.T) {
+			d := newLedger(t)
+			h := wrap(t, newPgxStore(t, d.Pool(t)), func(w http.ResponseWriter, r *http.Request) {
+				if debit(r.Context(), bank) != nil {
+					inbox.Commit(r.Context())
+					w.WriteHeader(http.StatusPaymentRequired)
+				}
+			})
+			want(t, post(h, "k", ""), 402, false)
+			wantRows(t, d.Open(t), "effects", 0)
+		})
+	}
+}

@@ -1,0 +1,33 @@
+package inboxstacks_test
+
+import (
+	"bytes"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/stripe/stripe-go/v85/webhook"
+)
+
+func TestEventIsAcknowledgedOnlyByAnEndpointThatRanIt(t *testing.T) {
+	s := newShop(t)
+	deliver := func(name, path string, want int) {
+		t.Helper()
+		secret, body := "whsec_"+path, []byte(`{"id":"evt_1"}`)
+		from, err := stripeSender(secret)
+		must(t, err)
+		from.name = name
+		h, err := receive(s.store, from, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { s.charge(r.Context()) }))
+		must(t, err)
+		r, w := httptest.NewRequest(http.MethodPost, path, bytes.NewReader(body)), httptest.NewRecorder()
+		r.Header.Set("Stripe-Signature", webhook.GenerateTestSignedPayload(&webhook.UnsignedPayload{Payload: body, Secret: secret}).Header)
+		if h.ServeHTTP(w, r); w.Code != want {
+			t.Errorf("%s got %d %s, want %d", path, w.Code, w.Body, want)
+		}
+	}
+	deliver("stripe", "/hooks/billing", 200)
+	deliver("stripe", "/hooks/shipping", 422)
+	s.wantLedger(1, 1)
+	deliver("stripe-shipping", "/hooks/shipping", 200)
+	s.wantLedger(2, 2)
+}

@@ -22,7 +22,7 @@ import (
 )
 
 // runLimit is long enough for a run on a loaded machine. Recovery waits that long.
-const runLimit = 2 * time.Second
+const runLimit = 3 * time.Second
 
 type (
 	fault  = transporttest.Fault

@@ -54,7 +54,8 @@ func (t *try[Tx]) end(end ending) error {
 	if t.config.OnResult == nil {
 		return t.write()
 	}
-	err := t.inTransaction(t.values, func(ctx context.Context, tx Tx) error { return t.record(ctx, tx, &t.writer, row, end.Response) })
+	// Its first statement limits its idle time.
+	err := t.inBareTransaction(t.values, func(ctx context.Context, tx Tx) error { return t.record(ctx, tx, &t.writer, row, end.Response) })
 	if err == nil || errors.Is(err, errTaken) {
 		return err
 	}
@@ -94,8 +95,8 @@ func (o *Outbox[Tx]) record(ctx context.Context, tx Tx, w *table.Writer, row *ta
 }
 
 func (o *Outbox[Tx]) store(ctx context.Context, tx Tx, w *table.Writer, row *table.Row) error {
-	held, err := o.table.Write(ctx, o.in(tx), w.Change(row))
-	if err == nil && !held[0] {
+	held, err := o.table.WriteOne(ctx, o.in(tx), w.Change(row), o.patience())
+	if err == nil && !held {
 		return errTaken
 	}
 	return err

@@ -166,6 +166,15 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // inTransaction runs work in a transaction of the outbox's own.
 func (o *Outbox[Tx]) inTransaction(ctx context.Context, work func(context.Context, Tx) error) error {
+	return o.inBareTransaction(ctx, func(ctx context.Context, tx Tx) error {
+		if err := o.table.LimitIdleTime(ctx, o.in(tx), o.patience()); err != nil {
+			return err
+		}
+		return work(ctx, tx)
+	})
+}
+
+func (o *Outbox[Tx]) inBareTransaction(ctx context.Context, work func(context.Context, Tx) error) error {
 	select {
 	case o.turns <- struct{}{}:
 		defer func() { <-o.turns }()
@@ -174,12 +183,7 @@ func (o *Outbox[Tx]) inTransaction(ctx context.Context, work func(context.Contex
 	}
 	ctx, cancel := context.WithTimeout(ctx, o.patience())
 	defer cancel()
-	return o.transact(ctx, func(tx Tx) error {
-		if err := o.table.LimitIdleTime(ctx, o.in(tx), o.patience()); err != nil {
-			return err
-		}
-		return work(ctx, tx)
-	})
+	return o.transact(ctx, func(tx Tx) error { return work(ctx, tx) })
 }
 
 // patience bounds each use of the database.

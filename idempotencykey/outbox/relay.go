@@ -43,7 +43,7 @@ func (o *Outbox[Tx]) Relay(ctx context.Context) error {
 	r.writes.Run = func(changes []table.Change) ([]bool, error) {
 		ctx, cancel := context.WithTimeout(r.values, o.patience())
 		defer cancel()
-		return o.table.Write(ctx, o.pool, changes...)
+		return o.table.Write(ctx, o.pool, changes)
 	}
 	for ctx.Err() == nil {
 		if err := r.run(operation.Detach(ctx)); err != nil && ctx.Err() == nil {

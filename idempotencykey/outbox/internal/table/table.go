@@ -21,8 +21,8 @@ type Table struct {
 
 	lock, unlock, attend, unattended string
 
-	insert, byIdentity, requeue, next, write, byID, list, counts string
-	stretch, orphans, assign, stuck, rescue, purge               string
+	insert, byIdentity, requeue, next, write, writeOne, byID, list, counts string
+	stretch, orphans, assign, stuck, rescue, purge                         string
 }
 
 // Row is one message. Its times are by this process's clock, and zero if they are not set.
@@ -107,11 +107,14 @@ func New(d sqlschema.Dialect, name string) *Table {
 	for into, query := range map[*string]string{
 		&t.insert: insertQuery, &t.byIdentity: byIdentityQuery, &t.requeue: requeueQuery,
 		&t.lock: lockQuery, &t.unlock: unlockQuery, &t.attend: attendQuery, &t.unattended: unattendedQuery,
-		&t.next: nextQuery, &t.write: writeQuery,
+		&t.next: nextQuery, &t.write: writeQuery, &t.writeOne: writeOneQuery,
 		&t.byID: byIDQuery, &t.list: listQuery, &t.counts: countsQuery,
 		&t.stretch: stretchQuery, &t.orphans: orphansQuery, &t.assign: assignQuery, &t.stuck: stuckQuery, &t.rescue: rescueQuery, &t.purge: purgeQuery,
 	} {
 		*into = d.Bind(strings.ReplaceAll(words.Replace(query), "{name}", "'"+name+"'"))
+	}
+	if t.postgres {
+		t.writeOne += ", " + limitIdleTime(len(changeFields)+1)
 	}
 	return t
 }

@@ -132,7 +132,7 @@ func (x *exchange) findKey() (string, error) {
 
 func (x *exchange) serveKeyed() error {
 	k := &x.inbox.keeper
-	scope := x.inbox.scope(x.r)
+	scope := x.inbox.scope(x.unread())
 	if scope == "" {
 		x.turnAway(callerUnknown)
 		return nil

@@ -112,7 +112,11 @@ func TestHandlerThatEndsItsTransactionCausesNoSecondEffect(t *testing.T) {
 					w.WriteHeader(c.status)
 				}, inbox.WithLease(time.Hour)), c.name, ""), 503, false)
 				want(t, post(wrap(t, store, apply), c.name, ""), c.retry, c.retry == 500)
-				wantRows(t, db, "effects", i+1)
+				effects := i + 1
+				if c.retry == 500 && sqlstore.Dialect(d.Dialect) == sqlstore.MySQL {
+					effects-- // autocommit is off, so the stray write is rolled back
+				}
+				wantRows(t, db, "effects", effects)
 			})
 		}
 	})

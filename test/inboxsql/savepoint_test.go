@@ -52,3 +52,47 @@ func TestNestedTransactionThatRanOutOfTimeIsUndone(t *testing.T) {
 		})
 	}
 }
+
+func TestDeclineThatADeferredRollbackUndoesIsNotRecorded(t *testing.T) {
+	for name, c := range map[string]struct {
+		undoFirst        bool
+		status, declines int
+	}{"deferred": {false, 503, 0}, "before the decline": {true, 402, 1}} {
+		t.Run(name, func(t *testing.T) {
+			d := newLedger(t)
+			h := wrap(t, newPgxStore(t, d.Pool(t)), func(w http.ResponseWriter, r *http.Request) {
+				ctx := r.Context()
+				debit, err := pgxstore.Tx(ctx).Begin(ctx)
+				must(t, err)
+				defer func() { _ = debit.Rollback(ctx) }()
+				must(t, errorOf(debit.Exec(ctx, insertEffect("debit"))))
+				if c.undoFirst {
+					must(t, debit.Rollback(ctx))
+				}
+				must(t, errorOf(pgxstore.Tx(ctx).Exec(ctx, insertEffect("decline"))))
+				inbox.Commit(ctx)
+				w.WriteHeader(http.StatusPaymentRequired)
+			})
+			want(t, post(h, "k", ""), c.status, false)
+			want(t, post(h, "k", ""), c.status, c.undoFirst)
+			wantRows(t, d.Open(t), "effects", c.declines)
+		})
+	}
+}
+
+func TestSavepointMayUndoWhatAHelperWroteInTheOuterTransaction(t *testing.T) {
+	d := newLedger(t)
+	h := wrap(t, newPgxStore(t, d.Pool(t)), func(w http.ResponseWriter, r *http.Request) {
+		ctx := r.Context()
+		_ = pgx.BeginFunc(ctx, pgxstore.Tx(ctx), func(pgx.Tx) error {
+			must(t, errorOf(pgxstore.Tx(ctx).Exec(ctx, insertEffect("debit"))))
+			return http.ErrAbortHandler
+		})
+		must(t, errorOf(pgxstore.Tx(ctx).Exec(ctx, insertEffect("decline"))))
+		inbox.Commit(ctx)
+		w.WriteHeader(http.StatusPaymentRequired)
+	})
+	want(t, post(h, "k", ""), 402, false)
+	wantRows(t, d.Open(t), "effects WHERE name = 'decline'", 1)
+	wantRows(t, d.Open(t), "effects", 1)
+}

@@ -95,6 +95,6 @@ func TestRoundTripsAreThoseInTheManual(t *testing.T) {
 		db := sql.OpenDB(connector)
 		defer db.Close()
 		exec(t, db, createEffects)
-		counter.want(t, wrap(t, newStore(t, d, db), apply), 6, 1)
+		counter.want(t, wrap(t, newStore(t, d, db), apply), 8, 1)
 	})
 }

@@ -1,10 +1,13 @@
 package inboxstacks_test
 
 import (
+	"net/http"
 	"testing"
+	"time"
 
 	"github.com/gin-gonic/gin"
 
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/gininbox"
 )
 
@@ -23,4 +26,23 @@ func TestGinAbortWithoutAnAnswerIsNoSuccess(t *testing.T) {
 	})
 	wantTwice(t, router, "k", 502, errBank.Error())
 	s.wantLedger(2, 0)
+}
+
+func TestGinMiddlewareGivenTwiceInventsNoStatus(t *testing.T) {
+	byID := inbox.WithKey(func(*http.Request, []byte) string { return "evt_1" })
+	for name, giveUp := range map[string]gin.HandlerFunc{
+		"an abort":  func(c *gin.Context) { c.Abort() },
+		"a timeout": func(c *gin.Context) { <-c.Request.Context().Done() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, router := newShop(t), gin.New()
+			box := newInbox(t, s.store, byID, inbox.WithTimeout(500*time.Millisecond))
+			router.Use(gininbox.Middleware(box))
+			router.POST("/charges", gininbox.Middleware(box), func(c *gin.Context) { s.charge(c); giveUp(c) })
+			if got := send(router, "POST", "k"); got.Code != 500 {
+				t.Errorf("got %d, want 500", got.Code)
+			}
+			s.wantLedger(1, 0)
+		})
+	}
 }

@@ -31,3 +31,31 @@ func TestEventIsAcknowledgedOnlyByAnEndpointThatRanIt(t *testing.T) {
 	deliver("stripe-shipping", "/hooks/shipping", 200)
 	s.wantLedger(2, 2)
 }
+
+func TestEndpointsThatShareAPathDoNotShareAnAnswer(t *testing.T) {
+	for name, targets := range map[string][2]string{
+		"a stripped prefix": {"/billing/stripe", "/shipping/stripe"},
+		"a query":           {"/billing/stripe?for=orders", "/billing/stripe?for=mail"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			const secret = "whsec_1"
+			s, mux, body := newShop(t), http.NewServeMux(), []byte(`{"id":"evt_1"}`)
+			for _, prefix := range []string{"/billing", "/shipping"} {
+				from, err := stripeSender(secret)
+				must(t, err)
+				h, err := receive(s.store, from, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { s.charge(r.Context()) }))
+				must(t, err)
+				mux.Handle(prefix+"/", http.StripPrefix(prefix, h))
+			}
+			acknowledged := 0
+			for _, target := range targets {
+				r, w := httptest.NewRequest(http.MethodPost, target, bytes.NewReader(body)), httptest.NewRecorder()
+				r.Header.Set("Stripe-Signature", webhook.GenerateTestSignedPayload(&webhook.UnsignedPayload{Payload: body, Secret: secret}).Header)
+				if mux.ServeHTTP(w, r); w.Code == 200 {
+					acknowledged++
+				}
+			}
+			s.wantLedger(acknowledged, acknowledged)
+		})
+	}
+}

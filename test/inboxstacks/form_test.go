@@ -51,3 +51,34 @@ func TestChosenKeyAndComparisonMayReadTheForm(t *testing.T) {
 		})
 	}
 }
+
+func TestScopeMayReadTheForm(t *testing.T) {
+	for name, options := range map[string][]inbox.Option{
+		"the header's key": nil,
+		"a chosen key":     {inbox.WithKey(func(r *http.Request, _ []byte) string { return r.FormValue("id") })},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			box, err := inbox.New(s.store, func(r *http.Request) string { return r.FormValue("shop") }, options...)
+			must(t, err)
+			h := box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				amount, _ := strconv.Atoi(r.FormValue("amount"))
+				_, err := sqlstore.Tx(r.Context()).ExecContext(r.Context(), "INSERT INTO charges VALUES ($1)", amount)
+				must(t, err)
+			}))
+			for range 2 {
+				r, w := httptest.NewRequest(http.MethodPost, "/hooks?shop=acme", strings.NewReader("id=1&amount=10")), httptest.NewRecorder()
+				r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+				r.Header.Set("Idempotency-Key", "k")
+				if h.ServeHTTP(w, r); w.Code != 200 {
+					t.Errorf("got %d, want 200", w.Code)
+				}
+			}
+			var sum int
+			must(t, s.db.QueryRow("SELECT sum(amount) FROM charges").Scan(&sum))
+			if sum != 10 {
+				t.Errorf("the charges come to %d, want 10", sum)
+			}
+		})
+	}
+}

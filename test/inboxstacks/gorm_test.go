@@ -48,3 +48,51 @@ func TestGORMWritesNothingOutsideTheTransactionOfAnotherStore(t *testing.T) {
 	s.wantLedger(2, 0)
 	must(t, db.Create(&Charge{Amount: 10}).Error)
 }
+
+type hookedCharge struct {
+	Amount int
+	bank   error
+}
+
+func (hookedCharge) TableName() string             { return "charges" }
+func (c *hookedCharge) AfterCreate(*gorm.DB) error { return c.bank }
+
+func TestGORMCreateThatFailsIsUndoneAsItIsOnThePool(t *testing.T) {
+	s := newShopIn(t, testdb.PostgreSQL(t))
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: s.db}), &gorm.Config{Logger: logger.Discard})
+	must(t, err)
+	charge := func(db *gorm.DB) {
+		s.runs.Add(1)
+		if db.Create(&hookedCharge{Amount: 10, bank: errBank}).Error != nil {
+			must(t, db.Create(&hookedCharge{Amount: 10}).Error)
+		}
+	}
+	charge(db)
+	s.wantLedger(1, 1)
+	wantTwice(t, s.box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { charge(inTx(r.Context(), db)) })), "k", 200, "")
+	s.wantLedger(2, 2)
+}
+
+func TestGORMBeginAndCommitStayInTheInboxsTransaction(t *testing.T) {
+	s := newShopIn(t, testdb.PostgreSQL(t))
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: s.db}), &gorm.Config{Logger: logger.Discard})
+	must(t, err)
+	wantWritesToFollowTheStatus(s, func(r *http.Request) error {
+		tx := inTx(r.Context(), db).Begin()
+		defer tx.Rollback()
+		if err := tx.Create(&hookedCharge{Amount: 10}).Error; err != nil {
+			return err
+		}
+		return tx.Commit().Error
+	})
+}
+
+// GORM points a statement at its configured pool once the statement's own transaction has ended.
+func TestGORMStatementThatIsReusedStaysInTheInboxsTransaction(t *testing.T) {
+	s := newShopIn(t, testdb.PostgreSQL(t))
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: s.db}), &gorm.Config{Logger: logger.Discard})
+	must(t, err)
+	wantWritesToFollowTheStatus(s, func(r *http.Request) error {
+		return inTx(r.Context(), db).Where("amount = 0").Delete(&hookedCharge{}).Exec("INSERT INTO charges VALUES (10)").Error
+	})
+}

@@ -2,10 +2,10 @@ package inboxstacks_test
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"errors"
 	"net/http"
-	"strings"
 	"testing"
 
 	"gorm.io/driver/postgres"
@@ -33,21 +33,39 @@ func wantWritesToFollowTheStatus(s *shop, write func(*http.Request) error) {
 func inTx(ctx context.Context, db *gorm.DB) *gorm.DB {
 	db = db.WithContext(ctx)
 	if tx := sqlstore.Tx(ctx); tx != nil {
-		db.Statement.ConnPool = undoing{tx}
+		db.ConnPool = &nesting{tx}
+		db.Statement.ConnPool = db.ConnPool
 	} else {
 		_ = db.AddError(errors.New("the request has no transaction of sqlstore's")) // every query fails
 	}
 	return db
 }
 
-// undoing rolls back to a savepoint even if its context has ended.
-type undoing struct{ *sql.Tx }
+// nesting makes a savepoint wherever GORM would begin a transaction.
+type nesting struct{ gorm.ConnPool }
 
-func (u undoing) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	if strings.HasPrefix(query, "ROLLBACK TO") {
-		ctx = context.WithoutCancel(ctx)
+func (n *nesting) BeginTx(ctx context.Context, _ *sql.TxOptions) (gorm.ConnPool, error) {
+	s := &savepoint{ConnPool: n.ConnPool, name: "sp_" + rand.Text()}
+	_, err := s.ExecContext(ctx, "SAVEPOINT "+s.name)
+	return s, err
+}
+
+type savepoint struct {
+	gorm.ConnPool
+	name  string
+	ended bool
+}
+
+func (s *savepoint) Commit() error   { return s.end("RELEASE SAVEPOINT ") }
+func (s *savepoint) Rollback() error { return s.end("ROLLBACK TO SAVEPOINT ") }
+
+func (s *savepoint) end(command string) error {
+	if s.ended {
+		return sql.ErrTxDone
 	}
-	return u.Tx.ExecContext(ctx, query, args...)
+	_, err := s.ExecContext(context.Background(), command+s.name) // even if its own context has ended
+	s.ended = err == nil
+	return err
 }
 
 func TestGORMWritesInTheInboxsTransaction(t *testing.T) {

@@ -33,7 +33,7 @@ type sender struct {
 func receive(store inbox.Store, from sender, handler http.Handler) (http.Handler, error) {
 	box, err := inbox.New(store, func(*http.Request) string { return from.name },
 		inbox.WithKey(from.id),
-		inbox.WithCompared(func(r *http.Request, _ []byte) []byte { return []byte(r.URL.Path) }),
+		inbox.WithCompared(func(r *http.Request, _ []byte) []byte { return []byte(r.Host + r.RequestURI) }),
 		inbox.WithRetention(30*24*time.Hour),
 		inbox.WithMaxRequestBytes(from.maxBytes))
 	if err != nil {

@@ -79,7 +79,9 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 		outer.WriteHeader(inner.status)
 		return errUnanswered
 	case !guarded:
-		outer.WriteHeader(inner.status) // only notes it, so outer middleware can still answer
+		if inner.statusSet {
+			outer.WriteHeader(inner.status) // only notes it, so outer middleware can still answer
+		}
 	case inner.statusSet || inner.status != http.StatusOK:
 		inner.WriteHeaderNow()
 	}

@@ -64,6 +64,7 @@ func (t *transaction) Shared() any { return &t.lent }
 
 var (
 	errRolledBack = errors.New("the work rolled back the inbox's transaction; leave Commit and Rollback to the inbox, or nest a transaction with pgx.BeginFunc")
+	errKeptUndone = errors.New("inbox.Commit was called inside a nested transaction that was then rolled back; roll that back first, and then write what is to be kept")
 	errInUse      = errors.New("the work is still using the inbox's transaction; close its rows and batches, and wait for its goroutines, before it returns")
 )
 
@@ -87,6 +88,8 @@ func (t *transaction) CommitWith(ctx context.Context, last table.Statement) (boo
 		return false, err
 	} else if rolledBack {
 		return false, errRolledBack
+	} else if t.loan.keptUndone.Load() {
+		return false, errKeptUndone
 	}
 	return t.send(ctx, "", last, commit)
 }

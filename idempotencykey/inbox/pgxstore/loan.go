@@ -2,6 +2,7 @@ package pgxstore
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -12,6 +13,8 @@ type loan struct {
 	conn  *pgx.Conn
 	ended pgx.Tx // answers in place of conn once the transaction is over
 	own   pgx.Tx // pgx's view of the same transaction, made only if the work needs it
+
+	keptUndone atomic.Bool // inbox.Commit was called inside a savepoint that was then rolled back
 
 	mu         sync.Mutex
 	uses       int // calls that have not returned, and results that are still open

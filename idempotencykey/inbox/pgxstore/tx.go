@@ -8,13 +8,16 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox/internal/work"
 )
 
 // lentTx is the inbox's transaction as the work sees it, or one that is nested in it. Once
 // the loan is over, it answers [pgx.ErrTxClosed].
 type lentTx struct {
 	*loan
-	nested pgx.Tx // nil for the inbox's own
+	nested pgx.Tx        // nil for the inbox's own
+	unkept *work.Context // set if the work had not called inbox.Commit when the nested one began
 }
 
 var _ pgx.Tx = (*lentTx)(nil)
@@ -85,6 +88,9 @@ func (l *loan) endNative(ctx context.Context) error {
 
 func (t *lentTx) Begin(ctx context.Context) (pgx.Tx, error) {
 	inner := &lentTx{loan: t.loan}
+	if w := work.From(ctx); w != nil && !w.Keep.Load() {
+		inner.unkept = w
+	}
 	err := t.native(ctx, func(tx pgx.Tx) (err error) {
 		inner.nested, err = tx.Begin(ctx)
 		return err
@@ -135,7 +141,11 @@ func (t *lentTx) Commit(ctx context.Context) error {
 // Rollback does roll back, so that the inbox never commits what the work meant to undo.
 func (t *lentTx) Rollback(ctx context.Context) error {
 	if t.nested != nil {
-		return t.endNested(ctx, pgx.Tx.Rollback)
+		err := t.endNested(ctx, pgx.Tx.Rollback)
+		if err == nil && t.unkept != nil && t.unkept.Keep.Load() {
+			t.keptUndone.Store(true)
+		}
+		return err
 	}
 	if !t.enter() {
 		return pgx.ErrTxClosed

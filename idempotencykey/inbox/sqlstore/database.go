@@ -23,6 +23,10 @@ type database struct {
 	// MySQL's driver waits for COMMIT and ROLLBACK for as long as its socket lasts.
 	endIgnoresContext bool
 
+	// MySQL ends a transaction at a deadlock, and the work's later statements would each
+	// commit. With autocommit off they begin another, which the inbox rolls back.
+	holdsAutocommit bool
+
 	// Only SQLite has these.
 	writer      chan struct{} // this store's writers queue here, in order
 	busyTimeout string        // the statement that restores the pool's own setting
@@ -41,6 +45,11 @@ func (db *database) prepare(ctx context.Context, d sqlschema.Dialect, frequent [
 			return err
 		}
 		db.writer, db.busyTimeout = make(chan struct{}, 1), fmt.Sprintf("PRAGMA busy_timeout = %d", ms)
+	}
+	if d == sqlschema.MySQL {
+		if err := db.pool.QueryRowContext(ctx, "SELECT @@autocommit").Scan(&db.holdsAutocommit); err != nil {
+			return err
+		}
 	}
 	db.prepared = map[string]*sql.Stmt{}
 	for _, query := range frequent {

@@ -84,6 +84,7 @@ func New(ctx context.Context, db *sql.DB, dialect Dialect, options ...Option) (*
 	records, err := table.New(ctx, database, table.Config{Dialect: d, Began: began, Leased: s.leased})
 	if err == nil {
 		err = database.prepare(ctx, d, records.Frequent())
+		database.holdsAutocommit = database.holdsAutocommit && !s.leased // no work runs in a lease's transaction
 	}
 	if err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)

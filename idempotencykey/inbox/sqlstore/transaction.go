@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 
@@ -56,6 +57,11 @@ func (t *transaction) tryOpen(ctx context.Context, first table.Statement) (_ int
 			err = ctx.Err()
 		}
 	}()
+	if t.db.holdsAutocommit {
+		if _, err := t.conn.ExecContext(lifetime, "SET autocommit = 0"); err != nil {
+			return 0, err
+		}
+	}
 	if t.tx, err = t.conn.BeginTx(lifetime, &sql.TxOptions{Isolation: t.db.isolation}); err != nil {
 		return 0, err
 	}
@@ -116,8 +122,22 @@ func (t *transaction) finish(ctx context.Context, how func(*sql.Tx) error) (err 
 		stop()
 	}
 	t.cancel()
+	if t.db.holdsAutocommit {
+		t.restoreAutocommit(ctx, err == nil)
+	}
 	_ = t.conn.Close() // it fails only if the connection is already gone
 	return advise(ctx, err)
+}
+
+// restoreAutocommit discards a connection that it cannot restore. Turning autocommit on
+// commits, so it is tried only if the transaction is known to have ended.
+func (t *transaction) restoreAutocommit(ctx context.Context, ended bool) {
+	if ended {
+		if _, err := t.conn.ExecContext(ctx, "SET autocommit = 1"); err == nil {
+			return
+		}
+	}
+	_ = t.conn.Raw(func(any) error { return driver.ErrBadConn })
 }
 
 // advise explains the error of a transaction that the work has ended.

@@ -18,6 +18,7 @@ type move[T any] struct {
 
 	start       time.Time    // of the driver's claim
 	checkpoints *checkpoints // nil unless the step is keyed, and the driver can store a state during a move
+	wrote       bool         // a run may have applied a write through the chain
 
 	// For the event:
 	what string        // happened

@@ -104,12 +104,15 @@ func origins(before, after []json.RawMessage) map[int]int {
 		}
 	}
 	owners := ownersOf(before)
+	together := itemsByValues{before: before, lists: map[string]map[string][]int{}}
+	for i, origin := range together.byUntouched(after, owners) {
+		match(i, origin)
+	}
 	for i, item := range after {
 		if origin, ok := closest(item, owners, taken); ok {
 			match(i, origin)
 		}
 	}
-	together := itemsByValues{before: before, lists: map[string]map[string][]int{}}
 	for i, item := range after {
 		if _, done := from[i]; done {
 			continue
@@ -138,7 +141,7 @@ type itemsByValues struct {
 func (v itemsByValues) with(kept members) []int {
 	names := slices.Sorted(maps.Keys(kept))
 	set := strings.Join(names, "\x00")
-	if v.lists[set] == nil && len(names) > 1 && len(v.lists) < maxNameSets {
+	if v.lists[set] == nil && len(names) > 0 && len(v.lists) < maxNameSets {
 		v.lists[set] = map[string][]int{}
 		for i, item := range v.before {
 			values := valuesOf(membersOf(item), names)
@@ -146,6 +149,28 @@ func (v itemsByValues) with(kept members) []int {
 		}
 	}
 	return v.lists[set][valuesOf(kept, names)]
+}
+
+// byUntouched returns the origin of every item, or nil. It goes by the members whose
+// values the list as a whole has kept, since a changed value may equal another item's old one.
+func (v itemsByValues) byUntouched(after []json.RawMessage, owners map[member][]int) (from []int) {
+	if len(after) != len(v.before) {
+		return nil
+	}
+	changed := map[string]bool{}
+	for m, have := range ownersOf(after) {
+		changed[m.name] = changed[m.name] || len(have) != len(owners[m])
+	}
+	for _, item := range after {
+		kept := membersOf(item)
+		maps.DeleteFunc(kept, func(name string, _ json.RawMessage) bool { return changed[name] })
+		have := v.with(kept)
+		if len(have) != 1 {
+			return nil
+		}
+		from = append(from, have[0])
+	}
+	return from
 }
 
 // maxNameSets bounds the passes over a list whose items have many shapes.

@@ -31,7 +31,7 @@ func (s *Saga[T]) Resume(ctx context.Context, state State) (Report[T], error) {
 			state, cancelled = state.Cancel(), nil
 		}
 		if now := time.Now(); !now.Before(state.Due()) {
-			state = s.advance(ctx, state, now, nil)
+			state, _ = s.advance(ctx, state, now, nil)
 			continue
 		}
 		select {

@@ -137,3 +137,62 @@ func TestWorkThatStoredASagaHasWritten(t *testing.T) {
 		return tx.Commit()
 	})
 }
+
+
+func TestKeyedWorkRunsASagaAgainAfterADatabaseError(t *testing.T) {
+	p := policy.Keyed()
+	p.Retry.Backoff = policy.Fixed(time.Millisecond)
+	for name, around := range map[string]func(func(context.Context) error) error{
+		"Do": func(work func(context.Context) error) error {
+			_, err := policy.Do(t.Context(), p, func(ctx context.Context) (int, error) { return 0, work(ctx) })
+			return err
+		},
+		"a step": func(work func(context.Context) error) error {
+			parent, _ := saga.New(saga.Config[int]{Name: "order", Steps: []saga.Step[int]{
+				{Name: "pay", Policy: p, Do: func(ctx context.Context, _ *int) error { return work(ctx) }},
+			}})
+			_, err := parent.Run(t.Context(), "order-9", 0)
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, runs := newTill(t), 0
+			err := around(func(ctx context.Context) error {
+				if runs++; runs == 1 {
+					_, _ = c.db.ExecContext(ctx, "ALTER TABLE saferetry_saga RENAME TO away")
+					defer func() { _, _ = c.db.ExecContext(ctx, "ALTER TABLE away RENAME TO saferetry_saga") }()
+				}
+				return byRun(ctx, c, "order-9")
+			})
+			if n := c.charges.Load(); n != 1 || err != nil {
+				t.Errorf("%d charges after %d runs, and %v; want 1 charge, and no error", n, runs, err)
+			}
+		})
+	}
+}
+
+func TestASagaThatNeedsNoChainLeavesItsCallerAsItWas(t *testing.T) {
+	p := policy.Keyed()
+	p.Retry.Backoff = policy.Fixed(time.Millisecond)
+	for want, shipping := range map[policy.Outcome]error{policy.Succeeded: nil, policy.Permanent: policy.Mark(errors.New("sold out"), policy.Permanent)} {
+		charges, runs := 0, 0
+		s, _ := saga.New(saga.Config[int]{Name: "order", Steps: []saga.Step[int]{
+			{Name: "pay", Do: func(context.Context, *int) error { charges++; return nil }},
+			{Name: "ship", Do: func(context.Context, *int) error { return shipping }},
+		}})
+		runner, err := sqlsaga.New(t.Context(), testdb.SQLite(t).Open(t), sqlsaga.SQLite, s)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = policy.Do(t.Context(), p, func(ctx context.Context) (int, error) {
+			_, err := runner.Run(ctx, "order-9", 0)
+			if runs++; runs == 1 && err == nil {
+				return 0, policy.Mark(errors.New("the database is busy"), policy.Transient)
+			}
+			return 0, policy.Mark(err, policy.Permanent)
+		})
+		if got := policy.OutcomeOf(err); got != want || charges != 1 {
+			t.Errorf("%v after %d charges, want %v after 1", got, charges, want)
+		}
+	}
+}

@@ -104,11 +104,12 @@ func (r *Runner[T]) Run(ctx context.Context, id string, data T) (saga.Report[T],
 }
 
 // runInCaller runs the saga as a part of the caller's work. That work has written even
-// if it is another process that makes the moves.
+// if it is another process that makes the moves. If this call has made none, keyed work
+// may run again, as after StartTx.
 func (d *drive[T]) runInCaller(ctx context.Context) (saga.Report[T], error) {
 	rep, err := d.outcome(d.run(ctx))
 	if rep.Status != saga.Compensated {
-		operation.WroteInside(ctx)
+		operation.WroteElsewhere(ctx)
 	}
 	return rep, err
 }

@@ -11,6 +11,7 @@ import (
 	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/client"
 
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/policy/saga"
 )
 
@@ -42,11 +43,15 @@ func New[T any](c client.Client, taskQueue string, s *saga.Saga[T]) (*Runner[T],
 //
 // If the namespace has the id already, Run ignores data and waits for that saga.
 // If ctx ends, Run returns and the saga goes on; [Runner.Cancel] stops it.
-func (r *Runner[T]) Run(ctx context.Context, id string, data T) (saga.Report[T], error) {
+//
+// An operation, a policy.Do or a saga's step that fails after Run is Unknown, unless
+// the saga was compensated.
+func (r *Runner[T]) Run(ctx context.Context, id string, data T) (rep saga.Report[T], err error) {
 	state, err := r.saga.Start(id, data, time.Now())
 	if err != nil {
 		return saga.Report[T]{}, err
 	}
+	defer func() { countAsWrite(ctx, rep.Status) }()
 	at, err := r.locate(ctx, id)
 	if err == nil {
 		_, err = r.client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
@@ -76,7 +81,16 @@ func (r *Runner[T]) Resolve(ctx context.Context, id string, resolution saga.Reso
 	if err != nil {
 		return rep, err
 	}
-	return r.await(ctx, at)
+	rep, err = r.await(ctx, at)
+	countAsWrite(ctx, rep.Status)
+	return rep, err
+}
+
+// countAsWrite tells the work on ctx of the writes that the workers make for it.
+func countAsWrite(ctx context.Context, status saga.Status) {
+	if status != saga.Compensated {
+		operation.WroteElsewhere(ctx)
+	}
 }
 
 func (r *Runner[T]) answer(ctx context.Context, id string, resolution saga.Resolution[T]) (at address, rep saga.Report[T], err error) {

@@ -8,7 +8,6 @@ import (
 	"net/http/httptest"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
 	"github.com/saferetry/saferetry/policy"
@@ -76,7 +75,6 @@ func (r *inboxRig) restart() {
 		w.WriteHeader(status)
 		_, _ = w.Write(body)
 	}))
-	time.Sleep(time.Second) // it can vouch only for keys that are younger than its store
 }
 
 // forgetProtocol makes the server one that knows nothing of closes or their markers.

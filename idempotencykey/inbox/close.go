@@ -68,6 +68,16 @@ func (k *keeper) remembersSince(ctx context.Context) (time.Time, error) {
 	return began, err
 }
 
+// memory returns the value of Idempotent-Memory for a stored rejection. Work whose record
+// was lost runs again, and may be rejected because of its own earlier effect.
+func (k *keeper) memory(ctx context.Context) string {
+	since, err := k.remembersSince(ctx)
+	if err != nil {
+		return keyrecord.FormatMemory(0)
+	}
+	return keyrecord.FormatMemory(time.Since(since))
+}
+
 // closedSince reports whether a is the record of a closed key, and if so, how far back
 // the inbox remembered when it closed the key.
 func (a answer) closedSince() (time.Time, bool) {

@@ -17,8 +17,9 @@ func closeOf(r *http.Request, age ...string) *http.Request {
 
 func TestClosedKeyIsSpelledAsTheProtocolSays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
 		h := wrap(t, mustNotRun(t))
-		time.Sleep(time.Minute)
+		time.Sleep(time.Minute - time.Since(began))
 		for _, replay := range []bool{false, true} {
 			got := send(h, closeOf(post(`"a \"b\""`, ""), "250"))
 			wantProblem(t, got, 410, "key-closed")

@@ -86,6 +86,8 @@ func (x *exchange) replay(record driver.Record, state keyrecord.State) {
 		header.Set(keyrecord.MemoryHeader, keyrecord.FormatMemory(time.Since(since)))
 	} else if state == keyrecord.Unknown {
 		kind = EventUnknown
+	} else if x.closes() && stored.status >= 400 {
+		header.Set(keyrecord.MemoryHeader, x.inbox.keeper.memory(x.r.Context()))
 	}
 	x.mark(state, stored.status)
 	stored.withoutNotes().writeFor(x.w, x.r)

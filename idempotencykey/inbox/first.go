@@ -64,6 +64,9 @@ func (f *first) serve(run *run) error {
 		marker := ""
 		if run.settled && f.key != "" {
 			marker = keyrecord.Format(keyrecord.Stored, response.status, f.key)
+			if response.end == rejected {
+				response.memory = k.memory(ctx)
+			}
 		}
 		response.finish(marker)
 	case response.sent:

@@ -189,14 +189,15 @@ func TestHandlerKeepsTheValuesAndTheEarlierDeadline(t *testing.T) {
 	type name struct{}
 	for outer, want := range map[time.Duration]time.Duration{time.Second: time.Second, time.Hour: time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(context.WithValue(t.Context(), name{}, "value"), outer)
-			defer cancel()
-			start := time.Now()
-			send(wrap(t, func(_ http.ResponseWriter, r *http.Request) {
+			h := wrap(t, func(_ http.ResponseWriter, r *http.Request) {
 				if <-r.Context().Done(); r.Context().Value(name{}) != "value" {
 					t.Error("the value is lost")
 				}
-			}, inbox.WithTimeout(time.Minute)), post("k", "").WithContext(ctx))
+			}, inbox.WithTimeout(time.Minute))
+			ctx, cancel := context.WithTimeout(context.WithValue(t.Context(), name{}, "value"), outer)
+			defer cancel()
+			start := time.Now()
+			send(h, post("k", "").WithContext(ctx))
 			if took := time.Since(start); took != want {
 				t.Errorf("the context ended after %v, want %v", took, want)
 			}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
+	"github.com/saferetry/saferetry/internal/keyrecord"
 )
 
 const (
@@ -45,7 +46,8 @@ func WithMemoryLimit(n int64) MemoryOption {
 //
 // It never evicts a live record: when it is full, new keys are refused until old
 // ones expire. Expired records are swept as requests arrive, so there is nothing
-// to start or close.
+// to start or close. It takes 10 ms to return, so that a key which is first sent
+// afterwards is plainly younger than the store, and can be closed.
 func NewMemoryStore(options ...MemoryOption) Store {
 	m := &memory{memorySettings: memorySettings{limit: defaultMemoryLimit}, began: time.Now(), entries: map[driver.Digest]*entry{}}
 	for _, option := range options {
@@ -53,6 +55,7 @@ func NewMemoryStore(options ...MemoryOption) Store {
 			option(&m.memorySettings)
 		}
 	}
+	keyrecord.AwaitMemory(m.began)
 	return m
 }
 

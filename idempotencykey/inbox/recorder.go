@@ -26,6 +26,7 @@ type recorder struct {
 	size   int64
 	sent   bool
 	marker [1]string // room for the header's values, to save an allocation
+	memory string    // Idempotent-Memory, if the response is a stored rejection
 
 	rpc        *rpc // nil unless the real status comes last
 	unreadable bool // that status could not be read
@@ -160,6 +161,9 @@ func (r *recorder) send(marker string) {
 	if marker != "" {
 		r.marker[0] = marker
 		header[keyrecord.Header] = r.marker[:]
+	}
+	if r.memory != "" {
+		header.Set(keyrecord.MemoryHeader, r.memory)
 	}
 	for name, values := range r.live {
 		// HTTP/1 makes room for trailers only if it sees one now, or after a flush.

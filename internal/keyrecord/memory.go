@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// MemoryHeader comes with [Closed]. It says how far back the server's records
-// reach: see [FormatMemory].
+// MemoryHeader comes with [Closed], and with a [Stored] rejection. It says how far back
+// the server's records reach: see [FormatMemory].
 const MemoryHeader = "Idempotent-Memory"
 
 // FormatMemory returns the value of [MemoryHeader], in whole milliseconds, rounded down.
@@ -17,8 +17,8 @@ func FormatMemory(reach time.Duration) string {
 	return strconv.FormatInt(max(reach, 0).Milliseconds(), 10)
 }
 
-// Remembers reports whether a response marked [Closed] may be believed. age is the
-// key's age now that the response has arrived.
+// Remembers reports whether the server's records reach back to the key's first use. age
+// is the key's age now that the response has arrived.
 //
 // The age in a close is out of date by the time that the close spent on its way,
 // during which the server may have lost its records. Only the client can measure
@@ -43,4 +43,12 @@ func ParseMillis(values []string) (time.Duration, bool) {
 		return 0, false
 	}
 	return time.Duration(min(ms, uint64(math.MaxInt64/time.Millisecond))) * time.Millisecond, true
+}
+
+// AwaitMemory returns once a store that began at the given time can vouch for a new key.
+// Ages are rounded against the store, and include an answer's way back, so a key that is
+// sent in its first moments would seem older than it is. A test's first key would be one.
+func AwaitMemory(began time.Time) {
+	const margin = 10 * time.Millisecond
+	time.Sleep(min(margin-time.Since(began), margin))
 }

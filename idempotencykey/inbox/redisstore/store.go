@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
+	"github.com/saferetry/saferetry/internal/keyrecord"
 )
 
 // Store is an inbox.Store in Redis. It is safe for concurrent use, and any number of
@@ -57,9 +58,11 @@ func New(ctx context.Context, client redis.UniversalClient, options ...Option) (
 	if policy != "noeviction" {
 		return nil, fmt.Errorf("redisstore: Redis's maxmemory-policy is %s, so it may drop a record and let a repeat run again; set it to noeviction", policy)
 	}
-	if _, err := r.Began(ctx); err != nil {
+	began, err := r.Began(ctx)
+	if err != nil {
 		return nil, fmt.Errorf("redisstore: noting when the store began: %w", err)
 	}
+	keyrecord.AwaitMemory(began)
 	return &Store{records: r}, nil
 }
 

@@ -99,7 +99,7 @@ var closeTests = map[string]func(*world){
 	"a key older than the records is not closed": func(w *world) {
 		h := w.wrap(w.Here, w.answer(201))
 		time.Sleep(time.Minute)
-		w.wantRecord(send(h, closing("before the store", time.Minute)), "before the store", 500, keyrecord.Unknown)
+		w.wantRecord(send(h, closing("before the store", time.Minute+time.Second)), "before the store", 500, keyrecord.Unknown)
 		send(h, post("expired"))
 		time.Sleep(retention + lease + time.Second)
 		w.wantRecord(send(h, closing("expired", retention+lease)), "expired", 500, keyrecord.Unknown)

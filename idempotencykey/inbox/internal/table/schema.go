@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/keyrecord"
 	"github.com/saferetry/saferetry/internal/sqlschema"
 )
 
@@ -82,5 +83,6 @@ func Prepare(ctx context.Context, db *sql.DB, d sqlschema.Dialect) (began time.T
 	if !stored.Valid && (err == nil || additions.Migrate(ctx, db, d) == nil) {
 		_, _ = db.ExecContext(ctx, fmt.Sprintf("INSERT INTO saferetry_inbox_began (began_at) VALUES (%d)", now.UnixMilli()+1))
 	}
+	keyrecord.AwaitMemory(now)
 	return now, nil
 }

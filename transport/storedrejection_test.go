@@ -1,0 +1,111 @@
+package transport_test
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+func TestARejectionByAnInboxThatLostItsRecordsSettlesNothing(t *testing.T) {
+	for _, declared := range []bool{false, true} {
+		var paid, requests atomic.Int32
+		start := func() http.Handler {
+			box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "shop" })
+			if err != nil {
+				panic(err)
+			}
+			return box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				if !paid.CompareAndSwap(0, 1) {
+					http.Error(w, "the order is not open", http.StatusUnprocessableEntity)
+				}
+			}))
+		}
+		var process atomic.Value
+		process.Store(start())
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if requests.Add(1) == 1 { // it dies after the commit, and restarts
+				process.Load().(http.Handler).ServeHTTP(httptest.NewRecorder(), r)
+				time.Sleep(5 * time.Millisecond)
+				process.Store(start())
+				panic(http.ErrAbortHandler)
+			}
+			process.Load().(http.Handler).ServeHTTP(w, r)
+		}))
+		t.Cleanup(server.Close)
+
+		var op *policy.Operation
+		ctx := context.Background()
+		if declared {
+			ctx, op = policy.Begin(ctx, "")
+		}
+		req, _ := http.NewRequestWithContext(ctx, http.MethodPost, server.URL+"/orders/9/pay", strings.NewReader("5"))
+		resp, err := (&http.Client{Transport: transport.MustNew(policy.Inbox())}).Do(req)
+		if err == nil {
+			_ = resp.Body.Close()
+		}
+		rep := transport.ReportOf(resp, err)
+		if declared {
+			rep = op.GiveUp(ctx)
+		}
+		if rep.Outcome != policy.Unknown || paid.Load() != 1 {
+			t.Errorf("with an operation %v: %v with %d payments, want unknown with one", declared, rep.Outcome, paid.Load())
+		}
+	}
+}
+
+func TestAReplayUnderARenamedKeyCountsOnceItsMarkerIsRemoved(t *testing.T) {
+	for removed, want := range map[bool]policy.Outcome{false: policy.Unknown, true: policy.Permanent} {
+		var requests, declines atomic.Int32
+		box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "shop" })
+		if err != nil {
+			t.Fatal(err)
+		}
+		decline := box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			declines.Add(1)
+			w.WriteHeader(http.StatusPaymentRequired)
+		}))
+		gateway := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r.Header.Set("Idempotency-Key", "pay:"+r.Header.Get("Idempotency-Key"))
+			answer := httptest.NewRecorder()
+			if decline.ServeHTTP(answer, r); requests.Add(1) == 1 {
+				panic(http.ErrAbortHandler)
+			}
+			for name, values := range answer.Header() {
+				if !removed || name != "Idempotent-Record" {
+					w.Header()[name] = values
+				}
+			}
+			w.WriteHeader(answer.Code)
+		}))
+		t.Cleanup(gateway.Close)
+		resp, err := (&http.Client{Transport: transport.MustNew(policy.Keyed())}).Post(gateway.URL, "", strings.NewReader("5"))
+		if err == nil {
+			_ = resp.Body.Close()
+		}
+		if got := transport.ReportOf(resp, err).Outcome; got != want || declines.Load() != 1 {
+			t.Errorf("marker removed %v: %v after %d declines, want %v after one", removed, got, declines.Load(), want)
+		}
+	}
+}
+
+func TestTheFirstKeyThatANewInboxSeesCanBeSettled(t *testing.T) {
+	for name, script := range map[string][]passage{"by a close": {requestLost}, "by a stored rejection": {answerLost}} {
+		synctest.Test(t, func(t *testing.T) {
+			r := behindInbox(t, inboxWithAttempts(1), script...)
+			r.work = func(http.ResponseWriter) int { return http.StatusPaymentRequired }
+			if got := r.charge(t.Context()); got.Outcome != policy.Permanent {
+				t.Errorf("%s: %v, want permanent", name, got.Outcome)
+			}
+			r.wantAfterAll(0, 1)
+		})
+	}
+}

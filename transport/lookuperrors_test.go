@@ -5,9 +5,12 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
@@ -55,7 +58,6 @@ func TestAnErrorUnderA200IsNoAnswerToALookup(t *testing.T) {
 	}
 }
 
-
 // The search is a POST without AsRead, so the chain refuses it.
 func TestALookupWhoseSearchWasRefusedIsNotBelieved(t *testing.T) {
 	for _, asker := range askers {
@@ -73,7 +75,6 @@ func TestALookupWhoseSearchWasRefusedIsNotBelieved(t *testing.T) {
 		})
 	}
 }
-
 
 func TestALookupWhoseAnswerBrokeOffIsNotBelieved(t *testing.T) {
 	for _, asker := range askers {
@@ -132,5 +133,85 @@ func TestAFirstPageDoesNotAnswerForASecondThatFailed(t *testing.T) {
 				t.Errorf("ledger %v, and got %s", s.ledger, got)
 			}
 		})
+	}
+}
+
+func TestALookupsCachedNotFoundIsNotBelieved(t *testing.T) {
+	var charges, reads atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Method == http.MethodGet: // a cache keeps the 404 of the first question
+			if reads.Add(1) > 1 {
+				w.Header().Set("Age", "1")
+			}
+			w.WriteHeader(http.StatusNotFound)
+		case reads.Load() == 0:
+			time.AfterFunc(100*time.Millisecond, func() { charges.Add(1) })
+			w.WriteHeader(http.StatusGatewayTimeout)
+		default:
+			charges.Add(1)
+		}
+	}))
+	defer server.Close()
+	p := policy.Unkeyed()
+	p.Timeout.Settle = time.Second
+	client := &http.Client{}
+	client.Transport = transport.MustNew(p, transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
+		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, server.URL+"/charges/9", nil)
+		resp, err := client.Do(req)
+		switch {
+		case err != nil:
+			return policy.Undecided, nil, err
+		case resp.StatusCode == http.StatusOK:
+			return policy.Applied, resp, nil
+		case resp.StatusCode == http.StatusNotFound:
+			return policy.NotFound, resp, nil
+		}
+		return policy.Undecided, resp, nil
+	}))
+
+	resp, err := client.Post(server.URL+"/charges", "", strings.NewReader("9"))
+	if err == nil {
+		defer resp.Body.Close()
+	}
+	if rep := transport.ReportOf(resp, err); rep.Outcome != policy.Unknown || charges.Load() != 1 {
+		t.Errorf("%v with %d charges, want unknown with one", rep.Outcome, charges.Load())
+	}
+}
+
+func TestALookupThatIsLedToALoginPageIsNotBelieved(t *testing.T) {
+	var charges atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/login":
+			_, _ = io.WriteString(w, "<html>Sign in</html>")
+		case r.Header.Get("Cookie") == "": // the session has expired
+			http.Redirect(w, r, "/login", http.StatusFound)
+		case r.Method == http.MethodPost:
+			charges.Add(1)
+		}
+	}))
+	defer server.Close()
+	client := &http.Client{}
+	client.Transport = transport.MustNew(policy.Unkeyed(), transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
+		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, server.URL+"/charges/9", nil)
+		resp, err := client.Do(req)
+		switch {
+		case err != nil:
+			return policy.Undecided, nil, err
+		case resp.StatusCode == http.StatusOK:
+			return policy.Applied, resp, nil
+		case resp.StatusCode == http.StatusNotFound:
+			return policy.NotFound, resp, nil
+		}
+		return policy.Undecided, resp, nil
+	}))
+
+	resp, err := client.Post(server.URL+"/charges", "", strings.NewReader("9"))
+	if err == nil {
+		defer resp.Body.Close()
+	}
+	if rep := transport.ReportOf(resp, err); rep.Outcome != policy.Unknown || charges.Load() != 0 {
+		t.Errorf("%v with %d charges, want unknown with none", rep.Outcome, charges.Load())
 	}
 }

@@ -58,6 +58,9 @@ func (x *exchange) noteAnsweredRead(r *result) {
 	if !asker.IsLookup() {
 		return
 	}
+	if status/100 == 2 && x.req.Response != nil && isPage(r.resp) {
+		asker.ReadLedToPage()
+	}
 	reached, addressed := x.towardsWrite(asker, about)
 	if about != nil && about.hasJob && addressed && !reached { // even its redirect would end the job
 		asker.Misdirect()
@@ -70,13 +73,21 @@ func (x *exchange) noteAnsweredRead(r *result) {
 	}
 }
 
+func isPage(resp *http.Response) bool {
+	return strings.HasPrefix(strings.ToLower(resp.Header.Get("Content-Type")), "text/html")
+}
+
 func (x *exchange) asRead() operation.Read {
 	return operation.Read{Store: x.storeName(), URI: x.called().URL.RequestURI()}
 }
 
 // saysNothing reports whether a response is about the host or the caller, and not about what
 // was read. An error format or a classifier may know that where the status does not tell.
+// A cached response may be about an earlier time.
 func (r *result) saysNothing() bool {
+	if age := r.resp.Header.Get("Age"); age != "" && age != "0" {
+		return true
+	}
 	status := r.statusMeant()
 	switch status {
 	case http.StatusNotModified, http.StatusNotFound, http.StatusGone: // even if a classifier has it retried

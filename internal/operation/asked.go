@@ -18,6 +18,7 @@ type asked struct {
 	atStore     bool // the write's key store has answered
 	moved       bool // a read for that store was answered by another
 	misdirected bool
+	ledToPage   bool // a redirect led a read to what may be a login page
 	refused     bool // a request was taken for a write
 }
 
@@ -27,12 +28,13 @@ type Read struct{ Store, URI string }
 // Flaw says why a lookup's finding proves nothing.
 type Flaw string
 
-// The flaws. Only [Misdirected] spoils a finding of Applied.
+// The flaws. Only [Misdirected] and [LedToPage] spoil a finding of Applied.
 const (
 	NoFlaw Flaw = ""
 
 	ReadFailed  Flaw = "one of its reads got an error and no answer; return that error, or Undecided"
 	Misdirected Flaw = "it could not reach the key store that the write was sent to"
+	LedToPage   Flaw = "one of its reads was redirected to an HTML page, which may be a login page"
 	TriedWrite  Flaw = "one of its requests was refused as a write; mark one that changes nothing with transport.AsRead"
 	OtherHost   Flaw = "it asked another host than the write's; if that host knows every write, give the policies of both one Key.Store"
 )
@@ -86,6 +88,9 @@ func (op *Op) ReadAnswered(r Read, host string, atStore, meant bool) {
 // Misdirect notes that a lookup's read could not be sent to the write's key store.
 func (op *Op) Misdirect() { op.noteRead(func(a *asked) { a.misdirected = true }) }
 
+// ReadLedToPage notes that a redirect has led a lookup's read to an HTML page.
+func (op *Op) ReadLedToPage() { op.noteRead(func(a *asked) { a.ledToPage = true }) }
+
 // WriteRefused notes that a lookup has made a request that is not a read.
 func (op *Op) WriteRefused() { op.noteRead(func(a *asked) { a.refused = true }) }
 
@@ -100,6 +105,8 @@ func (a asked) flaw(f safety.Finding) Flaw {
 	switch {
 	case a.misdirected:
 		return Misdirected
+	case a.ledToPage && f != safety.Undecided:
+		return LedToPage
 	case f != safety.NotFound && f != safety.Failed:
 		return NoFlaw
 	case a.refused:

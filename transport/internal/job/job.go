@@ -71,7 +71,8 @@ func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 // isTarget reports whether the monitor is the resource that the write changes. That
 // answers 200 before the job has run, and whatever becomes of it.
 func (a Answer) isTarget() bool {
-	return strings.HasPrefix(a.WritePath+"/", strings.TrimSuffix(a.Path, "/")+"/")
+	resource := strings.TrimSuffix(a.Path, "/")
+	return strings.HasPrefix(a.WritePath+"/", resource+"/") || strings.HasPrefix(a.WritePath, resource+":") // as in /orders/9:cancel
 }
 
 var namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)

@@ -65,8 +65,8 @@ func (o *Operation) Key() string { return o.op.ReadKey() }
 
 // KeyOf returns the key of the operation of ctx, or "" if it has none.
 func KeyOf(ctx context.Context) string {
-	if op := operation.From(ctx); op != nil {
-		return op.ReadKey()
+	if scope := operation.ScopeOf(ctx); scope.Op() != nil {
+		return scope.ReadKey()
 	}
 	return ""
 }

@@ -146,7 +146,7 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 		Status: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body, Whole: whole,
 		Path: p.at.Path, WritePath: p.x.call.exchange.req.URL.Path,
 	})
-	if finding == policy.Failed && !p.onlyJob {
+	if finding == policy.Failed && (!p.onlyJob || !p.sent.facts.Keyed && p.x.call.op.Repeated()) {
 		finding = policy.Undecided
 	}
 	p.ended = ended

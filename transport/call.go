@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
-	"strings"
 	"sync/atomic"
 
 	"github.com/saferetry/saferetry/internal/operation"
@@ -57,7 +57,7 @@ type bareCall struct {
 func newCall(req *http.Request, around *attempt) (c *call) {
 	ctx, method := req.Context(), cmp.Or(req.Method, http.MethodGet)
 	scope, declared := operation.ScopeOf(ctx), declarationsOf(ctx)
-	op, read, onlyCloses := scope.Op(), declared.readsIn(scope), false
+	op, read, onlyCloses := scope.Op(), declared.reads(req, scope), false
 	if around != nil {
 		// What the context says was said of the call around this one.
 		if op == operation.From(around) {
@@ -129,11 +129,16 @@ func (x *exchange) describeWrite() (_ *operation.Write, err error) {
 	if found, invalid := findKey(req.Header, &x.to.policy.Key, ""); invalid == nil { // the key step reports that
 		write.Key = found.value
 	}
-	if strings.HasPrefix(req.Header.Get("Content-Type"), "multipart/") {
-		write.Multipart = max(req.ContentLength, 0)
+	var also io.Writer
+	parts := replay.PartsOf(req.Header.Get("Content-Type"))
+	if parts != nil {
+		also = parts
 	}
-	if write.Digest, write.Digested, err = c.body.Digest(req.Context(), deadline.After(0, x.timeouts().Total)); err != nil {
+	if write.Digest, write.Digested, err = c.body.Digest(req.Context(), deadline.After(0, x.timeouts().Total), also); err != nil {
 		err = fmt.Errorf("reading the request's body: %w", cmp.Or(interruption(req), redact.Error(err, req.URL)))
+	}
+	if write.Content = write.Digest; parts != nil && write.Digested {
+		write.Content = parts.Sum()
 	}
 	return write, err
 }

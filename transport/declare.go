@@ -3,6 +3,8 @@ package transport
 import (
 	"cmp"
 	"context"
+	"net/http"
+	"strings"
 
 	"github.com/saferetry/saferetry/internal/later"
 	"github.com/saferetry/saferetry/internal/operation"
@@ -42,7 +44,8 @@ func (d *declarations) ForWrite(scope *operation.Scope) later.Declared {
 //
 // Whatever declares a write on that context afterwards ends this: [AsKeyed],
 // [policy.Begin], [policy.Resume], [policy.Restore], [policy.Do] or a saga's step.
-// A function under [policy.Idempotent] that takes no key declares none.
+// A function under [policy.Idempotent] declares none, unless it calls [policy.KeyOf], or
+// sends a PUT, a PATCH, a DELETE, or a derived key or the operation's in Idempotency-Key.
 func AsRead(ctx context.Context) context.Context {
 	return declare(ctx, func(d *declarations) { d.read, d.readIn = true, operation.ScopeOf(ctx) })
 }
@@ -81,9 +84,17 @@ func declarationsOf(ctx context.Context) *declarations {
 	return &undeclared
 }
 
-// readsIn reports whether AsRead holds for a call in the given scope.
-func (d *declarations) readsIn(scope *operation.Scope) bool {
-	return d.read && scope.DeclaresNoWriteSince(d.readIn)
+// reads reports whether AsRead holds for a request in the given scope. Inside a later
+// Do it does so only for a request that could be a query.
+func (d *declarations) reads(req *http.Request, scope *operation.Scope) bool {
+	if !d.read || d.readIn == scope {
+		return d.read
+	}
+	switch req.Method {
+	case http.MethodPut, http.MethodPatch, http.MethodDelete:
+		return false
+	}
+	return scope.DeclaresNoWriteSince(d.readIn) && !scope.Op().NamesWrite(strings.Trim(req.Header.Get("Idempotency-Key"), `"`))
 }
 
 func overlay(over, under policy.Timeouts) policy.Timeouts {

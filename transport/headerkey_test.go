@@ -60,3 +60,14 @@ func TestAKeyInTheHeaderThatAnSDKMadeIsNotBelieved(t *testing.T) {
 		r.wantLedger(applied, applied)
 	}
 }
+
+func TestOneKeyInTheHeaderGoesToEachSubscriber(t *testing.T) {
+	outer, _ := policy.Begin(t.Context(), "")
+	for range 3 {
+		r := onSockets(t, policy.Keyed())
+		if got := r.payWithHeader(outer, idempotencykey.Derive("event-9"), "paid").Outcome; got != policy.Succeeded {
+			t.Error(got)
+		}
+		r.wantLedger(1, 1)
+	}
+}

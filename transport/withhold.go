@@ -26,7 +26,8 @@ func (c *call) hidesDoubt(r *result) bool {
 	if c.followsWrite() && c.before.attempts > 1 {
 		op = c.before.call.op
 	}
-	if op == nil || op.Declared() || c.receipt.outcome != policy.Unknown || r.status()/100 == 3 {
+	// The caller of a Do with no operation around it is as unguarded, and sees only errors.
+	if op == nil || op.Declared() && (!op.EndsWithDo() || r.resp != nil) || c.receipt.outcome != policy.Unknown || r.status()/100 == 3 {
 		return false
 	}
 	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4 ||

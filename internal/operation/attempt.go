@@ -41,9 +41,19 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	if !a.Tentative {
 		op.carry(a.Key)
 	}
+	if op.decl != nil && !a.Tentative {
+		op.decl.repeated = risk
+	}
 	op.state = next
 	op.attempts++
 	return Admission{InDoubt: risk, SaidNew: !risk && op.decl != nil, NewKey: !risk && made}, nil
+}
+
+// Repeated reports whether the operation's latest attempt left while another was at risk.
+func (op *Op) Repeated() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl != nil && op.decl.repeated
 }
 
 // atBest returns the protection that a tentative attempt may have as it leaves.

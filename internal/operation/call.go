@@ -25,8 +25,8 @@ type Write struct {
 	// Digest is that of the body. A stream has none, as reading it uses it up.
 	Digest   [sha256.Size]byte
 	Digested bool
-	// Multipart is the length of a multipart body, or 0. Its boundary is new each time that it is built.
-	Multipart int64
+	// Content is Digest, but for what changes each time that a multipart body is built.
+	Content [sha256.Size]byte
 }
 
 func (w *Write) sameURL(other *Write) bool {
@@ -43,7 +43,7 @@ func (w *Write) comparable(other *Write) bool { return w.Digested && other.Diges
 
 // mayHaveBodyOf reports whether nothing shows the two bodies to be those of two writes.
 func (w *Write) mayHaveBodyOf(other *Write) bool {
-	return !w.comparable(other) || w.Digest == other.Digest || w.Multipart > 0 && w.Multipart == other.Multipart
+	return !w.comparable(other) || w.Content == other.Content
 }
 
 // Ending is how a call ended, taken by itself.

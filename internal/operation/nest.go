@@ -38,17 +38,13 @@ type nest struct {
 type writeID struct {
 	method, path, query, key string
 	digest                   [sha256.Size]byte
-	multipart                int64
 }
 
 // idsOf returns the ids of a write. The last finds it whatever its query, which may be signed anew.
 func idsOf(w *Write, key string) [3]writeID {
 	key = cmp.Or(key, w.Key)
 	byKey := writeID{method: w.Method, path: w.Path, query: w.Query, key: key}
-	byBody := writeID{method: w.Method, path: w.Path, query: w.Query, digest: w.Digest}
-	if w.Multipart > 0 {
-		byBody = writeID{method: w.Method, path: w.Path, query: w.Query, multipart: w.Multipart}
-	}
+	byBody := writeID{method: w.Method, path: w.Path, query: w.Query, digest: w.Content}
 	if key == "" {
 		return [3]writeID{byBody, byBody, byBody}
 	}
@@ -215,8 +211,10 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 	}
 
 	given := op.decl.given
-	sameBody := w.comparable(was) && w.Digest == was.Digest
+	sameBody := w.comparable(was) && w.Content == was.Content
 	switch {
+	case given == "" && w.Key == key && w.Host != was.Host && !state.InDoubt():
+		return safety.Memory{}, false // one event goes to each subscriber under the same key
 	case cmp.Or(given, w.Key) == key:
 		return state.Memory(key), w.sameURL(was) || state.InDoubt() || op.userKeyOf(w).named
 	case !w.sameURL(was):

@@ -48,6 +48,7 @@ type declaration struct {
 	hadNested   bool   // that ticket tells of a write inside it, which had no ticket of its own
 	hadKeyless  bool   // and of one that had no stored key either
 	target      uint32 // the sum of the method and path in that ticket, or 0
+	doOwns      bool   // Do began it, so it cannot refuse a repeat once Do has returned
 	follows     *Op    // see follower.go
 	asksAt      string // the key store that a lookup asks about
 
@@ -64,6 +65,7 @@ type declaration struct {
 	cleared      *cleared     // see hosts.go
 	storeGuessed bool         // an earlier process's doubt was given the key store of this one's first attempt
 	gotJob       bool         // an attempt has succeeded with a 202, so its work may show only later
+	repeated     bool         // its latest attempt left while another was at risk
 	asked        asked
 	last         Ending
 	runs         runs
@@ -204,6 +206,9 @@ func (op *Op) enterContext(ctx context.Context) (context.Context, *Op) {
 
 // Declared reports whether the operation is a context's, and not a bare call's.
 func (op *Op) Declared() bool { return op.decl != nil }
+
+// EndsWithDo reports whether the operation is one that Do has begun for itself.
+func (op *Op) EndsWithDo() bool { return op.decl != nil && op.decl.doOwns }
 
 // Resumed reports whether an earlier process may have sent the write.
 func (op *Op) Resumed() bool { return op.decl != nil && op.decl.resumed }

@@ -53,6 +53,8 @@ type Run struct {
 	wrote  atomic.Pointer[Op]
 	unsure atomic.Bool
 
+	asked atomic.Bool // the function has asked its own context for a key
+
 	// These are guarded by the operation's lock.
 	turn, topsTurn int // its runs so far, and those of its top as it was last admitted
 	finished       bool
@@ -68,6 +70,7 @@ func BeginRun(ctx context.Context, fn Function) (context.Context, *Run) {
 	r := &Run{Function: fn, owns: outer.Op() == nil}
 	if r.owns {
 		outer = &declare(nil, "").decl.scope
+		outer.op.decl.doOwns = true
 	}
 	r.Harmless = r.Harmless || r.Basis != safety.Nothing && outer.op.IsLookup()
 	r.given, r.scope = outer.op, Scope{outer: outer, run: r}
@@ -103,10 +106,10 @@ func (s *Scope) within(match func(*Run) bool) bool {
 }
 
 // DeclaresNoWriteSince reports whether only queries lie between the scope and the given
-// one: uses of Do whose function is harmless, and has not asked for a key.
+// one: uses of Do whose function is harmless, and has not called [Scope.ReadKey].
 func (s *Scope) DeclaresNoWriteSince(outer *Scope) bool {
 	for ; s != outer; s = s.outer {
-		if s == nil || s.run == nil || !s.run.Harmless || s.run.TookKey() {
+		if s == nil || s.run == nil || !s.run.Harmless || s.run.asked.Load() {
 			return false
 		}
 		if s.run.owns {
@@ -114,6 +117,14 @@ func (s *Scope) DeclaresNoWriteSince(outer *Scope) bool {
 		}
 	}
 	return true
+}
+
+// ReadKey is [Op.ReadKey] for a function that asks its context, as one does to make a write.
+func (s *Scope) ReadKey() string {
+	if s.run != nil {
+		s.run.asked.Store(true)
+	}
+	return s.op.ReadKey()
 }
 
 // inside reports whether the scope is that of the given use of Do, or lies inside it.

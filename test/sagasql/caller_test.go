@@ -138,7 +138,6 @@ func TestWorkThatStoredASagaHasWritten(t *testing.T) {
 	})
 }
 
-
 func TestKeyedWorkRunsASagaAgainAfterADatabaseError(t *testing.T) {
 	p := policy.Keyed()
 	p.Retry.Backoff = policy.Fixed(time.Millisecond)

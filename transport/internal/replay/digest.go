@@ -10,8 +10,8 @@ import (
 
 // Digest returns the hash of the bytes that every attempt will send. It returns
 // false for a body that reading would use up. It gives up when ctx ends or d
-// passes, and must come before the first [Source.Open].
-func (s *Source) Digest(ctx context.Context, d deadline.Deadline) (sum [sha256.Size]byte, ok bool, err error) {
+// passes, and must come before the first [Source.Open]. If also is not nil, it gets those bytes too.
+func (s *Source) Digest(ctx context.Context, d deadline.Deadline, also io.Writer) (sum [sha256.Size]byte, ok bool, err error) {
 	if s.Empty() {
 		return sha256.Sum256(nil), true, nil
 	}
@@ -20,6 +20,9 @@ func (s *Source) Digest(ctx context.Context, d deadline.Deadline) (sum [sha256.S
 			if m, err = s.memoryAgain(); err != nil {
 				return sum, false, err
 			}
+		}
+		if also != nil {
+			_, _ = io.Copy(also, io.NewSectionReader(m.from, m.offset, m.size)) // memory cannot fail
 		}
 		return m.digest(), true, nil
 	}
@@ -54,7 +57,11 @@ func (s *Source) Digest(ctx context.Context, d deadline.Deadline) (sum [sha256.S
 	defer alarm.Stop()
 
 	hash := sha256.New()
-	if ok, err = read(reader, hash); !ok {
+	into := io.Writer(hash)
+	if also != nil {
+		into = io.MultiWriter(hash, also)
+	}
+	if ok, err = read(reader, into); !ok {
 		return sum, false, err
 	}
 	return [sha256.Size]byte(hash.Sum(nil)), true, nil

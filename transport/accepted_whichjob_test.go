@@ -1,0 +1,83 @@
+package transport_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+func TestAFailedJobDoesNotSpeakForALaterCallsJob(t *testing.T) {
+	var jobs, applied atomic.Int32
+	first := make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		status := "Running"
+		switch {
+		case r.Method == http.MethodPut:
+			n := jobs.Add(1)
+			if n == 1 {
+				close(first)
+			}
+			w.Header().Set("Operation-Location", fmt.Sprint("/jobs/", n))
+			w.WriteHeader(http.StatusAccepted)
+		case r.URL.Path == "/jobs/1" && jobs.Load() == 2: // the second has superseded it
+			status = "Canceled"
+			time.AfterFunc(100*time.Millisecond, func() { applied.Store(1) })
+		case r.URL.Path == "/jobs/2" && applied.Load() == 1:
+			status = "Succeeded"
+		}
+		_, _ = io.WriteString(w, `{"status":"`+status+`"}`)
+	}))
+	defer server.Close()
+	p := policy.Unkeyed()
+	p.Answers.FollowAccepted = true
+	client := &http.Client{Transport: transport.MustNew(p)}
+	ctx, op := policy.Begin(t.Context(), "")
+	put := func() {
+		req, _ := http.NewRequestWithContext(ctx, http.MethodPut, server.URL+"/machines/1", strings.NewReader("large"))
+		if resp, err := client.Do(req); err == nil {
+			_ = resp.Body.Close()
+		}
+	}
+	var calls sync.WaitGroup
+	calls.Go(put)
+	<-first
+	time.Sleep(20 * time.Millisecond)
+	calls.Go(put)
+	calls.Wait()
+	time.Sleep(200 * time.Millisecond)
+	if got := op.Report(nil).Outcome; got != policy.Succeeded || applied.Load() != 1 {
+		t.Errorf("%v with %d applied, want succeeded with one", got, applied.Load())
+	}
+}
+
+func TestTheTargetOfACustomMethodIsNotItsJob(t *testing.T) {
+	var queued atomic.Int32 // no worker ever takes them
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			_, _ = io.WriteString(w, `{"id":9,"total":5}`)
+			return
+		}
+		queued.Add(1)
+		w.Header().Set("Location", "/orders/9")
+		w.WriteHeader(http.StatusAccepted)
+	}))
+	defer server.Close()
+	p := policy.Keyed()
+	p.Answers.FollowAccepted = true
+	resp, err := (&http.Client{Transport: transport.MustNew(p)}).Post(server.URL+"/orders/9:refund", "", strings.NewReader("5"))
+	if err == nil {
+		defer resp.Body.Close()
+	}
+	if rep := transport.ReportOf(resp, err); rep.Outcome != policy.Unknown || queued.Load() != 1 {
+		t.Errorf("%v with %d refunds still queued, want unknown with one", rep.Outcome, queued.Load())
+	}
+}

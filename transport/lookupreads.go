@@ -46,7 +46,7 @@ type lookupBody struct {
 
 func (b *lookupBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // a reader returns io.EOF itself
+	if err != nil && err != io.EOF {
 		b.lost()
 	}
 	return n, err

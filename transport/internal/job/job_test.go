@@ -38,6 +38,11 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 		`{"status":"success","data":{"payout":{"status":"on_hold"}}}`,
 		`{"status":"success","data":{"payout":{"state":"on_hold"}}}`,
 		`{"status":"failed","done":false}`,
+		`{"status":"error","message":"Too many requests."}`,
+		`{"id":1,"status":"failed","will_retry":true}`,
+		`{"id":1,"status":"failed","retry_at":"2026-01-01T00:00:00Z"}`,
+		`{"resultCode":"Refused"}`,
+		`{"id":1,"paid":false}`,
 		`{"result":"FAILURE"}`,
 		`{"properties":{"provisioningState":"Failed"}}`,
 		`[{"status":"failed"}]`,
@@ -53,7 +58,7 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 		}
 	}
 	for _, body := range []string{
-		`{"status":3}`, `{"status":{"code":3}}`, `{"exportStatus":"ARCHIVED"}`, `{"progress":1}`, `{"input":[{"sku":…`, `{"message":"It has failed."}`,
+		`{"id":1,"completed_at":null}`, `{"status":3}`, `{"status":{"code":3}}`, `{"exportStatus":"ARCHIVED"}`, `{"progress":1}`, `{"input":[{"sku":…`, `{"message":"It has failed."}`,
 		`{"success":true,"result":{"status":"on_hold"}}`, `{"payout":{"status":"denied"}}`, `{"status":"completed","result":{"status":"rejected"}}`,
 	} {
 		if got := read(location, "/jobs/1", body); got != policy.Undecided {
@@ -76,6 +81,9 @@ func TestAnAnswerThatIsUnderstoodDecides(t *testing.T) {
 		{monitor, `{"status":"completed","result":{"status":"active"}}`, policy.Applied},
 		{monitor, `{"status":{"state":"DONE"}}`, policy.Applied},
 		{monitor, `{"status":"Failed","error":{"code":"Conflict","status":409}}`, policy.Failed},
+		{monitor, `{"id":1,"status":"error"}`, policy.Failed},
+		{monitor, `{"status":"failed","will_retry":false,"retry_at":null}`, policy.Failed},
+		{monitor, `{"status":"success","data":{"status":"error"}}`, policy.Undecided},
 		{monitor, `{"status":"Canceled"}`, policy.Failed},
 		{monitor, `{"id":1}`, policy.Undecided},
 		{location, ``, policy.Applied},

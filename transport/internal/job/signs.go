@@ -26,7 +26,8 @@ const (
 	partUnsure  // something further inside was called off, or has a word of failure
 	partOff     // that is its status
 	partStrange // something further inside has a status that we do not know
-	envelope    // its status is "success", which often says only that the poll was understood
+	envelope    // its status is "success" or "error", which often says only how the poll went
+	named       // it has an id, so it is about a job and not about the poll
 	page        // it is HTML, so it may be a login page
 	unreadable  // it is not JSON, and may hold a status
 )
@@ -84,7 +85,10 @@ var (
 	statusName  = regexp.MustCompile(`^(job|task|operation)?(status|state)$`)
 	statusLike  = regexp.MustCompile(`(status|state|phase|outcome|conclusion)$`)
 	errorName   = regexp.MustCompile(`^err$|error|exception|^fault|fail(ed|ure)|^exitcode$`)
-	doneName    = regexp.MustCompile(`^(is)?(done|finished|completed?|ready|ok|success|successful|succeeded)$`)
+	doneName    = regexp.MustCompile(`^(is)?(done|finished|completed?|ready|ok|success|successful|succeeded|paid|applied|processed)$`)
+	endName     = regexp.MustCompile(`^((completed|finished|ended|processed)(at|on)|endtime)$`)
+	retryName   = regexp.MustCompile(`^(willretry|retrying|(next)?retryat|nextattempt(at)?)$`)
+	idName      = regexp.MustCompile(`^((job|task|operation)?id|name)$`)
 	wrapperName = regexp.MustCompile(`^(job|task|operation|data|attributes)$`)
 	percentName = regexp.MustCompile(`^(progress|percent(age)?(completed?|done)?)$`)
 )
@@ -158,7 +162,9 @@ func (w *walker) value(at place) bool {
 
 // signOf returns what a value that is neither an object nor a list shows.
 func (p place) signOf(value json.Token) signs {
-	if value == nil {
+	if value == nil && p.own && endName.MatchString(p.name) {
+		return otherStatus
+	} else if value == nil {
 		return 0
 	}
 	word := plain(fmt.Sprint(value))
@@ -179,8 +185,12 @@ func (p place) signOf(value json.Token) signs {
 		return partStrange
 	case !p.own:
 		return 0
-	case statusName.MatchString(p.name) && word == "success":
-		return succeeded | envelope
+	case p.name == "status" && word == "error" && p.depth == 1, statusName.MatchString(p.name) && word == "success":
+		return meaning | envelope
+	case idName.MatchString(p.name):
+		return named
+	case retryName.MatchString(p.name) && word != "false" && word != "":
+		return running
 	case statusName.MatchString(p.name):
 		return meaning
 	case (p.name == "done" || p.name == "finished") && word == "false":
@@ -212,6 +222,7 @@ var meanings = map[string]signs{
 
 	"failed": failed, "failure": failed, "error": failed, "errored": failed,
 	"canceled": calledOff, "cancelled": calledOff, "rejected": calledOff, "declined": calledOff,
+	"refused": calledOff, "denied": calledOff,
 
 	"notstarted": running, "accepted": running, "submitted": running, "scheduled": running, "queued": running, "started": running,
 	"inprogress": running, "running": running, "pending": running, "processing": running,

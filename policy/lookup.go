@@ -73,9 +73,9 @@ func (r *runner) settle(ctx context.Context) Finding {
 
 func (r *runner) lookUp(ctx context.Context, op *operation.Op) Finding {
 	var value reflect.Value
-	r.heard = remark.Lookup{Settle: r.policy.Timeout.Settle}
+	r.heard = remark.Lookup{Settle: op.LongestSettle(r.policy.Timeout.Settle)}
 	finding := Finding(op.LookUp(ctx, operation.Lookup{
-		Settle: r.policy.Timeout.Settle, For: r.record, Flawed: r.heard.Flawed,
+		Settle: r.heard.Settle, For: r.record, Flawed: r.heard.Flawed,
 		Ask: func(ctx context.Context) safety.Finding {
 			var finding Finding
 			finding, value = r.lookup(ctx)

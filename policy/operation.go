@@ -81,7 +81,7 @@ func (o *Operation) Ticket() string { return o.op.Ticket() }
 
 // OnTicket has save called with the operation's ticket before each attempt of its
 // write leaves, and before each run by [Do]. If save fails, nothing is sent. So
-// when no ticket is stored, the write has certainly not been sent.
+// when no ticket is stored, the write has certainly not been sent with this context.
 //
 // It is called once more when an answer changes the ticket, as a 500 does under
 // [Key.SuccessOnly]. An error from that call has nothing to stop, and is dropped.
@@ -171,7 +171,8 @@ func reportOf(s operation.Summary, err error, sent bool) Report {
 // one on record, and contradicts that record.
 func unseenWrite(s operation.Summary, err error) bool {
 	if s.Outcome == safety.Succeeded {
-		return err != nil && s.Doubted && !s.Found
+		// A write that has lost its context may be the one that the operation was meant for.
+		return err != nil && (s.Doubted || errors.Is(err, operation.ErrRequired)) && !s.Found
 	}
 	return !s.Found && tellsOfWrite(err, s.Key, s.Label)
 }

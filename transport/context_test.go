@@ -177,3 +177,15 @@ func TestAQueryThatFailsIsNotToBeLookedUp(t *testing.T) {
 		}
 	}
 }
+
+func TestAWriteThatLostItsContextIsNotHiddenByOneThatKeptIt(t *testing.T) {
+	p := policy.Keyed()
+	p.RequireOperation = true
+	r := onSockets(t, p)
+	ctx, op := policy.Begin(t.Context(), "")
+	exchangeWith(r.client, request(ctx, "POST", r.api.URL+"/token", "grant")).want(t, policy.Succeeded, 1)
+	charge := exchangeWith(r.client, request(t.Context(), "POST", r.api.URL, "order 9"))
+	if rep := op.Report(charge.err); rep.Outcome != policy.Unknown || !errors.Is(rep.Err(), transport.ErrOperation) {
+		t.Errorf("%v with the error %v, want unknown with the refusal", rep.Outcome, rep.Err())
+	}
+}

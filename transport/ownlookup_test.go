@@ -114,3 +114,23 @@ func TestAFunctionsLookupDoesNotSettleAPostBesideIt(t *testing.T) {
 		})
 	}
 }
+
+func TestTheLookupOfDoWaitsForTheTransportsLongerSettle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := once(policy.Unkeyed())
+		p.Timeout.Settle = 10 * time.Second
+		rt, landsAt := over(answering(reply(504)), p), time.Now().Add(5*time.Second)
+		p.Timeout.Settle = time.Second
+		_, err := policy.Do(t.Context(), p, func(ctx context.Context) (int, error) {
+			return 0, callThrough(rt, request(ctx, "POST", apiURL, "x")).Err()
+		}, policy.Lookup(func(context.Context) (policy.Finding, int, error) {
+			if time.Now().Before(landsAt) {
+				return policy.NotFound, 0, nil
+			}
+			return policy.Applied, 0, nil
+		}))
+		if err != nil {
+			t.Errorf("a write that landed late ended with %v", err)
+		}
+	})
+}

@@ -3,10 +3,10 @@ package transport
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
@@ -24,10 +24,6 @@ type send struct {
 
 func newSend(next http.RoundTripper) *send { return &send{next: next, below: whatIs(next)} }
 
-var errNoOperation = fmt.Errorf("%w: the policy requires an operation, and the request's context has none; "+
-	"pass http.NewRequestWithContext the context from policy.Begin, or, if the work can be delivered again, "+
-	"from policy.Resume with a derived key", ErrOperation)
-
 func (s *send) enter(*exchange) handler { return s }
 
 func (s *send) roundTrip(x *exchange) *result {
@@ -38,7 +34,7 @@ func (s *send) roundTrip(x *exchange) *result {
 		return refusal
 	}
 	if op := x.call.op; op != nil && !op.Declared() && (x.contract().RequireOperation || x.to.policy.RequireOperation) {
-		return x.refuse(policy.Permanent, policy.ReasonOperation, errNoOperation)
+		return x.refuse(policy.Permanent, policy.ReasonOperation, operation.ErrRequired)
 	}
 
 	a := x.call.newAttempt()
@@ -119,7 +115,7 @@ func (a *attempt) saveTicket() *result {
 		return nil
 	}
 	if !a.tentative || !a.facts.InDoubt { // a tentative repeat may yet be refused
-		op.NoteHosts(x.hosts())
+		op.NoteSend(x.hosts(), x.timeouts().Settle)
 	}
 	if err := op.SaveTickets(x.req.Context()); err != nil {
 		return x.refuse(policy.Transient, policy.ReasonTicket, cmp.Or(interruption(x.req), err))

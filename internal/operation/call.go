@@ -14,6 +14,11 @@ import (
 // ErrRefused is matched by every refusal of this package.
 var ErrRefused = errors.New("refused to send")
 
+// ErrRequired refuses a write that has lost its operation's context.
+var ErrRequired = fmt.Errorf("%w: the policy requires an operation, and the request's context has none; "+
+	"pass http.NewRequestWithContext the context from policy.Begin, or, if the work can be delivered again, "+
+	"from policy.Resume with a derived key", ErrRefused)
+
 // Write identifies the request that an operation stands for. The host is no part
 // of that: the state machine says where a write may go.
 type Write struct {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/saferetry/saferetry/internal/safety"
 )
@@ -22,12 +23,13 @@ type cleared struct {
 	void   bool     // the doubt has come back
 }
 
-// NoteHosts notes where an attempt that has been admitted is going.
-func (op *Op) NoteHosts(h safety.Hosts) {
+// NoteSend notes where an attempt that has been admitted is going, and for how long its
+// policy says that it may be on its way.
+func (op *Op) NoteSend(h safety.Hosts, settle time.Duration) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	h.Tried = op.decl.hosts.Tried
-	op.decl.hosts = h
+	op.decl.hosts, op.decl.settle = h, max(op.decl.settle, settle)
 }
 
 // Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.

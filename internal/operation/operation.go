@@ -60,12 +60,13 @@ type declaration struct {
 	lookupCutShort atomic.Bool
 
 	// These are guarded by the operation's lock.
-	write        *Write       // nil until the first write
-	hosts        safety.Hosts // of its latest attempt
-	cleared      *cleared     // see hosts.go
-	storeGuessed bool         // an earlier process's doubt was given the key store of this one's first attempt
-	gotJob       bool         // an attempt has succeeded with a 202, so its work may show only later
-	repeated     bool         // its latest attempt left while another was at risk
+	write        *Write        // nil until the first write
+	hosts        safety.Hosts  // of its latest attempt
+	settle       time.Duration // the longest Timeout.Settle of its attempts
+	cleared      *cleared      // see hosts.go
+	storeGuessed bool          // an earlier process's doubt was given the key store of this one's first attempt
+	gotJob       bool          // an attempt has succeeded with a 202, so its work may show only later
+	repeated     bool          // its latest attempt left while another was at risk
 	asked        asked
 	last         Ending
 	runs         runs

@@ -105,6 +105,17 @@ type Lookup struct {
 	For *Run
 }
 
+// LongestSettle returns the given Timeout.Settle, or that of an attempt if it is longer.
+// Zero stays zero, since it says that a lookup's NotFound is never to be believed.
+func (op *Op) LongestSettle(settle time.Duration) time.Duration {
+	if settle == 0 {
+		return 0
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return max(settle, op.decl.settle)
+}
+
 // LookUp asks until a finding is believed, and returns that, or else Undecided.
 func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 	ctx, asker := op.ForLookup(ctx)

@@ -109,3 +109,43 @@ func TestTheFirstKeyThatANewInboxSeesCanBeSettled(t *testing.T) {
 		})
 	}
 }
+
+// The second run is rejected because of the first, and a later repeat gets its replay.
+func TestAReplayedRejectionByAnInboxThatLostItsRecordsSettlesNothing(t *testing.T) {
+	for _, how := range []string{"its answer is lost too", "the caller repeats", "Do repeats"} {
+		namedBubble(t, how, func(t *testing.T) {
+			r := behindInbox(t, policy.Inbox())
+			r.work = func(http.ResponseWriter) int {
+				if r.ledger["order 9"] > 0 {
+					return http.StatusUnprocessableEntity // the order is not open
+				}
+				return http.StatusCreated
+			}
+			r.network = func(n int, _ bool) passage {
+				if n == 1 {
+					r.restart()
+				}
+				if n == 0 || n == 1 && how == "its answer is lost too" {
+					return answerLost
+				}
+				return passes
+			}
+
+			var got policy.Outcome
+			switch how {
+			case "the caller repeats":
+				ctx, op := policy.Begin(t.Context(), "")
+				r.charge(ctx)
+				got = op.Report(r.charge(ctx).Err()).Outcome
+			case "Do repeats":
+				_, err := policy.Do(t.Context(), policy.Inbox(), func(ctx context.Context) (int, error) { return 0, r.charge(ctx).Err() })
+				got = policy.OutcomeOf(err)
+			default:
+				got = r.charge(t.Context()).Outcome
+			}
+			if got != policy.Unknown || r.ledger["order 9"] != 1 {
+				t.Errorf("%v with %d charges, want unknown with one", got, r.ledger["order 9"])
+			}
+		})
+	}
+}

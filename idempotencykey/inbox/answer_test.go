@@ -24,7 +24,7 @@ func TestAnswerSurvivesStorageAndACutOneIsRefused(t *testing.T) {
 // The samples never change: if this test fails, an upgrade would misread its users' records.
 func TestNotesAndTrailersOfVersion1AreRead(t *testing.T) {
 	closed, err := decodeAnswer([]byte("\x01\x9a\x03\x01\x11note:closed-since\x01\x071000000\x00"))
-	if since, ok := closed.closedSince(); err != nil || !ok || since.Unix() != 1 {
+	if since, ok := closed.since(noteClosedSince); err != nil || !ok || since.Unix() != 1 {
 		t.Errorf("the closed key is %+v, %v", closed, err)
 	}
 

@@ -44,8 +44,7 @@ func (x *exchange) close(terms driver.Terms) {
 	}
 	closed := keyClosed.answer()
 	if err == nil {
-		stored := closed.with(field{noteClosedSince, []string{strconv.FormatInt(since.UnixMicro()+1, 10)}})
-		err = claim.Save(ctx, driver.Settled, stored.encode())
+		err = claim.Save(ctx, driver.Settled, closed.withSince(noteClosedSince, since).encode())
 	}
 	if err != nil {
 		x.storeFailed("inbox: the key could not be closed", err)
@@ -68,20 +67,24 @@ func (k *keeper) remembersSince(ctx context.Context) (time.Time, error) {
 	return began, err
 }
 
-// memory returns the value of Idempotent-Memory for a stored rejection. Work whose record
-// was lost runs again, and may be rejected because of its own earlier effect.
-func (k *keeper) memory(ctx context.Context) string {
+// memoryStart is remembersSince for a stored rejection, which a failure must not hold up.
+// Work whose record was lost runs again, and may be rejected because of its own earlier effect.
+func (k *keeper) memoryStart(ctx context.Context) time.Time {
 	since, err := k.remembersSince(ctx)
 	if err != nil {
-		return keyrecord.FormatMemory(0)
+		return time.Now()
 	}
-	return keyrecord.FormatMemory(time.Since(since))
+	return since
 }
 
-// closedSince reports whether a is the record of a closed key, and if so, how far back
-// the inbox remembered when it closed the key.
-func (a answer) closedSince() (time.Time, bool) {
-	text := a.value(noteClosedSince)
+// withSince notes how far back the inbox remembered when it made the record.
+func (a answer) withSince(note string, since time.Time) answer {
+	return a.with(field{note, []string{strconv.FormatInt(since.UnixMicro()+1, 10)}})
+}
+
+// since returns the time that [answer.withSince] has noted, if it has.
+func (a answer) since(note string) (time.Time, bool) {
+	text := a.value(note)
 	if text == "" {
 		return time.Time{}, false
 	}

@@ -81,13 +81,15 @@ func (x *exchange) replay(record driver.Record, state keyrecord.State) {
 		return
 	}
 	kind := EventReplayed
-	if since, closed := stored.closedSince(); closed {
+	if since, closed := stored.since(noteClosedSince); closed {
 		state, kind = keyrecord.Closed, EventClosed
 		header.Set(keyrecord.MemoryHeader, keyrecord.FormatMemory(time.Since(since)))
 	} else if state == keyrecord.Unknown {
 		kind = EventUnknown
-	} else if x.closes() && stored.status >= 400 {
-		header.Set(keyrecord.MemoryHeader, x.inbox.keeper.memory(x.r.Context()))
+	} else if since, noted := stored.since(noteMemorySince); noted {
+		header.Set(keyrecord.MemoryHeader, keyrecord.FormatMemory(time.Since(since)))
+	} else if x.closes() && stored.status >= 400 { // an earlier release, or a person, has stored it
+		header.Set(keyrecord.MemoryHeader, keyrecord.FormatMemory(time.Since(x.inbox.keeper.memoryStart(x.r.Context()))))
 	}
 	x.mark(state, stored.status)
 	stored.withoutNotes().writeFor(x.w, x.r)

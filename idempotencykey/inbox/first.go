@@ -19,7 +19,8 @@ type first struct {
 	held     heldKey
 	reader   bodyReader
 	response recorder
-	err      error // the handler's
+	err      error     // the handler's
+	since    time.Time // the start of the inbox's memory, if the answer is a rejection
 }
 
 type bodyReader struct{ bytes.Reader }
@@ -65,7 +66,7 @@ func (f *first) serve(run *run) error {
 		if run.settled && f.key != "" {
 			marker = keyrecord.Format(keyrecord.Stored, response.status, f.key)
 			if response.end == rejected {
-				response.memory = k.memory(ctx)
+				response.memory = keyrecord.FormatMemory(time.Since(f.since))
 			}
 		}
 		response.finish(marker)
@@ -100,7 +101,12 @@ func (f *first) work(ctx context.Context) (ending, answer) {
 		// A replayed 4xx would tell the client that nothing happened.
 		return response.end, answer{}
 	}
-	return response.end, response.answer(k.unstored)
+	stored := response.answer(k.unstored)
+	if response.end == rejected {
+		f.since = k.memoryStart(ctx)
+		stored = stored.withSince(noteMemorySince, f.since)
+	}
+	return response.end, stored
 }
 
 func (f *first) callHandler(ctx context.Context) error {

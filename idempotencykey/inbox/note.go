@@ -12,6 +12,7 @@ import (
 const (
 	notePrefix      = "note:"
 	noteClosedSince = notePrefix + "closed-since" // Unix microseconds
+	noteMemorySince = notePrefix + "memory-since" // Unix microseconds
 	noteScope       = notePrefix + "scope"
 	noteKey         = notePrefix + "key"
 	noteMethod      = notePrefix + "method"

@@ -136,6 +136,35 @@ func TestAFirstPageDoesNotAnswerForASecondThatFailed(t *testing.T) {
 	}
 }
 
+// Both queries have one URL, as they do in GraphQL.
+func TestASecondQueryDoesNotAnswerForAFirstThatFailed(t *testing.T) {
+	for _, asker := range askers {
+		namedBubble(t, asker, func(t *testing.T) {
+			s := chargedOnceIfResumed(asker)
+			base := baseFunc(func(req *http.Request) (*http.Response, error) {
+				if req.URL.Path != "/search" {
+					return served(s).RoundTrip(req)
+				}
+				if query, _ := io.ReadAll(req.Body); string(query) == "in=archive" {
+					return reply(http.StatusNotFound), nil
+				}
+				return reply(http.StatusServiceUnavailable), nil
+			})
+			got := chargeAndAsk(t, asker, base, quickToSettle(false), func(ctx context.Context, rt http.RoundTripper) policy.Finding {
+				for _, query := range []string{"in=recent", "in=archive"} {
+					if callThrough(rt, request(transport.AsRead(ctx), "POST", "http://a.test/search", query)).Status == http.StatusOK {
+						return policy.Applied
+					}
+				}
+				return policy.NotFound
+			})
+			if s.total() != 1 {
+				t.Errorf("ledger %v, and got %s", s.ledger, got)
+			}
+		})
+	}
+}
+
 func TestALookupsCachedNotFoundIsNotBelieved(t *testing.T) {
 	var charges, reads atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

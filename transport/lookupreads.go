@@ -24,7 +24,11 @@ func (x *exchange) noteFailedRead(r *result) {
 	if r.from != nil {
 		x = r.from.x
 	}
-	switch read := x.asRead(); {
+	read := x.asRead()
+	if isCall && !x.call.body.Empty() {
+		read.URI = "" // its query is in its body, so no other answer at that URI makes up for it
+	}
+	switch {
 	case !x.call.read:
 		asker.WriteRefused()
 	case r.resp != nil && (r.status()/100 == 3 || !r.saysNothing()):

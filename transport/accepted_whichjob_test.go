@@ -81,3 +81,27 @@ func TestTheTargetOfACustomMethodIsNotItsJob(t *testing.T) {
 		t.Errorf("%v with %d refunds still queued, want unknown with one", rep.Outcome, queued.Load())
 	}
 }
+
+func TestTheTargetInAnotherSpellingIsNotItsJob(t *testing.T) {
+	for write, location := range map[string]string{
+		"/api/orders/9/refund":  "/api/Orders/9",
+		"/orders/9/refund.json": "/orders/9.json",
+		"/orders/9.json":        "/orders/9",
+	} {
+		var queued atomic.Int32 // no worker ever takes them
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodGet {
+				_, _ = io.WriteString(w, `{"id":9,"total":5}`)
+				return
+			}
+			queued.Add(1)
+			w.Header().Set("Location", location)
+			w.WriteHeader(http.StatusAccepted)
+		}))
+		t.Cleanup(server.Close)
+		client := &http.Client{Transport: transport.MustNew(following(policy.Keyed()))}
+		if got := exchangeWith(client, request(t.Context(), http.MethodPost, server.URL+write, "5")); got.Outcome != policy.Unknown || queued.Load() != 1 {
+			t.Errorf("%s: %v with %d writes still queued, want unknown with one", write, got.Outcome, queued.Load())
+		}
+	}
+}

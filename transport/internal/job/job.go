@@ -71,8 +71,14 @@ func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 // isTarget reports whether the monitor is the resource that the write changes. That
 // answers 200 before the job has run, and whatever becomes of it.
 func (a Answer) isTarget() bool {
-	resource := strings.TrimSuffix(a.Path, "/")
-	return strings.HasPrefix(a.WritePath+"/", resource+"/") || strings.HasPrefix(a.WritePath, resource+":") // as in /orders/9:cancel
+	resource, write := resourceAt(a.Path), resourceAt(a.WritePath)
+	return strings.HasPrefix(write+"/", resource+"/") || strings.HasPrefix(write, resource+":") // as in /orders/9:cancel
+}
+
+// resourceAt returns a path without what routers commonly ignore: its case, and a final slash or format.
+func resourceAt(path string) string {
+	path = strings.TrimSuffix(strings.ToLower(path), "/")
+	return strings.TrimSuffix(strings.TrimSuffix(path, ".json"), ".xml")
 }
 
 var namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)

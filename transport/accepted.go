@@ -75,7 +75,8 @@ func (x *exchange) followJob(accepted *result) *result {
 	if accepted.resp == nil || sent == nil || !x.call.op.CanLookUp() {
 		return accepted
 	}
-	p := &poller{x: x, sent: sent, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: sent.facts.Keyed || !sent.facts.InDoubt}
+	onlyJob := sent.facts.Keyed || !sent.facts.InDoubt && !sent.wasRepeated()
+	p := &poller{x: x, sent: sent, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: onlyJob}
 	var err error
 	if p.at, err = p.resolve(jobPlace{URL: x.call.exchange.req.URL, local: true}, p.monitor.Location); err != nil {
 		x.emitLookup(policy.Undecided, err, 0)

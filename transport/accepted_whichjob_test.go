@@ -105,3 +105,32 @@ func TestTheTargetInAnotherSpellingIsNotItsJob(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailedJobDoesNotSpeakForOneThatTheBaseBegan(t *testing.T) {
+	var jobs, machines atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Method == http.MethodGet:
+			_, _ = io.WriteString(w, `{"status":"Failed","error":{"code":"AlreadyExists"}}`)
+		case jobs.Add(1) == 1:
+			machines.Add(1)
+			w.WriteHeader(http.StatusBadGateway) // in place of the first 202
+		default:
+			w.Header().Set("Operation-Location", "/jobs/2")
+			w.WriteHeader(http.StatusAccepted)
+		}
+	}))
+	defer server.Close()
+	retrying := baseFunc(func(req *http.Request) (*http.Response, error) {
+		resp, err := server.Client().Transport.RoundTrip(req)
+		if err != nil || resp.StatusCode != http.StatusBadGateway {
+			return resp, err
+		}
+		_ = resp.Body.Close()
+		return server.Client().Transport.RoundTrip(req)
+	})
+	got := callThrough(over(retrying, following(policy.Unkeyed())), request(t.Context(), http.MethodPut, server.URL+"/machines/1", ""))
+	if got.Outcome != policy.Unknown || machines.Load() != 1 {
+		t.Errorf("%v with %d machines, want unknown with one", got.Outcome, machines.Load())
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
+	"gorm.io/plugin/dbresolver"
 
 	"github.com/saferetry/saferetry/test/testdb"
 )
@@ -94,5 +95,59 @@ func TestGORMStatementThatIsReusedStaysInTheInboxsTransaction(t *testing.T) {
 	must(t, err)
 	wantWritesToFollowTheStatus(s, func(r *http.Request) error {
 		return inTx(r.Context(), db).Where("amount = 0").Delete(&hookedCharge{}).Exec("INSERT INTO charges VALUES (10)").Error
+	})
+}
+
+// The plugin sends a statement to a pool of its own choice, unless it sees a transaction.
+func TestGORMWithReadReplicasWritesInTheInboxsTransaction(t *testing.T) {
+	s := newShopIn(t, testdb.PostgreSQL(t))
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: s.db}), &gorm.Config{Logger: logger.Discard})
+	must(t, err)
+	must(t, db.Use(dbresolver.Register(dbresolver.Config{Replicas: []gorm.Dialector{postgres.New(postgres.Config{Conn: s.db})}})))
+	wantWritesToFollowTheStatus(s, func(r *http.Request) error {
+		return inTx(r.Context(), db).Create(&hookedCharge{Amount: 10}).Error
+	})
+}
+
+// Such a session takes a statement that was prepared on the pool, unless it sees a transaction.
+func TestGORMPreparedSessionWritesInTheInboxsTransaction(t *testing.T) {
+	s := newShopIn(t, testdb.PostgreSQL(t))
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: s.db}), &gorm.Config{Logger: logger.Discard})
+	must(t, err)
+	charge := func(db *gorm.DB) error {
+		return db.Session(&gorm.Session{PrepareStmt: true}).Exec("INSERT INTO charges VALUES (10)").Error
+	}
+	must(t, charge(db))
+	must(t, db.Exec("DELETE FROM charges").Error)
+	wantWritesToFollowTheStatus(s, func(r *http.Request) error { return charge(inTx(r.Context(), db)) })
+}
+
+func TestGORMInnerTransactionThatRanOutOfTimeIsUndone(t *testing.T) {
+	s := newShopIn(t, testdb.PostgreSQL(t))
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: s.db}), &gorm.Config{Logger: logger.Discard})
+	must(t, err)
+	wantWritesToFollowTheStatus(s, func(r *http.Request) error {
+		return inTx(r.Context(), db).Transaction(func(outer *gorm.DB) error {
+			ctx, cancel := context.WithCancel(r.Context())
+			defer cancel()
+			_ = outer.WithContext(ctx).Transaction(func(inner *gorm.DB) error {
+				must(t, inner.Create(&hookedCharge{Amount: 10}).Error)
+				cancel() // the bank is silent
+				return ctx.Err()
+			})
+			return outer.Create(&hookedCharge{Amount: 10}).Error
+		})
+	})
+}
+
+func TestGORMTransactionThatFailsIsUndoneThoughNestingIsDisabled(t *testing.T) {
+	s := newShopIn(t, testdb.PostgreSQL(t))
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: s.db}), &gorm.Config{Logger: logger.Discard, DisableNestedTransaction: true})
+	must(t, err)
+	wantWritesToFollowTheStatus(s, func(r *http.Request) error {
+		_ = inTx(r.Context(), db).Transaction(func(tx *gorm.DB) error {
+			return errors.Join(tx.Create(&hookedCharge{Amount: 10}).Error, errBank)
+		})
+		return inTx(r.Context(), db).Create(&hookedCharge{Amount: 10}).Error
 	})
 }

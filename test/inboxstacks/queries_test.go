@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"net/http"
+	"strings"
 	"testing"
 
 	"gorm.io/driver/postgres"
@@ -33,25 +34,26 @@ func wantWritesToFollowTheStatus(s *shop, write func(*http.Request) error) {
 func inTx(ctx context.Context, db *gorm.DB) *gorm.DB {
 	db = db.WithContext(ctx)
 	if tx := sqlstore.Tx(ctx); tx != nil {
-		db.ConnPool = &nesting{tx}
-		db.Statement.ConnPool = db.ConnPool
+		db.ConnPool = &nesting{savepoint{Tx: tx, ended: true}} // only the inbox ends tx
+		db.Statement.ConnPool, db.DisableNestedTransaction = db.ConnPool, false
 	} else {
 		_ = db.AddError(errors.New("the request has no transaction of sqlstore's")) // every query fails
 	}
 	return db
 }
 
-// nesting makes a savepoint wherever GORM would begin a transaction.
-type nesting struct{ gorm.ConnPool }
+// nesting makes a savepoint wherever GORM would begin a transaction. It must be a gorm.Tx
+// too, or plugins and prepared sessions send its statements to the pool.
+type nesting struct{ savepoint }
 
 func (n *nesting) BeginTx(ctx context.Context, _ *sql.TxOptions) (gorm.ConnPool, error) {
-	s := &savepoint{ConnPool: n.ConnPool, name: "sp_" + rand.Text()}
+	s := &savepoint{Tx: n.Tx, name: "sp_" + rand.Text()}
 	_, err := s.ExecContext(ctx, "SAVEPOINT "+s.name)
 	return s, err
 }
 
 type savepoint struct {
-	gorm.ConnPool
+	*sql.Tx
 	name  string
 	ended bool
 }
@@ -63,9 +65,17 @@ func (s *savepoint) end(command string) error {
 	if s.ended {
 		return sql.ErrTxDone
 	}
-	_, err := s.ExecContext(context.Background(), command+s.name) // even if its own context has ended
+	_, err := s.ExecContext(context.Background(), command+s.name)
 	s.ended = err == nil
 	return err
+}
+
+// ExecContext rolls back to a savepoint of GORM's even if its context has ended.
+func (s *savepoint) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	if strings.HasPrefix(query, "ROLLBACK TO") {
+		ctx = context.WithoutCancel(ctx)
+	}
+	return s.Tx.ExecContext(ctx, query, args...)
 }
 
 func TestGORMWritesInTheInboxsTransaction(t *testing.T) {

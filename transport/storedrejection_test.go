@@ -149,3 +149,51 @@ func TestAReplayedRejectionByAnInboxThatLostItsRecordsSettlesNothing(t *testing.
 		})
 	}
 }
+
+func TestAReplayedRejectionSettlesOnlyAKeyThatTheInboxRemembers(t *testing.T) {
+	for name, c := range map[string]struct {
+		attempts, closes int
+		grpc             bool
+	}{
+		"to a repeat":           {3, 0, false},
+		"to a close":            {2, 1, false},
+		"of an RPC to a repeat": {3, 0, true},
+		"of an RPC to a close":  {2, 1, true},
+	} {
+		for lost, want := range map[bool]policy.Outcome{true: policy.Unknown, false: policy.Permanent} {
+			run := func(t *testing.T) {
+				r, open, payments := behindInbox(t, inboxWithAttempts(c.attempts)), lost, 0
+				r.work = func(w http.ResponseWriter) int {
+					status, code := http.StatusUnprocessableEntity, "9" // the order is not open
+					if open {
+						status, code, open = http.StatusOK, "0", false
+						payments++
+					}
+					if c.grpc {
+						w.Header().Set("Content-Type", "application/grpc")
+						w.Header().Set("Grpc-Status", code)
+						return http.StatusOK
+					}
+					return status
+				}
+				r.network = func(n int, _ bool) passage {
+					if n == 1 && lost {
+						r.restart()
+					}
+					if n < 2 {
+						return answerLost
+					}
+					return passes
+				}
+				req := request(t.Context(), http.MethodPost, apiURL, "")
+				if c.grpc {
+					req.Header.Set("Content-Type", "application/grpc")
+				}
+				if got := exchangeWith(r.client, req); got.Outcome != want || r.closes != c.closes {
+					t.Errorf("%v after %d payments and %d closes, want %v", got.Outcome, payments, r.closes, want)
+				}
+			}
+			t.Run(name+", "+want.String(), func(t *testing.T) { synctest.Test(t, run) })
+		}
+	}
+}

@@ -71,3 +71,24 @@ func TestOneKeyInTheHeaderGoesToEachSubscriber(t *testing.T) {
 		r.wantLedger(1, 1)
 	}
 }
+
+func TestALoopOverSubscribersRemembersEach(t *testing.T) {
+	for _, key := range []string{idempotencykey.Derive("event-9"), ""} {
+		for _, p := range []policy.Policy{once(policy.Unkeyed()), once(policy.Keyed())} {
+			script := []transporttest.Fault{transporttest.Succeed}
+			if p.Keyed {
+				script = append(script, transporttest.Refuse(429))
+			}
+			subscribers := []*rig{onSockets(t, p, script...), onSockets(t, p, script...), onSockets(t, p, transporttest.Refuse(429))}
+			outer, _ := policy.Begin(t.Context(), "")
+			for round := range 2 { // the last one's refusal makes the caller start again
+				for i, r := range subscribers {
+					got := r.payWithHeader(outer, key, "paid").Outcome
+					if applied := r.api.Applied(); applied > 1 || applied == 1 && got == policy.Transient || applied == 0 && round == 1 && !p.Keyed {
+						t.Errorf("key %q, keyed %v, subscriber %d: %v, applied %d times", key, p.Keyed, i, got, applied)
+					}
+				}
+			}
+		}
+	}
+}

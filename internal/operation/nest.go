@@ -36,19 +36,23 @@ type nest struct {
 
 // writeID finds a write by its key, or else by its body.
 type writeID struct {
-	method, path, query, key string
-	digest                   [sha256.Size]byte
+	host, method, path, query, key string
+	digest                         [sha256.Size]byte
 }
 
-// idsOf returns the ids of a write. The last finds it whatever its query, which may be signed anew.
-func idsOf(w *Write, key string) [3]writeID {
+// idsOf returns the ids of a write. The third finds it whatever its query, which may be
+// signed anew. The last two find it after the same request has gone to another host.
+func idsOf(w *Write, key string) [5]writeID {
 	key = cmp.Or(key, w.Key)
 	byKey := writeID{method: w.Method, path: w.Path, query: w.Query, key: key}
 	byBody := writeID{method: w.Method, path: w.Path, query: w.Query, digest: w.Content}
+	anyQuery := writeID{method: w.Method, path: w.Path, key: key}
 	if key == "" {
-		return [3]writeID{byBody, byBody, byBody}
+		byKey, anyQuery = byBody, byBody
 	}
-	return [3]writeID{byKey, byBody, {method: w.Method, path: w.Path, key: key}}
+	ids := [5]writeID{byKey, byBody, anyQuery, anyQuery, byBody}
+	ids[3].host, ids[4].host = w.Host, w.Host
+	return ids
 }
 
 // NestedAtRisk reports whether an operation inside this one may have been applied.
@@ -137,7 +141,7 @@ func (op *Op) inheritDoubt(w *Write) {
 		return
 	}
 	ids := idsOf(w, op.decl.given)
-	for _, earlier := range [...]*Op{n.writes[ids[0]], n.writes[ids[1]], n.writes[ids[2]], root} {
+	for _, earlier := range [...]*Op{n.writes[ids[0]], n.writes[ids[1]], n.writes[ids[2]], n.writes[ids[3]], n.writes[ids[4]], root} {
 		if m, ok := op.repeats(earlier, w); ok {
 			unfinished, hosts := earlier.sending(), earlier.Hosts()
 			op.mu.Lock()
@@ -145,7 +149,7 @@ func (op *Op) inheritDoubt(w *Write) {
 			// A lookup cannot know when the other's request will have settled.
 			op.blind = op.blind || unfinished
 			if m.Key == op.key && !unfinished && n.writes != nil {
-				n.writes[ids[0]], n.writes[ids[2]] = op, op // it now speaks for the write
+				n.writes[ids[0]], n.writes[ids[2]], n.writes[ids[3]] = op, op, op // it now speaks for the write
 			}
 			if _, seen := op.state.Under(); !op.state.AtRisk() || !seen && m.Sent && op.attempts == 0 {
 				op.state, op.decl.repeats, op.decl.hosts = safety.Resume(m, time.Now()), true, hosts

@@ -124,7 +124,7 @@ func (x *exchange) describeWrite() (_ *operation.Write, err error) {
 	c, req := x.call, x.req
 	write := &operation.Write{
 		Method: c.method, Host: hostHeader(req), Path: cmp.Or(req.URL.Opaque, req.URL.EscapedPath()), Query: req.URL.RawQuery,
-		Label: redact.Label(c.method, req.URL),
+		Store: x.storeName(), Label: redact.Label(c.method, req.URL),
 	}
 	if found, invalid := findKey(req.Header, &x.to.policy.Key, ""); invalid == nil { // the key step reports that
 		write.Key = found.value

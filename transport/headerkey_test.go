@@ -92,3 +92,15 @@ func TestALoopOverSubscribersRemembersEach(t *testing.T) {
 		}
 	}
 }
+
+func TestOneKeyInTheHeaderIsOneWriteWithinAKeyStore(t *testing.T) {
+	p := once(policy.Keyed())
+	p.Key.Store = "payments"
+	east, west := onSockets(t, p), onSockets(t, p, transporttest.Refuse(429))
+	outer, _ := policy.Begin(t.Context(), "")
+	east.payWithHeader(outer, idempotencykey.Derive("order-9"), "amount=5") // the caller cannot read its answer, and moves on
+	if got := west.payWithHeader(outer, idempotencykey.Derive("order-9"), "amount=5").Outcome; got != policy.Unknown {
+		t.Errorf("%v, applied %d times", got, east.api.Applied())
+	}
+	east.wantLedger(1, 1)
+}

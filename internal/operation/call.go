@@ -23,7 +23,7 @@ var ErrRequired = fmt.Errorf("%w: the policy requires an operation, and the requ
 // of that: the state machine says where a write may go.
 type Write struct {
 	Method, Path, Query string
-	Host                string
+	Host, Store         string // Store is the host's key store
 	Label               string // for messages: it holds no query and no password
 	Key                 string // the one in the caller's header, if any
 

@@ -36,12 +36,12 @@ type nest struct {
 
 // writeID finds a write by its key, or else by its body.
 type writeID struct {
-	host, method, path, query, key string
-	digest                         [sha256.Size]byte
+	store, method, path, query, key string
+	digest                          [sha256.Size]byte
 }
 
 // idsOf returns the ids of a write. The third finds it whatever its query, which may be
-// signed anew. The last two find it after the same request has gone to another host.
+// signed anew. The last two find it after the same request has gone to another key store.
 func idsOf(w *Write, key string) [5]writeID {
 	key = cmp.Or(key, w.Key)
 	byKey := writeID{method: w.Method, path: w.Path, query: w.Query, key: key}
@@ -51,7 +51,7 @@ func idsOf(w *Write, key string) [5]writeID {
 		byKey, anyQuery = byBody, byBody
 	}
 	ids := [5]writeID{byKey, byBody, anyQuery, anyQuery, byBody}
-	ids[3].host, ids[4].host = w.Host, w.Host
+	ids[3].store, ids[4].store = w.Store, w.Store
 	return ids
 }
 
@@ -217,7 +217,7 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 	given := op.decl.given
 	sameBody := w.comparable(was) && w.Content == was.Content
 	switch {
-	case given == "" && w.Key == key && w.Host != was.Host && !state.InDoubt():
+	case given == "" && w.Key == key && w.Store != was.Store && !state.InDoubt():
 		return safety.Memory{}, false // one event goes to each subscriber under the same key
 	case cmp.Or(given, w.Key) == key:
 		return state.Memory(key), w.sameURL(was) || state.InDoubt() || op.userKeyOf(w).named

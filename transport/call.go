@@ -57,7 +57,7 @@ type bareCall struct {
 func newCall(req *http.Request, around *attempt) (c *call) {
 	ctx, method := req.Context(), cmp.Or(req.Method, http.MethodGet)
 	scope, declared := operation.ScopeOf(ctx), declarationsOf(ctx)
-	op, read, onlyCloses := scope.Op(), declared.reads(req, scope), false
+	op, read, onlyCloses := scope.Op(), declared.reads(req, scope, ""), false
 	if around != nil {
 		// What the context says was said of the call around this one.
 		if op == operation.From(around) {
@@ -89,6 +89,9 @@ func newCall(req *http.Request, around *attempt) (c *call) {
 // enter joins a write to its operation, which may refuse it.
 func (c *call) enter(x *exchange) error {
 	req := x.req
+	if c.read && c.context != nil && !classify.IsRead(c.method) {
+		c.read = c.declared.reads(req, operation.ScopeOf(req.Context()), x.contract().Key.Header)
+	}
 	write, err := c.enterCourier(x)
 	if err != nil {
 		c.op = nil // it has not been entered

@@ -45,7 +45,7 @@ func (d *declarations) ForWrite(scope *operation.Scope) later.Declared {
 // Whatever declares a write on that context afterwards ends this: [AsKeyed],
 // [policy.Begin], [policy.Resume], [policy.Restore], [policy.Do] or a saga's step.
 // A function under [policy.Idempotent] declares none, unless it calls [policy.KeyOf], or
-// sends a PUT, a PATCH, a DELETE, or a derived key or the operation's in Idempotency-Key.
+// sends a PUT, a PATCH, a DELETE, or a key of the caller's in the policy's Key.Header.
 func AsRead(ctx context.Context) context.Context {
 	return declare(ctx, func(d *declarations) { d.read, d.readIn = true, operation.ScopeOf(ctx) })
 }
@@ -85,8 +85,9 @@ func declarationsOf(ctx context.Context) *declarations {
 }
 
 // reads reports whether AsRead holds for a request in the given scope. Inside a later
-// Do it does so only for a request that could be a query.
-func (d *declarations) reads(req *http.Request, scope *operation.Scope) bool {
+// Do it does so only for a request that could be a query. keyHeader is "" until the
+// request's policy is known.
+func (d *declarations) reads(req *http.Request, scope *operation.Scope, keyHeader string) bool {
 	if !d.read || d.readIn == scope {
 		return d.read
 	}
@@ -94,7 +95,8 @@ func (d *declarations) reads(req *http.Request, scope *operation.Scope) bool {
 	case http.MethodPut, http.MethodPatch, http.MethodDelete:
 		return false
 	}
-	return scope.DeclaresNoWriteSince(d.readIn) && !scope.Op().NamesWrite(strings.Trim(req.Header.Get("Idempotency-Key"), `"`))
+	names := func(header string) bool { return scope.Op().NamesWrite(strings.Trim(req.Header.Get(header), `"`)) }
+	return scope.DeclaresNoWriteSince(d.readIn) && !names("Idempotency-Key") && !names(keyHeader)
 }
 
 func overlay(over, under policy.Timeouts) policy.Timeouts {

@@ -76,3 +76,23 @@ func TestAsReadEndsAtARequestThatIsNoQuery(t *testing.T) {
 		}
 	}
 }
+
+func TestAsReadEndsAtAKeyOfTheCallersInThePolicysHeader(t *testing.T) {
+	derived := idempotencykey.Derive("order-9")
+	for _, c := range []struct{ header, key string }{{"PayPal-Request-Id", ""}, {"PayPal-Request-Id", derived}, {"Idempotency-Key", "pay-9"}} {
+		p := once(policy.Keyed())
+		p.Key.Header = c.header
+		r := newRig(t, transporttest.Config{KeyHeader: c.header, Plan: transporttest.Plan{Script: []transporttest.Fault{transporttest.ApplyThenDrop}}}, p)
+		ctx, op := policy.Begin(t.Context(), "")
+		_, err := policy.Do(transport.AsRead(ctx), policy.Idempotent(), func(ctx context.Context) (bool, error) {
+			req := request(ctx, "POST", r.api.URL+"/charges", "amount=5")
+			if req.Header.Set(c.header, c.key); c.key == "" {
+				req.Header.Set(c.header, op.Key())
+			}
+			return true, exchangeWith(r.client, req).Err()
+		})
+		if r.wantLedger(1, 1); op.Report(err).Outcome != policy.Unknown {
+			t.Errorf("%v: %v", c, err)
+		}
+	}
+}

@@ -40,7 +40,7 @@ func (c *call) leavesKeyStore(req *http.Request) bool {
 
 // followLostHops puts a GET in doubt if a write may be among the hops before it.
 func (c *call) followLostHops(req *http.Request) {
-	for hop := req.Response; hop != nil && !c.declared.reads(req, operation.ScopeOf(req.Context())); hop = hop.Request.Response {
+	for hop := req.Response; hop != nil && !c.declared.reads(req, operation.ScopeOf(req.Context()), ""); hop = hop.Request.Response {
 		if hop.Request == nil || hop.Request.Method != "" && !classify.IsRead(hop.Request.Method) {
 			c.before = &receipt{standing: standing{outcome: policy.Unknown, ofWrite: true}, call: &call{}, result: &result{}}
 			break

@@ -45,9 +45,10 @@ func blank(key string, parts *regexp.Regexp, spared func(string) bool) string {
 // named reports whether the user's key is known to stay the same for one write.
 func (op *Op) named() bool { return op.decl.stored || isDerived(op.decl.given) }
 
-// NamesWrite reports whether key is derived, or is that of the operation, which may be nil.
+// NamesWrite reports whether key is derived, has no part that looks random, or is that of
+// the operation, which may be nil.
 func (op *Op) NamesWrite(key string) bool {
-	return key != "" && (isDerived(key) || op != nil && key == op.Summary().Key)
+	return key != "" && (isDerived(key) || stemOf(key) == key || op != nil && key == op.Summary().Key)
 }
 
 func isDerived(key string) bool {

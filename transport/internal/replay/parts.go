@@ -16,7 +16,17 @@ type Parts struct {
 	held     []byte // the last bytes, which may begin a boundary
 	part     hash.Hash
 	sums     [][]byte
+
+	head   []byte // the part's first bytes, until its header has ended
+	inBody bool
+	inner  *Parts // the part's body, if that is multipart too
+	depth  int
 }
+
+const (
+	maxPartHeader = 4 << 10
+	maxPartDepth  = 4
+)
 
 // PartsOf returns nil unless the content type is multipart.
 func PartsOf(contentType string) *Parts {
@@ -38,13 +48,53 @@ func (p *Parts) Write(b []byte) (int, error) {
 		rest = rest[at+len(p.boundary):]
 	}
 	clean := max(len(rest)-len(p.boundary), 0)
-	p.part.Write(rest[:clean])
+	p.add(rest[:clean])
 	p.held = append(p.held[:0], rest[clean:]...)
 	return len(b), nil
 }
 
+// add takes the next bytes of a part.
+func (p *Parts) add(b []byte) {
+	if !p.inBody {
+		p.head = append(p.head, b...)
+		end := bytes.Index(p.head[:min(len(p.head), maxPartHeader)], []byte("\r\n\r\n"))
+		if end < 0 && len(p.head) < maxPartHeader {
+			return
+		}
+		end = max(end, 0)
+		p.beginBody(p.head[:end])
+		b, p.head = p.head[end:], p.head[:0]
+	}
+	if p.inner != nil {
+		_, _ = p.inner.Write(b)
+	} else {
+		p.part.Write(b)
+	}
+}
+
+// beginBody hashes a part's header, without the boundary of any parts inside it.
+func (p *Parts) beginBody(header []byte) {
+	p.inBody = true
+	for line := range strings.Lines(strings.NewReplacer("\r\n ", " ", "\r\n\t", " ").Replace(string(header))) {
+		if name, value, _ := strings.Cut(line, ":"); strings.EqualFold(name, "Content-Type") && p.depth < maxPartDepth {
+			p.inner = PartsOf(strings.TrimSpace(value))
+		}
+	}
+	if p.inner != nil {
+		p.inner.depth = p.depth + 1
+		header = bytes.ReplaceAll(header, p.inner.boundary[len("--"):], nil)
+	}
+	p.part.Write(header)
+}
+
 func (p *Parts) endPart(tail []byte) {
-	p.part.Write(tail)
+	p.add(tail)
+	p.part.Write(p.head)
+	if p.inner != nil {
+		sum := p.inner.Sum()
+		p.part.Write(sum[:])
+	}
+	p.head, p.inBody, p.inner = p.head[:0], false, nil
 	p.sums = append(p.sums, p.part.Sum(nil))
 	p.part.Reset()
 }

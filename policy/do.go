@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"reflect"
 	"time"
 
@@ -62,6 +63,7 @@ type runner struct {
 	record      *operation.Run
 	start       time.Time
 	runs        int
+	reached     bool          // a run has ended Unknown, and not at a dial
 	result      reflect.Value // the value that Do returns, for a lookup to set
 	shouldRetry func(error) bool
 	onRetry     func(Report, time.Duration)
@@ -143,6 +145,7 @@ func (r *runner) try(ctx context.Context, fn func() error, last error) (Report, 
 	if op := r.record.Op(); op.Unprotected() {
 		_ = op.SaveTickets(context.WithoutCancel(ctx)) // the ticket has changed, and there is no run to stop
 	}
+	r.reached = r.reached || OutcomeOf(err) == Unknown && failedDial(err) == nil
 	rep := r.report(err)
 	if err == nil || rep.Outcome == Succeeded || r.gaveUp(err, callsBefore) {
 		return rep, theChainsReason, err
@@ -283,6 +286,10 @@ func (r *runner) fail(rep Report, reason Reason) error {
 	if inner, ok := errors.AsType[*Error](rep.Cause); ok && !inner.harmless {
 		query = false // it may be a write's, made on another context
 	}
+	// Once Do has returned, nothing refuses a caller who takes that dial for the only one.
+	if r.reached && rep.Outcome == Unknown && r.record.Owns() && !query && !r.record.Harmless && failedDial(rep.Cause) != nil {
+		rep.Cause = dialAfterDoubt{rep.Cause}
+	}
 	if reason == ReasonUnsafe && r.policy.Keyed { // without a key, the reason itself says enough
 		rep.Cause = remark.Add(rep.Cause, rep.Status, r.refusal)
 	}
@@ -292,6 +299,24 @@ func (r *runner) fail(rep Report, reason Reason) error {
 		rep.Cause = remark.Add(rep.Cause, rep.Status, closeRemarks[rep.Outcome])
 	}
 	return &Error{Report: rep, harmless: query}
+}
+
+func failedDial(err error) *net.OpError {
+	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" {
+		return network
+	}
+	return nil
+}
+
+// dialAfterDoubt has the text of a run's error, and hides the failed dial in it.
+type dialAfterDoubt struct{ cause error }
+
+func (e dialAfterDoubt) Error() string { return "the last run met: " + e.cause.Error() }
+
+// Is matches all that the cause matches, except for what lies inside the dial's error.
+func (e dialAfterDoubt) Is(target error) bool {
+	dial := failedDial(e.cause)
+	return errors.Is(e.cause, target) && (dial.Timeout() || !errors.Is(dial, target))
 }
 
 // closeRemarks correct the function's last error, which is older than the close.

@@ -89,3 +89,23 @@ func TestAnRPCThatIsAbortedForItsKeyDoesNotInviteANewOne(t *testing.T) {
 		t.Error("the caller got the code aborted, which says to start again")
 	}
 }
+
+func TestAFunctionsRefusedDialAfterALostAnswerDoesNotPassForOne(t *testing.T) {
+	api, standby := transporttest.NewServer(t, transporttest.ApplyThenDrop), onSockets(t, policy.Keyed())
+	plain := &http.Client{Transport: api.Base()} // it stands for a client that is not HTTP
+	publish := func(ctx context.Context) (bool, error) {
+		defer api.Close()
+		req := request(ctx, "POST", api.URL, "x")
+		req.Header.Set("Idempotency-Key", policy.KeyOf(ctx))
+		return true, exchangeWith(plain, req).err
+	}
+	if _, err := policy.Do(t.Context(), briefly(policy.Keyed()), publish); errors.Is(err, syscall.ECONNREFUSED) {
+		standby.post(t.Context())
+	}
+	if applied := api.Applied() + standby.api.Applied(); applied != 1 {
+		t.Errorf("applied %d times", applied)
+	}
+	if _, err := policy.Do(t.Context(), briefly(policy.Keyed()), publish); !errors.Is(err, syscall.ECONNREFUSED) {
+		t.Errorf("a write that never left: %v", err)
+	}
+}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"reflect"
 	"time"
 
@@ -299,24 +298,6 @@ func (r *runner) fail(rep Report, reason Reason) error {
 		rep.Cause = remark.Add(rep.Cause, rep.Status, closeRemarks[rep.Outcome])
 	}
 	return &Error{Report: rep, harmless: query}
-}
-
-func failedDial(err error) *net.OpError {
-	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" {
-		return network
-	}
-	return nil
-}
-
-// dialAfterDoubt has the text of a run's error, and hides the failed dial in it.
-type dialAfterDoubt struct{ cause error }
-
-func (e dialAfterDoubt) Error() string { return "the last run met: " + e.cause.Error() }
-
-// Is matches all that the cause matches, except for what lies inside the dial's error.
-func (e dialAfterDoubt) Is(target error) bool {
-	dial := failedDial(e.cause)
-	return errors.Is(e.cause, target) && (dial.Timeout() || !errors.Is(dial, target))
 }
 
 // closeRemarks correct the function's last error, which is older than the close.

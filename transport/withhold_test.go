@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
 	"syscall"
@@ -107,5 +108,19 @@ func TestAFunctionsRefusedDialAfterALostAnswerDoesNotPassForOne(t *testing.T) {
 	}
 	if _, err := policy.Do(t.Context(), briefly(policy.Keyed()), publish); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("a write that never left: %v", err)
+	}
+}
+
+func TestAHiddenDialLeavesTheFunctionsOwnErrorWithinReach(t *testing.T) {
+	runs := 0
+	_, err := policy.Do(t.Context(), briefly(policy.Keyed()), func(ctx context.Context) (string, error) {
+		if runs++; runs == 1 {
+			return policy.KeyOf(ctx), io.EOF
+		}
+		return policy.KeyOf(ctx), &fs.PathError{Op: "publish", Err: &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}}
+	})
+	_, own := errors.AsType[*fs.PathError](err)
+	if _, dial := errors.AsType[*net.OpError](err); dial || !own {
+		t.Errorf("%v holds the dial: %v, and the function's error: %v", err, dial, own)
 	}
 }

@@ -16,9 +16,19 @@ func WroteElsewhere(ctx context.Context) {
 	}
 }
 
-// WroteInside notes that the work on ctx has run a stored saga, whose writes keep their
-// own records. They count as those of a nested operation, so the work is not run again.
-func WroteInside(ctx context.Context) {
+// WroteInside tells the work on ctx what a stored saga's step has written. The step's
+// operation is detached from that work, and counts as it would if it were nested there.
+func WroteInside(ctx context.Context, step *Op) {
+	step.mu.Lock()
+	runs := &step.decl.runs
+	elsewhere, atRisk := runs.wrote, step.used() && step.busy() || len(runs.doubts) > 0 || runs.succeeded || step.NestedAtRisk()
+	step.mu.Unlock()
+	if elsewhere {
+		WroteElsewhere(ctx)
+	}
+	if !atRisk {
+		return
+	}
 	for op := From(ctx); op != nil; op = op.decl.parent {
 		op.decl.nest.detached.Store(true)
 		op.decl.nest.rises.Add(1)

@@ -31,17 +31,17 @@ func (s *Saga[T]) Advance(ctx context.Context, state State, start time.Time) Sta
 // is given a state to store in place of [State.Interrupted]. After a crash, that
 // state keeps the write from another key store. If save fails, nothing is sent.
 func (s *Saga[T]) AdvanceSaving(ctx context.Context, state State, start time.Time, save func(context.Context, State) error) State {
-	state, wrote := s.advance(operation.Detach(ctx), state, start, save)
-	if wrote {
-		operation.WroteInside(ctx)
+	state, record := s.advance(operation.Detach(ctx), state, start, save)
+	if record != nil {
+		operation.WroteInside(ctx, record)
 	}
 	return state
 }
 
-// advance also reports whether the move may have applied a write through the chain.
-func (s *Saga[T]) advance(ctx context.Context, state State, start time.Time, save func(context.Context, State) error) (_ State, wrote bool) {
+// advance also returns the operation of the move's run, if it made one.
+func (s *Saga[T]) advance(ctx context.Context, state State, start time.Time, save func(context.Context, State) error) (State, *operation.Op) {
 	if !state.p.ready(start) {
-		return state, false
+		return state, nil
 	}
 	m := move[T]{saga: s, progress: state.p.clone(), start: start.UTC(), now: time.Now().UTC()}
 	if save != nil && m.task().policy.Keyed {
@@ -52,7 +52,7 @@ func (s *Saga[T]) advance(ctx context.Context, state State, start time.Time, sav
 	if s.onEvent != nil && m.what != "" {
 		s.onEvent(m.event(&state.p))
 	}
-	return State{m.progress}, m.wrote
+	return State{m.progress}, m.op
 }
 
 func (m *move[T]) make(ctx context.Context) {
@@ -156,7 +156,7 @@ func (m *move[T]) run(outer context.Context, t task[T], data *T) {
 	m.err = m.invoke(ctx, CallRun, end, func(ctx context.Context) error { return t.run(ctx, data) })
 	rep := op.Report(m.err)
 	m.learn(t, record, rep)
-	m.wrote = record.Used() && record.State().AtRisk() || record.NestedAtRisk()
+	m.op = record
 
 	switch {
 	case record.Summary().NotNew && !before.explainsReplay(rep.Outcome):

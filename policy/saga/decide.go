@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 )
@@ -16,9 +17,9 @@ type move[T any] struct {
 	saga *Saga[T]
 	now  time.Time
 
-	start       time.Time    // of the driver's claim
-	checkpoints *checkpoints // nil unless the step is keyed, and the driver can store a state during a move
-	wrote       bool         // a run may have applied a write through the chain
+	start       time.Time     // of the driver's claim
+	checkpoints *checkpoints  // nil unless the step is keyed, and the driver can store a state during a move
+	op          *operation.Op // of the run, if the move has made one
 
 	// For the event:
 	what string        // happened

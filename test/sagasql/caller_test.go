@@ -84,6 +84,52 @@ func TestWorkThatAdvancedASagaHasWritten(t *testing.T) {
 	})
 }
 
+func TestWorkWhoseSagaWroteByOtherMeansHasWritten(t *testing.T) {
+	bySDK := func(p policy.Policy, answer error) starter {
+		return func(ctx context.Context, c *till, _ string) error {
+			_, err := policy.Do(ctx, p, func(context.Context) (int32, error) { return c.charges.Add(1), answer })
+			return err
+		}
+	}
+	for name, test := range map[string]struct {
+		step    starter
+		advance bool
+		caller  policy.Policy
+	}{
+		"Advance, Do":             {bySDK(policy.Unkeyed(), nil), true, policy.Unkeyed()},
+		"Advance, Do in doubt":    {bySDK(policy.Unkeyed(), errors.New("no answer")), true, policy.Unkeyed()},
+		"Advance, the SDK's key":  {bySDK(policy.Keyed(), nil), true, policy.Unkeyed()},
+		"Advance, StartTx":        {byStartTx, true, policy.Unkeyed()},
+		"Run in keyed work, Do":   {bySDK(policy.Unkeyed(), nil), false, policy.Keyed()},
+		"Run in keyed work, lost": {bySDK(policy.Unkeyed(), errors.New("no answer")), false, policy.Keyed()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newTill(t)
+			s, _ := saga.New(saga.Config[int]{Name: "order", Steps: []saga.Step[int]{
+				{Name: "pay", Do: func(ctx context.Context, _ *int) error { return test.step(ctx, c, policy.KeyOf(ctx)) }},
+			}})
+			runner, err := sqlsaga.New(t.Context(), c.db, sqlsaga.SQLite, s)
+			if err != nil {
+				t.Fatal(err)
+			}
+			test.caller.Retry.Backoff = policy.Fixed(time.Millisecond)
+			_, err = policy.Do(t.Context(), test.caller, func(ctx context.Context) (int, error) {
+				if id := idempotencykey.New(); test.advance {
+					state, _ := s.Start(id, 0, time.Now())
+					s.Advance(ctx, state, time.Now())
+				} else {
+					_, _ = runner.Run(ctx, id, 0)
+				}
+				return 0, policy.Mark(errors.New("the database is busy"), policy.Transient)
+			})
+			_, _ = c.runner.Recover(t.Context())
+			if n, outcome := c.charges.Load(), policy.OutcomeOf(err); n != 1 || outcome != policy.Unknown {
+				t.Errorf("%d charges, and the outcome is %v; want 1, and unknown", n, outcome)
+			}
+		})
+	}
+}
+
 func workHasWritten(t *testing.T, start starter) {
 	for name, p := range map[string]policy.Policy{"unkeyed": policy.Unkeyed(), "keyed": policy.Keyed()} {
 		t.Run("Do, "+name, func(t *testing.T) {
@@ -124,19 +170,19 @@ func workHasWritten(t *testing.T, start starter) {
 	})
 }
 
-func TestWorkThatStoredASagaHasWritten(t *testing.T) {
-	workHasWritten(t, func(ctx context.Context, c *till, id string) error {
-		tx, err := c.db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = tx.Rollback() }()
-		if err := c.runner.StartTx(ctx, tx, id, 0); err != nil {
-			return err
-		}
-		return tx.Commit()
-	})
+func byStartTx(ctx context.Context, c *till, id string) error {
+	tx, err := c.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := c.runner.StartTx(ctx, tx, id, 0); err != nil {
+		return err
+	}
+	return tx.Commit()
 }
+
+func TestWorkThatStoredASagaHasWritten(t *testing.T) { workHasWritten(t, byStartTx) }
 
 func TestKeyedWorkRunsASagaAgainAfterADatabaseError(t *testing.T) {
 	p := policy.Keyed()

@@ -165,6 +165,12 @@ func (r *runner) admit(ctx context.Context) (Reason, error) {
 		err = cmp.Or(ctx.Err(), err)
 		reason = reasonFor(err)
 	}
+	if err == nil {
+		// The key may have grown too old while the ticket was saved.
+		if refusal := r.record.Refuses(r.attemptAt(time.Now())); refusal != nil {
+			reason, err = ReasonUnsafe, fmt.Errorf("not run: %w", refusal)
+		}
+	}
 	if err != nil {
 		r.record.Ended(safety.Transient, false)
 	}

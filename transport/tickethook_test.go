@@ -2,9 +2,12 @@ package transport_test
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
@@ -54,4 +57,58 @@ func TestATicketsHookDoesNotInheritAsRead(t *testing.T) {
 	if n.Load() > 1 {
 		t.Errorf("the hook's unkeyed POST was sent %d times", n.Load())
 	}
+}
+
+// Each try nests in the last, so the hooks of all are in its context.
+func TestALoopThatReusesItsContextKeepsTheNewestTicket(t *testing.T) {
+	for _, firstTry := range []string{"is refused", "fails before its write"} {
+		namedBubble(t, firstTry, func(t *testing.T) {
+			ctx, ticket := t.Context(), ""
+			try := func(write func(context.Context)) (key string) {
+				var op *policy.Operation
+				ctx, op = policy.Begin(ctx, "")
+				op.OnTicket(func(_ context.Context, text string) error { ticket = text; return nil })
+				write(ctx)
+				return op.Key()
+			}
+			try(func(ctx context.Context) {
+				if firstTry == "is refused" {
+					callThrough(over(answering(reply(429)), once(policy.Keyed())), request(ctx, "POST", apiURL, "x"))
+				}
+			})
+			ticket = ""
+			var atEachSend []string
+			crashable := baseFunc(func(*http.Request) (*http.Response, error) {
+				atEachSend = append(atEachSend, ticket)
+				return reply(http.StatusBadGateway), nil
+			})
+			inDoubt := try(func(ctx context.Context) {
+				callThrough(over(crashable, policy.Keyed()), request(ctx, "POST", apiURL, "x"))
+			})
+			for _, stored := range append(atEachSend, ticket) {
+				if _, op, err := policy.Restore(t.Context(), stored); err != nil || op.Key() != inDoubt {
+					t.Errorf("a restart would use the key %q, want %q; error %v", op.Key(), inDoubt, err)
+				}
+			}
+		})
+	}
+}
+
+func TestDoDoesNotRunUnderAKeyThatExpiredWhileItsTicketWasSaved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := once(policy.Keyed())
+		p.Key.Retention = time.Hour
+		runs := 0
+		publish := func(ctx context.Context) (string, error) { runs++; return policy.KeyOf(ctx), io.EOF }
+		ctx, op := policy.Begin(t.Context(), "")
+		_, _ = policy.Do(ctx, p, publish)
+		ticket := op.Ticket()
+
+		time.Sleep(time.Hour - time.Minute)
+		ctx, op, _ = policy.Restore(t.Context(), ticket)
+		op.OnTicket(func(context.Context, string) error { time.Sleep(2 * time.Minute); return nil })
+		if _, err := policy.Do(ctx, p, publish); runs != 1 || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("%d runs, and then %v; want one, and unknown", runs, err)
+		}
+	})
 }

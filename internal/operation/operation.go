@@ -58,6 +58,7 @@ type declaration struct {
 	uses      uses
 
 	lookupCutShort atomic.Bool
+	saved          atomic.Bool // its hook has stored a ticket
 
 	// These are guarded by the operation's lock.
 	write        *Write        // nil until the first write

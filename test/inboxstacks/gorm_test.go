@@ -151,3 +151,41 @@ func TestGORMTransactionThatFailsIsUndoneThoughNestingIsDisabled(t *testing.T) {
 		return inTx(r.Context(), db).Create(&hookedCharge{Amount: 10}).Error
 	})
 }
+
+// wantUndoneAsOnThePool runs work, which gives up its charge, on the pool and in the inbox.
+func wantUndoneAsOnThePool(t *testing.T, work func(*gorm.DB)) {
+	s := newShopIn(t, testdb.PostgreSQL(t))
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: s.db}), &gorm.Config{Logger: logger.Discard})
+	must(t, err)
+	work(db)
+	s.wantLedger(0, 0)
+	send(s.box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		s.runs.Add(1)
+		work(inTx(r.Context(), db))
+	})), http.MethodPost, "k")
+	s.wantLedger(1, 0)
+}
+
+func TestGORMRollbackInsideTransactionIsNotCommitted(t *testing.T) {
+	wantUndoneAsOnThePool(t, func(db *gorm.DB) {
+		_ = db.Transaction(func(tx *gorm.DB) error {
+			must(t, tx.Create(&hookedCharge{Amount: 10}).Error)
+			tx.Rollback()
+			return nil
+		})
+	})
+}
+
+// The connection is busy, so it cannot roll back to a savepoint.
+func TestGORMRollbackWhileRowsAreOpenIsNotCommitted(t *testing.T) {
+	wantUndoneAsOnThePool(t, func(db *gorm.DB) {
+		tx := db.Begin()
+		must(t, tx.Create(&hookedCharge{Amount: 10}).Error)
+		rows, err := tx.Table("charges").Rows()
+		must(t, err)
+		defer rows.Close()
+		if rows.Next() { // it is over the customer's limit
+			tx.Rollback()
+		}
+	})
+}

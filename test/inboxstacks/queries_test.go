@@ -34,7 +34,7 @@ func wantWritesToFollowTheStatus(s *shop, write func(*http.Request) error) {
 func inTx(ctx context.Context, db *gorm.DB) *gorm.DB {
 	db = db.WithContext(ctx)
 	if tx := sqlstore.Tx(ctx); tx != nil {
-		db.ConnPool = &nesting{savepoint{Tx: tx, ended: true}} // only the inbox ends tx
+		db.ConnPool = &nesting{savepoint{Tx: tx, ended: true}} // only the inbox commits tx
 		db.Statement.ConnPool, db.DisableNestedTransaction = db.ConnPool, false
 	} else {
 		_ = db.AddError(errors.New("the request has no transaction of sqlstore's")) // every query fails
@@ -49,8 +49,12 @@ type nesting struct{ savepoint }
 func (n *nesting) BeginTx(ctx context.Context, _ *sql.TxOptions) (gorm.ConnPool, error) {
 	s := &savepoint{Tx: n.Tx, name: "sp_" + rand.Text()}
 	_, err := s.ExecContext(ctx, "SAVEPOINT "+s.name)
+	s.ended = err != nil
 	return s, err
 }
+
+// Rollback cannot tell which savepoint is meant, so it undoes the request.
+func (n *nesting) Rollback() error { return n.Tx.Rollback() }
 
 type savepoint struct {
 	*sql.Tx
@@ -70,12 +74,17 @@ func (s *savepoint) end(command string) error {
 	return err
 }
 
-// ExecContext rolls back to a savepoint of GORM's even if its context has ended.
+// ExecContext rolls back to a savepoint even if its context has ended. If that fails, it
+// undoes the request, since GORM and most of its callers ignore the error.
 func (s *savepoint) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	if strings.HasPrefix(query, "ROLLBACK TO") {
-		ctx = context.WithoutCancel(ctx)
+	if !strings.HasPrefix(query, "ROLLBACK TO") {
+		return s.Tx.ExecContext(ctx, query, args...)
 	}
-	return s.Tx.ExecContext(ctx, query, args...)
+	result, err := s.Tx.ExecContext(context.WithoutCancel(ctx), query, args...)
+	if err != nil {
+		_ = s.Tx.Rollback()
+	}
+	return result, err
 }
 
 func TestGORMWritesInTheInboxsTransaction(t *testing.T) {

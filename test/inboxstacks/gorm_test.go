@@ -189,3 +189,17 @@ func TestGORMRollbackWhileRowsAreOpenIsNotCommitted(t *testing.T) {
 		}
 	})
 }
+
+func TestGORMSessionThatIsMadeFirstKeepsItsSavepoints(t *testing.T) {
+	s := newShopIn(t, testdb.PostgreSQL(t))
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: s.db}), &gorm.Config{Logger: logger.Discard})
+	must(t, err)
+	db = db.Session(&gorm.Session{PrepareStmt: true, DisableNestedTransaction: true})
+	wantWritesToFollowTheStatus(s, func(r *http.Request) error {
+		_ = inTx(r.Context(), db).Create(&hookedCharge{Amount: 10, bank: errBank})
+		_ = inTx(r.Context(), db).Transaction(func(tx *gorm.DB) error {
+			return errors.Join(tx.Create(&hookedCharge{Amount: 10}).Error, errBank)
+		})
+		return inTx(r.Context(), db).Create(&hookedCharge{Amount: 10}).Error
+	})
+}

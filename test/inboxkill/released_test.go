@@ -67,6 +67,17 @@ func TestFirstReleaseRunsAndRestartsBesideThisOne(t *testing.T) {
 		}
 	})
 
+	each("a rejection", func(t *testing.T, released, current config) {
+		db, send := newLedger(t, current.Database), newSender(t)
+		first, err := send.once(t.Context(), newServer(t, current), declined, "")
+		must(t, err)
+		repeat, err := send.once(t.Context(), newServer(t, released), declined, "")
+		must(t, err)
+		if first.status != 402 || repeat != (answer{402, true, first.body}) || len(effects(t, db)) > 0 {
+			t.Errorf("the first request got %+v, and its repeat %+v", first, repeat)
+		}
+	})
+
 	each("a key that is kept for a person", func(t *testing.T, released, current config) {
 		released.Leased, current.Leased = true, true
 		db, send, old := newLedger(t, current.Database), newSender(t), newServer(t, released)

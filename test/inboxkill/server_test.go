@@ -25,6 +25,7 @@ import (
 const (
 	roleVariable = "INBOXKILL_SERVER"
 	scope        = "account-1"
+	declined     = "declined" // the operation that gets 402, but not from the first release
 
 	// The business table has no constraint, so that it would show a double effect.
 	createEffects = "CREATE TABLE effects (operation TEXT NOT NULL, run TEXT NOT NULL)"
@@ -97,6 +98,10 @@ func apply(c config, db *sql.DB) http.HandlerFunc {
 		dieIfAsked(r, beforeWrite)
 		if err := c.write(r.Context(), db, string(operation), run); err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		if string(operation) == declined {
+			http.Error(w, run, http.StatusPaymentRequired)
 			return
 		}
 		w.WriteHeader(http.StatusCreated)

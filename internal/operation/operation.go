@@ -50,6 +50,7 @@ type declaration struct {
 	target      uint32 // the sum of the method and path in that ticket, or 0
 	doOwns      bool   // Do began it, so it cannot refuse a repeat once Do has returned
 	follows     *Op    // see follower.go
+	detachedAt  *Scope // the scope that Detach made, if the operation began in one
 	asksAt      string // the key store that a lookup asks about
 
 	keyReads  atomic.Uint32 // the times that the user's code has asked for the key
@@ -107,14 +108,18 @@ func (s *Scope) Op() *Op {
 }
 
 // OutlivesWrite reports whether an operation other than own has had its write, among
-// those from this scope out to the given one.
+// those from this scope out to the given one. It looks past [Detach], as the values of
+// a context pass that too.
 func (s *Scope) OutlivesWrite(since *Scope, own *Op) bool {
-	for ; s.Op() != nil; s = s.outer {
-		if s.op != own && s.op.Used() {
+	for ; s != nil; s = s.outer {
+		if s.op != nil && s.op != own && s.op.Used() {
 			return true
 		}
 		if s == since {
 			break
+		}
+		if s.outer == nil && s.op != nil {
+			return s.op.decl.detachedAt.OutlivesWrite(since, own)
 		}
 	}
 	return false
@@ -125,7 +130,7 @@ func From(ctx context.Context) *Op { return ScopeOf(ctx).Op() }
 
 // Detach returns a context with the values of ctx, but no operation.
 func Detach(ctx context.Context) context.Context {
-	return context.WithValue(ctx, scopeKey{}, new(Scope))
+	return context.WithValue(ctx, scopeKey{}, &Scope{outer: ScopeOf(ctx)})
 }
 
 // Begin returns an operation that has never been tried, nested in that of ctx.
@@ -188,7 +193,7 @@ func declare(outer *Scope, key string) *Op {
 	}{}
 	op, d := &both.Op, &both.declaration
 	if outer.Op() == nil {
-		outer = nil // the context was detached
+		d.detachedAt, outer = outer, nil // the context was detached
 	}
 	op.decl, op.key = d, key
 	d.scope, d.parent, d.root, d.given = Scope{op: op, outer: outer}, outer.Op(), op, key

@@ -241,3 +241,48 @@ func TestASagaThatNeedsNoChainLeavesItsCallerAsItWas(t *testing.T) {
 		}
 	}
 }
+
+func TestAsKeyedForTheCallersWriteDoesNotPassToAStep(t *testing.T) {
+	for _, driver := range []string{"memory", "sql"} {
+		t.Run(driver, func(t *testing.T) {
+			var parcels atomic.Int32 // the carrier ignores keys, and its gateway loses the first answer
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == "/parcels" && parcels.Add(1) == 1 {
+					w.WriteHeader(http.StatusGatewayTimeout)
+				}
+			}))
+			defer server.Close()
+			p := policy.Unkeyed()
+			p.Retry.Backoff = policy.Fixed(time.Millisecond)
+			client := &http.Client{Transport: transport.MustNew(p)}
+			post := func(ctx context.Context, path string) error {
+				req, _ := http.NewRequestWithContext(ctx, http.MethodPost, server.URL+path, nil)
+				resp, err := client.Do(req)
+				if err != nil {
+					return err
+				}
+				return resp.Body.Close()
+			}
+			s, _ := saga.New(saga.Config[int]{Name: "order", Steps: []saga.Step[int]{
+				{Name: "ship", Do: func(ctx context.Context, _ *int) error { return post(ctx, "/parcels") }},
+			}})
+			runner, err := sqlsaga.New(t.Context(), testdb.SQLite(t).Open(t), sqlsaga.SQLite, s)
+			if err != nil {
+				t.Fatal(err)
+			}
+
+			ctx, _ := policy.Begin(t.Context(), "")
+			ctx = transport.AsKeyed(ctx, true)
+			if err := post(ctx, "/captures"); err != nil {
+				t.Fatal(err)
+			}
+			run := runner.Run
+			if driver == "memory" {
+				run = s.Run
+			}
+			if rep, _ := run(ctx, "order-9", 0); parcels.Load() != 1 || rep.Status != saga.Halted {
+				t.Errorf("%d parcels, and the saga is %v; want 1, and halted", parcels.Load(), rep.Status)
+			}
+		})
+	}
+}

@@ -104,3 +104,36 @@ func TestOneKeyInTheHeaderIsOneWriteWithinAKeyStore(t *testing.T) {
 	}
 	east.wantLedger(1, 1)
 }
+
+func TestAnIdenticalWriteIsOneWriteWithinAKeyStore(t *testing.T) {
+	p := once(policy.Keyed())
+	p.Key.Store = "payments"
+	for name, c := range map[string]struct {
+		first transporttest.Fault
+		keys  [3]string
+	}{
+		"applied":  {transporttest.Succeed, [3]string{}},
+		"in doubt": {transporttest.ApplyThenDrop, [3]string{"pay-try-1", "pay-try-2", "pay-try-3"}},
+	} {
+		east, west := onSockets(t, p, c.first), onSockets(t, p, c.first)
+		outer, _ := policy.Begin(t.Context(), "")
+		for try, r := range []*rig{east, west, east} { // the caller cannot read an answer, and moves on
+			ctx, _ := policy.Begin(outer, c.keys[try])
+			r.post(ctx)
+		}
+		if east.api.Applied() != 1 || west.api.Applied() != 0 {
+			t.Errorf("%s: applied %d times in the east, and %d in the west", name, east.api.Applied(), west.api.Applied())
+		}
+	}
+}
+
+func TestAHostIsNoSecondSubscriberUnderAnotherPolicy(t *testing.T) {
+	p := once(policy.Unkeyed())
+	r := onSockets(t, p)
+	outer, _ := policy.Begin(t.Context(), "")
+	r.payWithHeader(outer, idempotencykey.Derive("order-9"), "amount=5")
+	p.Key.Store = "payments"
+	r.client.Transport = over(r.api.Base(), p)
+	r.payWithHeader(outer, idempotencykey.Derive("order-9"), "amount=5")
+	r.wantLedger(1, 1)
+}

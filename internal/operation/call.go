@@ -38,6 +38,11 @@ func (w *Write) sameURL(other *Write) bool {
 	return w.Method == other.Method && w.Path == other.Path && w.Query == other.Query
 }
 
+// sameDownstream reports whether both go to one key store. A new policy may give a host's another name.
+func (w *Write) sameDownstream(other *Write) bool {
+	return w.Store == other.Store || w.Host == other.Host
+}
+
 // sum stands for the method and the path in a ticket. It is never 0.
 func (w *Write) sum() uint32 {
 	digest := sha256.Sum256([]byte(w.Method + " " + w.Path))

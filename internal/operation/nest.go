@@ -217,13 +217,13 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 	given := op.decl.given
 	sameBody := w.comparable(was) && w.Content == was.Content
 	switch {
-	case given == "" && w.Key == key && w.Store != was.Store && !state.InDoubt():
+	case given == "" && w.Key == key && !w.sameDownstream(was) && !state.InDoubt():
 		return safety.Memory{}, false // one event goes to each subscriber under the same key
 	case cmp.Or(given, w.Key) == key:
 		return state.Memory(key), w.sameURL(was) || state.InDoubt() || op.userKeyOf(w).named
 	case !w.sameURL(was):
 		return safety.Memory{}, false
-	case op.userKeyOf(w).toldApart(earlier.userKeyOf(was), sameBody && w.Host == was.Host && state.InDoubt()):
+	case op.userKeyOf(w).toldApart(earlier.userKeyOf(was), sameBody && w.sameDownstream(was) && state.InDoubt()):
 		return safety.Memory{}, false
 	case state.InDoubt():
 		return state.Memory(key), w.mayHaveBodyOf(was)
@@ -231,7 +231,7 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 	// The earlier one was applied, or is in flight. Two writes may well be alike,
 	// so this is a repeat only if nothing at all tells them apart.
 	ownKeys := given != "" && earlier.decl.given != ""
-	return state.Memory(key), sameBody && w.Host == was.Host && !ownKeys && op.wrappedWith(earlier)
+	return state.Memory(key), sameBody && w.sameDownstream(was) && !ownKeys && op.wrappedWith(earlier)
 }
 
 // wrappedWith reports whether both operations began inside one that has no write

@@ -292,7 +292,7 @@ func (r *runner) fail(rep Report, reason Reason) error {
 		query = false // it may be a write's, made on another context
 	}
 	// Once Do has returned, nothing refuses a caller who takes that dial for the only one.
-	if r.reached && rep.Outcome == Unknown && r.record.Owns() && !query && !r.record.Harmless && failedDial(rep.Cause) != nil {
+	if r.reached && rep.Outcome == Unknown && op.EndsWithDo() && !query && !r.record.Harmless && failedDial(rep.Cause) != nil {
 		rep.Cause = dialAfterDoubt{rep.Cause}
 	}
 	if reason == ReasonUnsafe && r.policy.Keyed { // without a key, the reason itself says enough

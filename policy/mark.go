@@ -59,6 +59,8 @@ func tellsOfWrite(err error, key, request string) bool {
 			return !notApplied(rep.Outcome)
 		}
 		return tellsOfWrite(e.Report.Cause, key, request)
+	case dialAfterDoubt:
+		return tellsOfWrite(e.cause, key, request)
 	case interface{ Unwrap() error }:
 		return tellsOfWrite(e.Unwrap(), key, request)
 	case interface{ Unwrap() []error }:

@@ -124,3 +124,22 @@ func TestAHiddenDialLeavesTheFunctionsOwnErrorWithinReach(t *testing.T) {
 		t.Errorf("%v holds the dial: %v, and the function's error: %v", err, dial, own)
 	}
 }
+
+func TestAFunctionsRefusedDialIsHiddenInsideAnotherDo(t *testing.T) {
+	api, standby := transporttest.NewServer(t, transporttest.ApplyThenDrop), onSockets(t, policy.Keyed())
+	plain := &http.Client{Transport: api.Base()}
+	_, err := policy.Do(t.Context(), briefly(policy.Keyed()), func(ctx context.Context) (bool, error) {
+		return policy.Do(ctx, briefly(policy.Keyed()), func(ctx context.Context) (bool, error) { // a helper's own
+			defer api.Close()
+			req := request(ctx, "POST", api.URL, "x")
+			req.Header.Set("Idempotency-Key", policy.KeyOf(ctx))
+			return true, exchangeWith(plain, req).err
+		})
+	})
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		standby.post(t.Context())
+	}
+	if applied := api.Applied() + standby.api.Applied(); applied != 1 {
+		t.Errorf("applied %d times", applied)
+	}
+}

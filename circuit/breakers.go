@@ -3,15 +3,15 @@ package circuit
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/hostmap"
+	"github.com/saferetry/saferetry/internal/trip"
 )
 
 // ErrOpen means that a breaker refused the work, which did not run.
-var ErrOpen = errors.New("circuit breaker is open")
+var ErrOpen = trip.ErrOpen
 
 // Breakers holds one breaker for each host. It is safe for concurrent use.
 type Breakers struct {

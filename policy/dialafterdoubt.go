@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net"
 	"reflect"
+
+	"github.com/saferetry/saferetry/internal/trip"
 )
 
 func failedDial(err error) *net.OpError {
@@ -13,19 +15,23 @@ func failedDial(err error) *net.OpError {
 	return nil
 }
 
-// dialAfterDoubt has the text of a run's error, and hides the failed dial in it.
+// looksUnsent reports whether a caller would take err to mean that nothing was sent.
+func looksUnsent(err error) bool { return failedDial(err) != nil || errors.Is(err, trip.ErrOpen) }
+
+// dialAfterDoubt has the text of a run's error, and hides the failed dial or the open breaker in it.
 type dialAfterDoubt struct{ cause error }
 
 func (e dialAfterDoubt) Error() string { return "the last run met: " + e.cause.Error() }
 
-// Is matches all that the cause matches, except for what lies inside the dial's error.
+// Is matches all that the cause matches, except for an open breaker and what lies inside the dial's error.
 func (e dialAfterDoubt) Is(target error) bool {
 	dial := failedDial(e.cause)
-	return errors.Is(e.cause, target) && (dial.Timeout() || !errors.Is(dial, target))
+	return errors.Is(e.cause, target) && !errors.Is(trip.ErrOpen, target) && (dial == nil || dial.Timeout() || !errors.Is(dial, target))
 }
 
 // As finds all that the cause holds, with the same exception.
 func (e dialAfterDoubt) As(target any) bool {
+	dial := failedDial(e.cause)
 	probe := reflect.New(reflect.TypeOf(target).Elem()).Interface()
-	return !errors.As(failedDial(e.cause), probe) && errors.As(e.cause, target)
+	return (dial == nil || !errors.As(dial, probe)) && errors.As(e.cause, target)
 }

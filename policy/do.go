@@ -62,7 +62,7 @@ type runner struct {
 	record      *operation.Run
 	start       time.Time
 	runs        int
-	reached     bool          // a run has ended Unknown, and not at a dial
+	reached     bool          // a run has ended Unknown, and not at a dial or a breaker
 	result      reflect.Value // the value that Do returns, for a lookup to set
 	shouldRetry func(error) bool
 	onRetry     func(Report, time.Duration)
@@ -144,7 +144,7 @@ func (r *runner) try(ctx context.Context, fn func() error, last error) (Report, 
 	if op := r.record.Op(); op.Unprotected() {
 		_ = op.SaveTickets(context.WithoutCancel(ctx)) // the ticket has changed, and there is no run to stop
 	}
-	r.reached = r.reached || OutcomeOf(err) == Unknown && failedDial(err) == nil
+	r.reached = r.reached || OutcomeOf(err) == Unknown && !looksUnsent(err)
 	rep := r.report(err)
 	if err == nil || rep.Outcome == Succeeded || r.gaveUp(err, callsBefore) {
 		return rep, theChainsReason, err
@@ -291,8 +291,8 @@ func (r *runner) fail(rep Report, reason Reason) error {
 	if inner, ok := errors.AsType[*Error](rep.Cause); ok && !inner.harmless {
 		query = false // it may be a write's, made on another context
 	}
-	// Once Do has returned, nothing refuses a caller who takes that dial for the only one.
-	if r.reached && rep.Outcome == Unknown && op.EndsWithDo() && !query && !r.record.Harmless && failedDial(rep.Cause) != nil {
+	// Once Do has returned, nothing refuses a caller who takes that failure for the only one.
+	if r.reached && rep.Outcome == Unknown && op.EndsWithDo() && !query && !r.record.Harmless && looksUnsent(rep.Cause) {
 		rep.Cause = dialAfterDoubt{rep.Cause}
 	}
 	if reason == ReasonUnsafe && r.policy.Keyed { // without a key, the reason itself says enough

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/saferetry/saferetry/circuit"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
 	"github.com/saferetry/saferetry/transport/transporttest"
@@ -141,5 +142,33 @@ func TestAFunctionsRefusedDialIsHiddenInsideAnotherDo(t *testing.T) {
 	}
 	if applied := api.Applied() + standby.api.Applied(); applied != 1 {
 		t.Errorf("applied %d times", applied)
+	}
+}
+
+func TestAFunctionsOpenBreakerAfterALostAnswerDoesNotPassForOne(t *testing.T) {
+	api, standby := transporttest.NewServer(t, transporttest.ApplyThenDrop), onSockets(t, policy.Keyed())
+	plain := &http.Client{Transport: api.Base()}
+	breakers, err := circuit.New(circuit.Settings{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	publish := func(ctx context.Context) (_ bool, err error) {
+		defer breakers.Force("broker", true)
+		refusal := breakers.Do(ctx, "broker", func() (result circuit.Result) {
+			req := request(ctx, "POST", api.URL, "x")
+			req.Header.Set("Idempotency-Key", policy.KeyOf(ctx))
+			err = exchangeWith(plain, req).err
+			return result
+		})
+		return true, errors.Join(policy.Mark(refusal, policy.Transient), err)
+	}
+	if _, err := policy.Do(t.Context(), briefly(policy.Keyed()), publish); errors.Is(err, circuit.ErrOpen) {
+		standby.post(t.Context())
+	}
+	if applied := api.Applied() + standby.api.Applied(); applied != 1 {
+		t.Errorf("applied %d times", applied)
+	}
+	if _, err := policy.Do(t.Context(), briefly(policy.Keyed()), publish); !errors.Is(err, circuit.ErrOpen) {
+		t.Errorf("a write that never left: %v", err)
 	}
 }

@@ -3,10 +3,14 @@ package trip
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/field"
 )
+
+// ErrOpen is circuit.ErrOpen.
+var ErrOpen = errors.New("circuit breaker is open")
 
 // Rule has the fields of circuit.Settings, which documents them.
 type Rule struct {

@@ -3,6 +3,7 @@ package transport_test
 import (
 	"context"
 	"io"
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -131,6 +132,35 @@ func TestTheLookupOfDoWaitsForTheTransportsLongerSettle(t *testing.T) {
 		}))
 		if err != nil {
 			t.Errorf("a write that landed late ended with %v", err)
+		}
+	})
+}
+
+func TestTheTransportsLongerSettleHoldsAfterARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := once(policy.Unkeyed())
+		p.Timeout.Settle = 10 * time.Second
+		sent, landsAt := 0, time.Now().Add(5*time.Second)
+		rt := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+			sent++ // each lands five seconds later
+			return answering(reply(504)).RoundTrip(req)
+		}), p)
+		ctx, op := policy.Begin(t.Context(), "")
+		callThrough(rt, request(ctx, "POST", apiURL, "x"))
+
+		ctx, _, _ = policy.Restore(t.Context(), op.Ticket())
+		p = policy.Unkeyed()
+		p.Timeout.Settle = time.Second
+		_, err := policy.Do(ctx, p, func(ctx context.Context) (int, error) {
+			return 0, callThrough(rt, request(ctx, "POST", apiURL, "x")).Err()
+		}, policy.Lookup(func(context.Context) (policy.Finding, int, error) {
+			if time.Now().Before(landsAt) {
+				return policy.NotFound, 0, nil
+			}
+			return policy.Applied, 0, nil
+		}))
+		if sent != 1 || err != nil {
+			t.Errorf("applied %d times, and ended with %v", sent, err)
 		}
 	})
 }

@@ -149,7 +149,7 @@ func Begin(ctx context.Context, key string) (context.Context, *Op) {
 func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time) (context.Context, *Op) {
 	op := declare(ScopeOf(ctx), "")
 	op.key, op.state, op.decl.resumed = m.Key, safety.Resume(op.withOuters(m), lastEnd), true
-	op.decl.runs.outgrown, op.decl.hosts, op.decl.ageless = m.Outgrown, m.Hosts, m.FirstSent.IsZero()
+	op.decl.runs.outgrown, op.decl.hosts, op.decl.ageless, op.decl.settle = m.Outgrown, m.Hosts, m.FirstSent.IsZero(), m.Settle
 	if given {
 		op.decl.given, op.decl.stored = m.Key, true
 	}

@@ -47,6 +47,8 @@ type ticketFields struct {
 	Outgrown  bool   `json:"outgrown,omitzero"`
 	Nested    bool   `json:"nested,omitzero"`
 	Keyless   bool   `json:"keyless,omitzero"`
+
+	Settle int64 `json:"settle,omitzero"` // in nanoseconds
 }
 
 var basisNames = []string{safety.Nothing: "nothing", safety.Method: "method", safety.Key: "key", safety.KeyOnSuccess: "key on success"}
@@ -62,7 +64,7 @@ func (op *Op) Memory() safety.Memory {
 	if d.cleared != nil && !op.state.AtRisk() { // that doubt may yet come back
 		m = d.cleared.doubt.Stamp(time.Now()).Memory(op.key)
 	}
-	m.Hosts, m.Target, m.Outgrown = d.hosts, d.target, d.runs.outgrown
+	m.Hosts, m.Target, m.Outgrown, m.Settle = d.hosts, d.target, d.runs.outgrown, d.settle
 	m.Accepted = m.Accepted || d.gotJob || d.nest.job.Load() && !op.used()
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
 	if d.write != nil {
@@ -114,7 +116,7 @@ func EncodeTicket(m safety.Memory, given bool) string {
 	f := ticketFields{
 		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected,
 		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Tried: m.Hosts.Tried, Rewritten: m.Hosts.Rewritten,
-		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless,
+		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless, Settle: int64(m.Settle),
 	}
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
@@ -158,7 +160,7 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	m = safety.Memory{
 		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,
 		Hosts:  safety.Hosts{Called: f.Called, Sent: f.SentTo, Tried: f.Tried, Rewritten: f.Rewritten},
-		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless,
+		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless, Settle: time.Duration(f.Settle),
 	}
 	if f.Basis != "" {
 		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true

@@ -153,6 +153,8 @@ type Memory struct {
 	Outgrown bool   // its context went on to another write, under another key
 	Nested   bool   // an operation inside it has written, with no ticket of its own
 	Keyless  bool   // and with no stored key either
+
+	Settle time.Duration // the longest Timeout.Settle of its attempts, for a lookup
 }
 
 // Hosts are the host that a caller addressed, and the one that the request named as it

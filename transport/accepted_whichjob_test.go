@@ -134,3 +134,39 @@ func TestAFailedJobDoesNotSpeakForOneThatTheBaseBegan(t *testing.T) {
 		t.Errorf("%v with %d machines, want unknown with one", got.Outcome, machines.Load())
 	}
 }
+
+// The write acts on an earlier job, and its 202 names that job's monitor.
+func TestTheMonitorOfAJobThatTheWriteActsOnIsNotItsOwn(t *testing.T) {
+	for _, c := range []struct {
+		method, path, status string
+		applied              int32
+	}{
+		{http.MethodPost, "/jobs/9:cancel", "cancelled", 1},
+		{http.MethodDelete, "/jobs/9", "cancelled", 1},
+		{http.MethodPost, "/jobs/9/cancel", "succeeded", 0}, // it came too late
+		{http.MethodPost, "/jobs/9/retry", "failed", 1},     // the new run has yet to begin
+	} {
+		var applied atomic.Int32
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodGet {
+				_, _ = io.WriteString(w, `{"jobId":"9","status":"`+c.status+`"}`)
+				return
+			}
+			applied.Add(c.applied)
+			w.Header().Set("Operation-Location", "/jobs/9?api-version=1")
+			w.WriteHeader(http.StatusAccepted)
+		}))
+		t.Cleanup(server.Close)
+		client := &http.Client{Transport: transport.MustNew(following(policy.Unkeyed()))}
+		if got := exchangeWith(client, request(t.Context(), c.method, server.URL+c.path, "")); got.Outcome != policy.Unknown || applied.Load() != c.applied {
+			t.Errorf("%s %s: %v though applied %d times, want unknown", c.method, c.path, got.Outcome, applied.Load())
+		}
+	}
+}
+
+func TestAWriteThatCreatesItsOwnMonitorIsFollowed(t *testing.T) {
+	for word, want := range map[string]policy.Outcome{"Succeeded": policy.Succeeded, "Failed": policy.Permanent} {
+		s := &jobServer{answers: []jobAnswer{atMonitor, jobIs(word)}}
+		callThrough(over(s, following(policy.Unkeyed())), request(t.Context(), http.MethodPut, "http://api.test/jobs/1", "x")).want(t, want, 1)
+	}
+}

@@ -58,7 +58,7 @@ func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 		return policy.Undecided, false
 	case s.has(trouble):
 		return policy.Undecided, s.has(succeeded) // it may have failed only in part
-	case s.has(partOff), a.isTarget() && !m.HasStatus && !m.IsResult:
+	case s.has(partOff), a.isTarget() && !m.HasStatus && !m.IsResult, m.HasStatus && a.actsOnTarget():
 		return policy.Undecided, !s.has(envelope)
 	case s.has(succeeded) && (!s.has(envelope) || !s.has(partStrange|otherStatus)):
 		return policy.Applied, true
@@ -73,6 +73,12 @@ func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 func (a Answer) isTarget() bool {
 	resource, write := resourceAt(a.Path), resourceAt(a.WritePath)
 	return strings.HasPrefix(write+"/", resource+"/") || strings.HasPrefix(write, resource+":") // as in /orders/9:cancel
+}
+
+// actsOnTarget reports whether the write is an action on the monitor's job, as /jobs/9:cancel
+// is. A write to the monitor's own path may instead have created that job.
+func (a Answer) actsOnTarget() bool {
+	return a.isTarget() && resourceAt(a.Path) != resourceAt(a.WritePath)
 }
 
 // resourceAt returns a path without what routers commonly ignore: its case, and a final slash or format.
@@ -90,8 +96,8 @@ func (m Monitor) speaksOfJob(a Answer, s signs) bool {
 	switch {
 	case m.IsResult:
 		return false
-	case m.HasStatus:
-		return true
+	case m.HasStatus: // a DELETE of a job may cancel it
+		return !a.actsOnTarget() && !(a.isTarget() && s.has(calledOff))
 	}
 	return !a.isTarget() && (!s.has(calledOff) || namesJob.MatchString(a.Path))
 }

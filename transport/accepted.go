@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/saferetry/saferetry/internal/keyrecord"
 	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
@@ -75,7 +76,9 @@ func (x *exchange) followJob(accepted *result) *result {
 	if accepted.resp == nil || sent == nil || !x.call.op.CanLookUp() {
 		return accepted
 	}
-	onlyJob := sent.facts.Keyed || !sent.facts.InDoubt && !sent.wasRepeated()
+	age, known := (*details)(sent).KeyAge()
+	forgotten := known && accepted.Marked && !keyrecord.Remembers(accepted.resp.Header, age) // an earlier job's record may be lost
+	onlyJob := sent.facts.Keyed && !forgotten || !sent.facts.InDoubt && !sent.wasRepeated()
 	p := &poller{x: x, sent: sent, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: onlyJob}
 	var err error
 	if p.at, err = p.resolve(jobPlace{URL: x.call.exchange.req.URL, local: true}, p.monitor.Location); err != nil {

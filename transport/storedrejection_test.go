@@ -2,6 +2,8 @@ package transport_test
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -194,6 +196,53 @@ func TestAReplayedRejectionSettlesOnlyAKeyThatTheInboxRemembers(t *testing.T) {
 				}
 			}
 			t.Run(name+", "+want.String(), func(t *testing.T) { synctest.Test(t, run) })
+		}
+	}
+}
+
+// The inbox takes these rejections for successes: one is in a body, and one is a job's.
+func TestARejectionUnderA2xxSettlesOnlyWithinTheInboxsMemory(t *testing.T) {
+	for _, kind := range []string{"GraphQL", "job"} {
+		for _, restarts := range []bool{true, false} {
+			namedBubble(t, fmt.Sprint(kind, ",", restarts), func(t *testing.T) {
+				p, paid := following(policy.Inbox()), 0
+				if kind == "GraphQL" {
+					p.Answers.Errors = policy.GraphQLErrors
+				}
+				r := behindInbox(t, p)
+				start := func() {
+					box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "shop" })
+					if err != nil {
+						t.Fatal(err)
+					}
+					r.server = box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+						w.Header().Set("Content-Type", "application/json")
+						if req.Method == http.MethodGet {
+							_, _ = io.WriteString(w, `{"status":"Failed"}`)
+						} else if restarts && paid == 0 {
+							paid++ // this answer is lost
+						} else if kind == "job" {
+							w.Header().Set("Operation-Location", "/jobs/2")
+							w.WriteHeader(http.StatusAccepted)
+						} else {
+							_, _ = io.WriteString(w, `{"data":{"pay":{"payment":null,"userErrors":[{"message":"The order is not open."}]}}}`)
+						}
+					}))
+				}
+				start()
+				r.network = func(n int, _ bool) passage {
+					if n == 0 {
+						return answerLost
+					} else if n == 1 && restarts {
+						start()
+					}
+					return passes
+				}
+				want := map[bool]policy.Outcome{true: policy.Unknown, false: policy.Permanent}[restarts]
+				if got := r.charge(t.Context()).Outcome; got != want || (paid == 1) != restarts {
+					t.Errorf("%v with %d payments, want %v", got, paid, want)
+				}
+			})
 		}
 	}
 }

@@ -69,7 +69,8 @@ func (x *exchange) repeat(terms driver.Terms, record driver.Record) {
 // tells the client that more retries will not change it.
 func (x *exchange) replay(record driver.Record, state keyrecord.State) {
 	header := x.w.Header()
-	header.Set(replayedHeader, "true")
+	values := &[2]string{"true"} // of two headers, in one allocation
+	header[replayedHeader] = values[:1:1]
 	if len(record.Answer) == 0 || state == keyrecord.Unknown && x.closes() {
 		x.turnAway(recordUnknown)
 		return
@@ -83,13 +84,17 @@ func (x *exchange) replay(record driver.Record, state keyrecord.State) {
 	kind := EventReplayed
 	if since, closed := stored.since(noteClosedSince); closed {
 		state, kind = keyrecord.Closed, EventClosed
-		header.Set(keyrecord.MemoryHeader, keyrecord.FormatMemory(time.Since(since)))
+		values[1] = keyrecord.FormatMemory(time.Since(since))
 	} else if state == keyrecord.Unknown {
 		kind = EventUnknown
 	} else if since, noted := stored.since(noteMemorySince); noted {
-		header.Set(keyrecord.MemoryHeader, keyrecord.FormatMemory(time.Since(since)))
-	} else if x.closes() && stored.status >= 400 { // an earlier release, or a person, has stored it
-		header.Set(keyrecord.MemoryHeader, keyrecord.FormatMemory(time.Since(x.inbox.keeper.memoryStart(x.r.Context()))))
+		values[1] = keyrecord.FormatMemory(time.Since(since))
+	} else if x.closes() || stored.status < 300 && len(stored.body) > 0 {
+		// An earlier release or a person has stored it, or its body may hold a rejection, as GraphQL's does.
+		values[1] = keyrecord.FormatMemory(time.Since(x.inbox.keeper.memoryStart(x.r.Context())))
+	}
+	if values[1] != "" {
+		header[keyrecord.MemoryHeader] = values[1:]
 	}
 	x.mark(state, stored.status)
 	stored.withoutNotes().writeFor(x.w, x.r)

@@ -20,7 +20,7 @@ type first struct {
 	reader   bodyReader
 	response recorder
 	err      error     // the handler's
-	since    time.Time // the start of the inbox's memory, if the answer is a rejection
+	since    time.Time // the start of the inbox's memory, if the answer is a rejection or a 202
 }
 
 type bodyReader struct{ bytes.Reader }
@@ -65,7 +65,7 @@ func (f *first) serve(run *run) error {
 		marker := ""
 		if run.settled && f.key != "" {
 			marker = keyrecord.Format(keyrecord.Stored, response.status, f.key)
-			if response.end == rejected {
+			if !f.since.IsZero() {
 				response.memory = keyrecord.FormatMemory(time.Since(f.since))
 			}
 		}
@@ -102,7 +102,7 @@ func (f *first) work(ctx context.Context) (ending, answer) {
 		return response.end, answer{}
 	}
 	stored := response.answer(k.unstored)
-	if response.end == rejected {
+	if response.end == rejected || response.status == http.StatusAccepted { // its job may be rejected
 		f.since = k.memoryStart(ctx)
 		stored = stored.withSince(noteMemorySince, f.since)
 	}

@@ -26,7 +26,7 @@ type recorder struct {
 	size   int64
 	sent   bool
 	marker [1]string // room for the header's values, to save an allocation
-	memory string    // Idempotent-Memory, if the response is a stored rejection
+	memory string    // Idempotent-Memory, if the response is a stored rejection or 202
 
 	rpc        *rpc // nil unless the real status comes last
 	unreadable bool // that status could not be read

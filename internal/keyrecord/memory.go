@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// MemoryHeader comes with [Closed], and with a [Stored] rejection. It says how far back
-// the server's records reach: see [FormatMemory].
+// MemoryHeader comes with [Closed], and with a [Stored] answer that may be a rejection.
+// It says how far back the server's records reach: see [FormatMemory].
 const MemoryHeader = "Idempotent-Memory"
 
 // FormatMemory returns the value of [MemoryHeader], in whole milliseconds, rounded down.

@@ -2,6 +2,7 @@ package transport_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -275,5 +276,33 @@ func TestALookupNeedsAFunctionAndADownstream(t *testing.T) {
 		if _, err := transport.New(policy.Unkeyed(), option); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestAResumedWritesFirstSendNeedsNoRetry(t *testing.T) {
+	for _, attempts := range []int{1, 4} {
+		synctest.Test(t, func(t *testing.T) {
+			p := policy.Unkeyed()
+			p.Timeout.Settle, p.Retry.MaxAttempts, p.Breaker.Disabled = time.Millisecond, attempts, true
+			status, sent := http.StatusBadGateway, 0
+			rt := over(baseFunc(func(*http.Request) (*http.Response, error) { sent++; return reply(status), nil }), p,
+				transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+					return policy.NotFound, nil, nil
+				}))
+			charge := func() policy.Report {
+				ctx, _ := policy.Resume(t.Context(), rand.Text())
+				return callThrough(rt, request(ctx, "POST", apiURL, "x")).Report
+			}
+			if charge(); sent != attempts {
+				t.Errorf("%d sent, want the policy's %d attempts", sent, attempts)
+			}
+			for range 50 { // the outage empties the budget
+				charge()
+			}
+			status = http.StatusCreated
+			if got := charge(); got.Outcome != policy.Succeeded || got.Attempts != 1 {
+				t.Errorf("with %d attempts, after the outage: %v", attempts, got.Err())
+			}
+		})
 	}
 }

@@ -49,7 +49,7 @@ func (t *retry) repeat(x *exchange, first *result) *result {
 
 // loop is [retry.repeat]. cut is a remark, if the attempt timeout ended any attempt.
 func (t *retry) loop(x *exchange, last *result) (_ *result, cut string) {
-	whole := x.deadline
+	whole, heldBack := x.deadline, last.local && x.call.sends.Load() == 0
 	for attempts := 1; ; attempts++ {
 		cut = cmp.Or(cut, x.attemptCut(last))
 		x.deadline = x.leaveTimeToSettle(whole)
@@ -66,6 +66,15 @@ func (t *retry) loop(x *exchange, last *result) (_ *result, cut string) {
 			return last, cut
 		}
 		// The write is now known not to have been applied.
+		if heldBack && x.canResend() {
+			// It was resumed and held back, so this is its first attempt, which costs no token.
+			last.discard()
+			last, attempts, heldBack = t.next.enter(x).roundTrip(x), 0, false
+			if x.earn(last, false); !last.local {
+				continue
+			}
+			return last, cut
+		}
 		if wait, again = x.plan(last, attempts); again {
 			last, again = t.sendAgain(x, last, min(wait, last.RetryAfter))
 		}

@@ -92,7 +92,8 @@ func (o *Operation) OnTicket(save func(ctx context.Context, ticket string) error
 // Settle tells the operation what you have found out about it: [Applied] makes it
 // Succeeded, and [Failed] makes it Permanent. [Undecided] changes nothing.
 //
-// It refuses a finding that contradicts what the chain saw. It also refuses
+// It refuses a finding that contradicts what the chain saw, which the failure of a
+// job that was accepted with a 202 does not. It also refuses
 // [NotFound], because it cannot know whether a request was still on its way when
 // you looked; give the lookup to [Do] or to the transport instead.
 func (o *Operation) Settle(finding Finding) error {
@@ -171,6 +172,9 @@ func reportOf(s operation.Summary, err error, sent bool) Report {
 // one on record, and contradicts that record.
 func unseenWrite(s operation.Summary, err error) bool {
 	if s.Outcome == safety.Succeeded {
+		if mark, ok := errors.AsType[*markedError](err); ok && s.Job && notApplied(mark.outcome) && notApplied(OutcomeOf(err)) {
+			return true // the work may have followed the job, and seen it fail
+		}
 		// A write that has lost its context may be the one that the operation was meant for.
 		return err != nil && (s.Doubted || errors.Is(err, operation.ErrRequired)) && !s.Found
 	}

@@ -170,3 +170,24 @@ func TestAWriteThatCreatesItsOwnMonitorIsFollowed(t *testing.T) {
 		callThrough(over(s, following(policy.Unkeyed())), request(t.Context(), http.MethodPut, "http://api.test/jobs/1", "x")).want(t, want, 1)
 	}
 }
+
+func TestTheCallerCanSayThatAnAcceptedJobFailed(t *testing.T) {
+	for status, want := range map[int]struct{ marked, settled policy.Outcome }{
+		http.StatusAccepted: {policy.Unknown, policy.Permanent},
+		http.StatusCreated:  {policy.Succeeded, policy.Succeeded},
+	} {
+		ctx, op := policy.Begin(t.Context(), "")
+		callThrough(over(answering(reply(status)), policy.Keyed()), request(ctx, "POST", apiURL, "x"))
+		if got := op.Report(io.EOF).Outcome; got != policy.Succeeded {
+			t.Errorf("%d, and a plain error: %v", status, got)
+		}
+		failure := policy.Mark(io.EOF, policy.Permanent)
+		if got := op.Report(failure).Outcome; got != want.marked {
+			t.Errorf("%d, and a marked error: %v, want %v", status, got, want.marked)
+		}
+		err := op.Settle(policy.Failed)
+		if got := op.Report(failure).Outcome; got != want.settled || (err == nil) != (got == policy.Permanent) {
+			t.Errorf("%d, settled as failed with the error %v: %v, want %v", status, err, got, want.settled)
+		}
+	}
+}

@@ -50,6 +50,12 @@ func (op *Op) find(state safety.State, f safety.Finding, asked time.Time, settle
 	return true
 }
 
+// onlyAccepted reports whether the write's success rests on a 202, whose job may yet fail.
+// The lock must be held.
+func (op *Op) onlyAccepted() bool {
+	return op.decl.gotJob && op.state.Applied() && op.decl.found == safety.Undecided
+}
+
 // Settle takes in the caller's own finding.
 func (op *Op) Settle(f safety.Finding) error {
 	running := op.running()
@@ -58,6 +64,9 @@ func (op *Op) Settle(f safety.Finding) error {
 	state, d, now := op.whole(), op.decl, time.Now()
 	if !state.AtRisk() && d.write == nil && d.found == safety.Undecided {
 		state = state.Learn(safety.Result{At: now}) // it was written by other means, if at all
+	}
+	if f == safety.Failed && op.onlyAccepted() {
+		state = safety.Resume(state.Memory(op.key), now)
 	}
 	switch {
 	case f == safety.Undecided:

@@ -22,6 +22,7 @@ type Summary struct {
 	Resumed bool
 	Doubted bool // a function's write, which is not the one on record, has not succeeded
 	Done    bool // a function has made a write by other means than the chain
+	Job     bool // its success rests on a 202
 
 	Replayed  bool // the last answer came from the key's record
 	NotNew    bool // the key was said to be new, and the downstream had a record of it
@@ -54,7 +55,7 @@ func (op *Op) summary(end Ending, calls int32) Summary {
 	if d := op.decl; d != nil {
 		s.InDoubt = s.InDoubt || op.NestedAtRisk() || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return !r.aside })
 		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted() || d.runs.laterFailed, d.runs.wrote
-		s.Found = d.found != safety.Undecided
+		s.Found, s.Job = d.found != safety.Undecided, op.onlyAccepted()
 		s.Recorded = d.write != nil || s.Found || op.strayed
 		if d.write != nil {
 			s.Label = d.write.Label

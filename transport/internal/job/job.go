@@ -81,10 +81,11 @@ func (a Answer) actsOnTarget() bool {
 	return a.isTarget() && resourceAt(a.Path) != resourceAt(a.WritePath)
 }
 
-// resourceAt returns a path without what routers commonly ignore: its case, and a final slash or format.
+// resourceAt returns the resource that a path speaks of: the path without its case, and
+// without a final slash, format or /status.
 func resourceAt(path string) string {
 	path = strings.TrimSuffix(strings.ToLower(path), "/")
-	return strings.TrimSuffix(strings.TrimSuffix(path, ".json"), ".xml")
+	return strings.TrimSuffix(strings.TrimSuffix(strings.TrimSuffix(path, ".json"), ".xml"), "/status")
 }
 
 var namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)

@@ -112,6 +112,8 @@ func TestAResourcesStatusIsNotItsJobs(t *testing.T) {
 		{location, "/orders/9", "cancelled", policy.Undecided},
 		{location, "/orders/9", "completed", policy.Undecided},
 		{result, "/orders/9", "completed", policy.Applied},
+		{location, "/orders/9/status", "completed", policy.Undecided},
+		{monitor, "/orders/9/status", "cancelled", policy.Undecided},
 		{location, "/orders/9/", "failed", policy.Undecided},
 		{location, "/v2/orders/9", "rejected", policy.Undecided},
 		{location, "/exports/1", "failed", policy.Failed},

@@ -84,7 +84,8 @@ func (o *Operation) Ticket() string { return o.op.Ticket() }
 // when no ticket is stored, the write has certainly not been sent with this context.
 //
 // It is called once more when an answer changes the ticket, as a 500 does under
-// [Key.SuccessOnly]. An error from that call has nothing to stop, and is dropped.
+// [Key.SuccessOnly]. An error from that call has nothing to stop, and is dropped,
+// so store [Operation.Ticket] once more when the write ends Unknown.
 func (o *Operation) OnTicket(save func(ctx context.Context, ticket string) error) {
 	o.op.OnTicket(save)
 }

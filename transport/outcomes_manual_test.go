@@ -138,6 +138,8 @@ func TestARedeliveredJobIsChargedOnceWithItsTicket(t *testing.T) {
 			switch report.Outcome {
 			case policy.Transient:
 				job.Ticket = "" // nothing was applied, so the next delivery starts afresh
+			case policy.Unknown:
+				job.Ticket = op.Ticket() // an answer may have changed it since it was saved
 			case policy.Succeeded, policy.Permanent:
 				job.Done = true // a ticket does not hold the outcome
 			}

@@ -148,7 +148,7 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 	body, whole = decoded(resp.Header, body, whole)
 	finding, ended := monitor.Read(job.Answer{
 		Status: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body, Whole: whole,
-		Path: p.at.Path, WritePath: p.x.call.exchange.req.URL.Path,
+		Path: p.at.Path, WritePath: p.x.call.exchange.req.URL.Path, WriteQuery: p.x.call.exchange.req.URL.RawQuery,
 	})
 	if finding == policy.Failed && (!p.onlyJob || !p.sent.facts.Keyed && p.x.call.op.Repeated()) {
 		finding = policy.Undecided

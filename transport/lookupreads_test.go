@@ -80,7 +80,7 @@ func TestALookupThatTakesAnErrorForNotFoundIsNotBelieved(t *testing.T) {
 					}
 					return served(s).RoundTrip(req)
 				})
-				if got := chargeAndAsk(t, asker, base, quickToSettle(false), hastyLookupAt("a.test")); s.total() != 1 || !strings.Contains(got, "got an error and no answer") {
+				if got := chargeAndAsk(t, asker, base, quickToSettle(false), hastyLookupAt("a.test")); s.total() != 1 || !strings.Contains(got, "got an error, or only a cached answer") {
 					t.Errorf("ledger %v, and got %s", s.ledger, got)
 				}
 			})

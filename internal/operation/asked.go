@@ -32,7 +32,7 @@ type Flaw string
 const (
 	NoFlaw Flaw = ""
 
-	ReadFailed  Flaw = "one of its reads got an error and no answer; return that error, or Undecided"
+	ReadFailed  Flaw = "one of its reads got an error, or only a cached answer; return Undecided, with any error"
 	Misdirected Flaw = "it could not reach the key store that the write was sent to"
 	LedToPage   Flaw = "one of its reads was redirected to an HTML page, which may be a login page"
 	TriedWrite  Flaw = "one of its requests was refused as a write; mark one that changes nothing with transport.AsRead"

@@ -83,7 +83,7 @@ func (op *Op) Settle(f safety.Finding) error {
 	case f == safety.Failed && d.runs.wrote:
 		return errors.New("a function that policy.Do ran in the operation has succeeded")
 	case state.Applied():
-		return errors.New("the downstream confirmed that the write was applied")
+		return errors.New("the write is known to have been applied")
 	case f == safety.Failed && (op.calls > 0 || running):
 		return errors.New("the write is still being tried; settle it once the call has returned")
 	case f == safety.Failed && op.NestedAtRisk():

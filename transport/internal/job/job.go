@@ -4,7 +4,9 @@ package job
 
 import (
 	"net/http"
+	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/saferetry/saferetry/policy"
@@ -39,6 +41,7 @@ type Answer struct {
 	Whole       bool // Body is all of it
 
 	Path, WritePath string // the monitor's, and that of the write
+	WriteQuery      string
 }
 
 // Read returns what an answer says of the job, and whether the job is over. One that
@@ -72,7 +75,14 @@ func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 // answers 200 before the job has run, and whatever becomes of it.
 func (a Answer) isTarget() bool {
 	resource, write := resourceAt(a.Path), resourceAt(a.WritePath)
-	return strings.HasPrefix(write+"/", resource+"/") || strings.HasPrefix(write, resource+":") // as in /orders/9:cancel
+	if strings.HasPrefix(write+"/", resource+"/") || strings.HasPrefix(write, resource+":") { // as in /orders/9:cancel
+		return true
+	}
+	// The write may name it elsewhere, as /refunds?payment_id=9 names /v1/payments/9.
+	kind, id := strings.TrimSuffix(path.Base(path.Dir(resource)), "s"), path.Base(resource)
+	words := strings.FieldsFunc(write+"?"+strings.ToLower(a.WriteQuery), func(r rune) bool { return strings.ContainsRune("/?&=:", r) })
+	at := slices.Index(words, id)
+	return at > 0 && strings.HasPrefix(words[at-1], kind)
 }
 
 // actsOnTarget reports whether the write is an action on the monitor's job, as /jobs/9:cancel
@@ -83,9 +93,9 @@ func (a Answer) actsOnTarget() bool {
 
 // resourceAt returns the resource that a path speaks of: the path without its case, and
 // without a final slash, format or /status.
-func resourceAt(path string) string {
-	path = strings.TrimSuffix(strings.ToLower(path), "/")
-	return strings.TrimSuffix(strings.TrimSuffix(strings.TrimSuffix(path, ".json"), ".xml"), "/status")
+func resourceAt(p string) string {
+	p = strings.TrimSuffix(strings.ToLower(p), "/")
+	return strings.TrimSuffix(strings.TrimSuffix(strings.TrimSuffix(p, ".json"), ".xml"), "/status")
 }
 
 var namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)

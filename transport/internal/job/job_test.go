@@ -146,3 +146,19 @@ func TestAPageMayBeALoginPage(t *testing.T) {
 		}
 	}
 }
+
+func TestAResourceThatTheWriteNamesIsNotItsJob(t *testing.T) {
+	for write, want := range map[string]policy.Finding{
+		"/refunds?payment_id=9":   policy.Undecided,
+		"/refunds/payments/9":     policy.Undecided,
+		"/v2/payments/9/refunds":  policy.Undecided,
+		"/orders/9/pay":           policy.Applied,
+		"/v1/payments?quantity=9": policy.Applied,
+	} {
+		a := job.Answer{Status: 200, Body: []byte(`{"status":"succeeded"}`), Whole: true, Path: "/v1/payments/9"}
+		a.WritePath, a.WriteQuery, _ = strings.Cut(write, "?")
+		if got, _ := location.Read(a); got != want {
+			t.Errorf("after %s: %v, want %v", write, got, want)
+		}
+	}
+}

@@ -146,9 +146,10 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 		return lookupReply{resp: resp, err: errors.New("the poll's answer broke off")}
 	}
 	body, whole = decoded(resp.Header, body, whole)
+	write := p.x.call.exchange.req.URL
 	finding, ended := monitor.Read(job.Answer{
 		Status: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body, Whole: whole,
-		Path: p.at.Path, WritePath: p.x.call.exchange.req.URL.Path, WriteQuery: p.x.call.exchange.req.URL.RawQuery,
+		Path: p.at.Path, WriteMethod: p.x.call.method, WritePath: write.Path, WriteQuery: write.RawQuery,
 	})
 	if finding == policy.Failed && (!p.onlyJob || !p.sent.facts.Keyed && p.x.call.op.Repeated()) {
 		finding = policy.Undecided

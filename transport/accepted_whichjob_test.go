@@ -145,6 +145,10 @@ func TestTheMonitorOfAJobThatTheWriteActsOnIsNotItsOwn(t *testing.T) {
 		{http.MethodDelete, "/jobs/9", "cancelled", 1},
 		{http.MethodPost, "/jobs/9/cancel", "succeeded", 0}, // it came too late
 		{http.MethodPost, "/jobs/9/retry", "failed", 1},     // the new run has yet to begin
+		{http.MethodDelete, "/jobs/9", "succeeded", 0},
+		{http.MethodPatch, "/jobs/9", "succeeded", 0},
+		{http.MethodPut, "/jobs/9/status", "succeeded", 0},
+		{http.MethodPut, "/jobs/9/status", "failed", 1}, // as the write has asked
 	} {
 		var applied atomic.Int32
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

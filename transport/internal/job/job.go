@@ -4,10 +4,6 @@ package job
 
 import (
 	"net/http"
-	"path"
-	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/saferetry/saferetry/policy"
 )
@@ -42,6 +38,7 @@ type Answer struct {
 
 	Path, WritePath string // the monitor's, and that of the write
 	WriteQuery      string
+	WriteMethod     string
 }
 
 // Read returns what an answer says of the job, and whether the job is over. One that
@@ -69,46 +66,4 @@ func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 		return policy.Applied, true
 	}
 	return policy.Undecided, false
-}
-
-// isTarget reports whether the monitor is the resource that the write changes. That
-// answers 200 before the job has run, and whatever becomes of it.
-func (a Answer) isTarget() bool {
-	resource, write := resourceAt(a.Path), resourceAt(a.WritePath)
-	if strings.HasPrefix(write+"/", resource+"/") || strings.HasPrefix(write, resource+":") { // as in /orders/9:cancel
-		return true
-	}
-	// The write may name it elsewhere, as /refunds?payment_id=9 names /v1/payments/9.
-	kind, id := strings.TrimSuffix(path.Base(path.Dir(resource)), "s"), path.Base(resource)
-	words := strings.FieldsFunc(write+"?"+strings.ToLower(a.WriteQuery), func(r rune) bool { return strings.ContainsRune("/?&=:", r) })
-	at := slices.Index(words, id)
-	return at > 0 && strings.HasPrefix(words[at-1], kind)
-}
-
-// actsOnTarget reports whether the write is an action on the monitor's job, as /jobs/9:cancel
-// is. A write to the monitor's own path may instead have created that job.
-func (a Answer) actsOnTarget() bool {
-	return a.isTarget() && resourceAt(a.Path) != resourceAt(a.WritePath)
-}
-
-// resourceAt returns the resource that a path speaks of: the path without its case, and
-// without a final slash, format or /status.
-func resourceAt(p string) string {
-	p = strings.TrimSuffix(strings.ToLower(p), "/")
-	return strings.TrimSuffix(strings.TrimSuffix(strings.TrimSuffix(p, ".json"), ".xml"), "/status")
-}
-
-var namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)
-
-// speaksOfJob reports whether a status of failure is the job's. A Location may
-// instead name the resource that the write changes, and "cancelled" is then just
-// what a write to /orders/9/cancel was meant to bring about.
-func (m Monitor) speaksOfJob(a Answer, s signs) bool {
-	switch {
-	case m.IsResult:
-		return false
-	case m.HasStatus: // a DELETE of a job may cancel it
-		return !a.actsOnTarget() && !(a.isTarget() && s.has(calledOff))
-	}
-	return !a.isTarget() && (!s.has(calledOff) || namesJob.MatchString(a.Path))
 }

@@ -162,3 +162,12 @@ func TestAResourceThatTheWriteNamesIsNotItsJob(t *testing.T) {
 		}
 	}
 }
+
+func TestAStatusPageWithNoIDInItsPathIsAJobs(t *testing.T) {
+	for _, monitor := range []string{"/status", "/api/v1/status", "/api/v1/exports/status"} {
+		a := job.Answer{Status: 200, Body: []byte(`{"status":"done"}`), Whole: true, Path: monitor, WritePath: "/api/v1/exports"}
+		if got, _ := location.Read(a); got != policy.Applied {
+			t.Errorf("at %s: %v", monitor, got)
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package job
+
+import (
+	"net/http"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// isTarget reports whether the monitor is the resource that the write changes. That
+// answers 200 before the job has run, and whatever becomes of it.
+func (a Answer) isTarget() bool {
+	resource, write := resourceAt(a.Path), resourceAt(a.WritePath)
+	if strings.HasPrefix(write+"/", resource+"/") || strings.HasPrefix(write, resource+":") { // as in /orders/9:cancel
+		return true
+	}
+	// The write may name it elsewhere, as /refunds?payment_id=9 names /v1/payments/9.
+	kind, id := strings.TrimSuffix(path.Base(path.Dir(resource)), "s"), path.Base(resource)
+	words := strings.FieldsFunc(write+"?"+strings.ToLower(a.WriteQuery), func(r rune) bool { return strings.ContainsRune("/?&=:", r) })
+	at := slices.Index(words, id)
+	return at > 0 && strings.HasPrefix(words[at-1], kind)
+}
+
+// actsOnTarget reports whether the write is an action on the monitor's job, as /jobs/9:cancel
+// is. A PUT or POST to the job's own path may instead have created it.
+func (a Answer) actsOnTarget() bool {
+	creates := a.WriteMethod == http.MethodPut || a.WriteMethod == http.MethodPost
+	return a.isTarget() && (!creates || resourceAt(a.Path) != plainPath(a.WritePath))
+}
+
+// resourceAt returns the resource that a path speaks of, as /orders/9/status does of /orders/9.
+// A path such as /api/v1/status has no id, and speaks of the job in its query.
+func resourceAt(p string) string {
+	p = plainPath(p)
+	if before, cut := strings.CutSuffix(p, "/status"); cut && isID(path.Base(before)) {
+		return before
+	}
+	return p
+}
+
+var version = regexp.MustCompile(`^v\d`)
+
+func isID(segment string) bool {
+	return strings.ContainsAny(segment, "0123456789") && !version.MatchString(segment)
+}
+
+// plainPath returns a path without what routers commonly ignore: its case, and a final slash or format.
+func plainPath(p string) string {
+	p = strings.TrimSuffix(strings.ToLower(p), "/")
+	return strings.TrimSuffix(strings.TrimSuffix(p, ".json"), ".xml")
+}
+
+var namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)
+
+// speaksOfJob reports whether a status of failure is the job's. A Location may
+// instead name the resource that the write changes, and "cancelled" is then just
+// what a write to /orders/9/cancel was meant to bring about.
+func (m Monitor) speaksOfJob(a Answer, s signs) bool {
+	switch {
+	case m.IsResult:
+		return false
+	case m.HasStatus: // a PUT to a job may cancel it
+		return !a.actsOnTarget() && !(a.isTarget() && s.has(calledOff))
+	}
+	return !a.isTarget() && (!s.has(calledOff) || namesJob.MatchString(a.Path))
+}

@@ -94,7 +94,8 @@ func (o *Operation) OnTicket(save func(ctx context.Context, ticket string) error
 // Succeeded, and [Failed] makes it Permanent. [Undecided] changes nothing.
 //
 // It refuses a finding that contradicts what the chain saw, which the failure of a
-// job that was accepted with a 202 does not. It also refuses
+// job that was accepted with a 202 does not. If another attempt may have had a job of
+// its own, that failure is refused too, and makes the operation Unknown. It also refuses
 // [NotFound], because it cannot know whether a request was still on its way when
 // you looked; give the lookup to [Do] or to the transport instead.
 func (o *Operation) Settle(finding Finding) error {

@@ -76,10 +76,7 @@ func (x *exchange) followJob(accepted *result) *result {
 	if accepted.resp == nil || sent == nil || !x.call.op.CanLookUp() {
 		return accepted
 	}
-	age, known := (*details)(sent).KeyAge()
-	forgotten := known && accepted.Marked && !keyrecord.Remembers(accepted.resp.Header, age) // an earlier job's record may be lost
-	onlyJob := sent.facts.Keyed && !forgotten || !sent.facts.InDoubt && !sent.wasRepeated()
-	p := &poller{x: x, sent: sent, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: onlyJob}
+	p := &poller{x: x, sent: sent, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: sent.hasOnlyJob(accepted)}
 	var err error
 	if p.at, err = p.resolve(jobPlace{URL: x.call.exchange.req.URL, local: true}, p.monitor.Location); err != nil {
 		x.emitLookup(policy.Undecided, err, 0)
@@ -99,6 +96,13 @@ func (x *exchange) followJob(accepted *result) *result {
 		return accepted.overruled(verdictOf(policy.Permanent, policy.ReasonPermanent), &jobFailed{answer})
 	}
 	return accepted
+}
+
+// hasOnlyJob reports whether no earlier attempt can have begun another job than the one in this 202.
+func (a *attempt) hasOnlyJob(accepted *result) bool {
+	age, known := (*details)(a).KeyAge()
+	forgotten := known && accepted.Marked && !keyrecord.Remembers(accepted.resp.Header, age) // an earlier job's record may be lost
+	return a.facts.Keyed && !forgotten || !a.facts.InDoubt && !a.wasRepeated()
 }
 
 // resolve returns the place of a location that the downstream has named. Polls pass

@@ -195,3 +195,54 @@ func TestTheCallerCanSayThatAnAcceptedJobFailed(t *testing.T) {
 		}
 	}
 }
+
+// The caller polls the job that the last 202 names. It fails because an earlier attempt has done the work.
+func TestTheCallersFailedJobDoesNotSpeakForAnotherAttempt(t *testing.T) {
+	for name, c := range map[string]struct {
+		method  string
+		restart bool
+		want    policy.Outcome
+	}{
+		"a PUT without a key":          {http.MethodPut, false, policy.Unknown},
+		"a key that the inbox forgot":  {http.MethodPost, true, policy.Unknown},
+		"a key that the inbox records": {http.MethodPost, false, policy.Permanent},
+	} {
+		namedBubble(t, name, func(t *testing.T) {
+			r, machines := behindInbox(t, policy.Inbox()), 0
+			r.work = func(http.ResponseWriter) int {
+				if c.want == policy.Unknown {
+					machines = 1 // the first job makes it, and the second finds that it exists
+				}
+				return http.StatusAccepted
+			}
+			r.network = func(n int, _ bool) passage {
+				if n == 0 {
+					return answerLost
+				} else if c.restart {
+					r.restart()
+				}
+				return passes
+			}
+			ctx, op := policy.Begin(t.Context(), "")
+			exchangeWith(r.client, request(ctx, c.method, apiURL, "large"))
+			err := op.Settle(policy.Failed)
+			if got := op.Report(nil).Outcome; got != c.want || (err == nil) != (machines == 0) {
+				t.Errorf("%v with %d machines and the error %v, want %v", got, machines, err, c.want)
+			}
+			if err := op.Settle(policy.Failed); err != nil || op.Report(nil).Outcome != policy.Permanent {
+				t.Errorf("the caller's word on the whole write was refused: %v", err)
+			}
+		})
+	}
+}
+
+func TestTheCallersFailedJobDoesNotSpeakForALaterCall(t *testing.T) {
+	s := &jobServer{answers: []jobAnswer{atMonitor, {http.StatusOK, "applied", nil}}}
+	ctx, op := policy.Begin(t.Context(), "")
+	for range 2 { // the second supersedes the job of the first
+		callThrough(over(s, policy.Unkeyed()), request(ctx, http.MethodPut, apiURL, "large"))
+	}
+	if err := op.Settle(policy.Failed); err == nil || len(s.writes) != 2 || op.Report(nil).Outcome != policy.Unknown {
+		t.Errorf("%v after %d writes, of which one was applied", op.Report(nil).Outcome, len(s.writes))
+	}
+}

@@ -85,7 +85,7 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	})
 	gotJob := r.status() == http.StatusAccepted && r.Outcome == policy.Succeeded && op.Declared()
 	if gotJob {
-		op.NoteJob()
+		op.NoteJob(a.hasOnlyJob(r))
 	}
 	if proved.Under != *under || proved.Accepted || gotJob {
 		_ = op.SaveTickets(context.WithoutCancel(x.req.Context())) // the ticket has changed, and there is no send to stop

@@ -68,6 +68,7 @@ type declaration struct {
 	cleared      *cleared      // see hosts.go
 	storeGuessed bool          // an earlier process's doubt was given the key store of this one's first attempt
 	gotJob       bool          // an attempt has succeeded with a 202, so its work may show only later
+	otherJob     bool          // an attempt before that one may have done the work
 	repeated     bool          // its latest attempt left while another was at risk
 	asked        asked
 	last         Ending

@@ -56,6 +56,13 @@ func (op *Op) onlyAccepted() bool {
 	return op.decl.gotJob && op.state.Applied() && op.decl.found == safety.Undecided
 }
 
+// mayHaveOtherJob reports whether an attempt before or after the 202 may have done the work.
+// The lock must be held.
+func (op *Op) mayHaveOtherJob() bool {
+	under, _ := op.state.Under()
+	return op.decl.otherJob || op.decl.repeated && under.Basis == safety.Method
+}
+
 // Settle takes in the caller's own finding.
 func (op *Op) Settle(f safety.Finding) error {
 	running := op.running()
@@ -65,7 +72,8 @@ func (op *Op) Settle(f safety.Finding) error {
 	if !state.AtRisk() && d.write == nil && d.found == safety.Undecided {
 		state = state.Learn(safety.Result{At: now}) // it was written by other means, if at all
 	}
-	if f == safety.Failed && op.onlyAccepted() {
+	jobFailed := f == safety.Failed && op.onlyAccepted()
+	if jobFailed {
 		state = safety.Resume(state.Memory(op.key), now)
 	}
 	switch {
@@ -88,6 +96,9 @@ func (op *Op) Settle(f safety.Finding) error {
 		return errors.New("the write is still being tried; settle it once the call has returned")
 	case f == safety.Failed && op.NestedAtRisk():
 		return errors.New("an operation inside this one may have been applied; settle that one")
+	case jobFailed && op.mayHaveOtherJob():
+		op.change(state, NotSettled)
+		return errors.New("it was sent more than once, so the failure of one job leaves it Unknown; look the write itself up, and settle it again")
 	case op.find(state, f, now.Add(time.Nanosecond), time.Nanosecond, ByCaller): // the caller vouches that it has settled
 		if f == safety.Failed {
 			d.runs.doubts = nil

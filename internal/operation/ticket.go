@@ -78,10 +78,11 @@ func (op *Op) Memory() safety.Memory {
 }
 
 // NoteJob notes that the write has succeeded with a 202, for a ticket that outlives that verdict.
-func (op *Op) NoteJob() {
+// only says that no earlier attempt can have begun a job of its own.
+func (op *Op) NoteJob(only bool) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	op.decl.gotJob = true
+	op.decl.gotJob, op.decl.otherJob = true, !only
 }
 
 // Unprotected reports whether a function may have made a write that no key protects.

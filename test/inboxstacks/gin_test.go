@@ -131,3 +131,11 @@ func TestUsualGinAdapterDoesNotCommitAFailure(t *testing.T) {
 		s.wantLedger(2, 0)
 	}
 }
+
+func TestGinRecoveryDoesNotTurnAnAbortIntoASuccess(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.Use(gin.RecoveryWithWriter(io.Discard))
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c); panic(http.ErrAbortHandler) })
+	wantTwice(t, router, "k", 500, "")
+	s.wantLedger(2, 0)
+}

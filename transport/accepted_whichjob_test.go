@@ -1,6 +1,8 @@
 package transport_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -244,5 +246,28 @@ func TestTheCallersFailedJobDoesNotSpeakForALaterCall(t *testing.T) {
 	}
 	if err := op.Settle(policy.Failed); err == nil || len(s.writes) != 2 || op.Report(nil).Outcome != policy.Unknown {
 		t.Errorf("%v after %d writes, of which one was applied", op.Report(nil).Outcome, len(s.writes))
+	}
+}
+
+func TestAMarkedJobFailureCountsThroughDoAndAJoin(t *testing.T) {
+	rt := over(answering(reply(http.StatusAccepted)), policy.Keyed()) // every job fails, and applies nothing
+	export := func(ctx context.Context) (bool, error) {
+		callThrough(rt, request(ctx, "POST", apiURL, "x"))
+		return false, policy.Mark(errors.New("the job failed"), policy.Permanent)
+	}
+	inDo := func(ctx context.Context) (bool, error) { return policy.Do(ctx, policy.Keyed(), export) }
+	for name, work := range map[string]func(context.Context) (bool, error){
+		"Do":       inDo,
+		"Do in Do": func(ctx context.Context) (bool, error) { return policy.Do(ctx, policy.Keyed(), inDo) },
+		"a join": func(ctx context.Context) (bool, error) {
+			_, err := export(ctx)
+			return false, errors.Join(err, io.ErrClosedPipe)
+		},
+	} {
+		ctx, op := policy.Begin(t.Context(), "")
+		_, err := work(ctx)
+		if got := op.Report(err).Outcome; got != policy.Unknown || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("%s: nothing was applied; the report says %v, and the error %v", name, got, policy.OutcomeOf(err))
+		}
 	}
 }

@@ -153,6 +153,7 @@ func (r *runner) try(ctx context.Context, fn func() error, last error) (Report, 
 }
 
 func (r *runner) admit(ctx context.Context) (Reason, error) {
+	firstSent, _ := r.record.Op().State().FirstSent() // zero if this run starts the key's age
 	if err := r.record.Admit(r.attemptAt(time.Now())); err != nil {
 		return ReasonUnsafe, fmt.Errorf("not run: %w", err)
 	}
@@ -165,7 +166,7 @@ func (r *runner) admit(ctx context.Context) (Reason, error) {
 		err = cmp.Or(ctx.Err(), err)
 		reason = reasonFor(err)
 	}
-	if err == nil {
+	if err == nil && !firstSent.IsZero() {
 		// The key may have grown too old while the ticket was saved.
 		if refusal := r.record.Refuses(r.attemptAt(time.Now())); refusal != nil {
 			reason, err = ReasonUnsafe, fmt.Errorf("not run: %w", refusal)

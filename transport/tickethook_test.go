@@ -112,3 +112,14 @@ func TestDoDoesNotRunUnderAKeyThatExpiredWhileItsTicketWasSaved(t *testing.T) {
 		}
 	})
 }
+
+func TestDoRunsAResumedWriteUnderARetentionShorterThanItsAttempt(t *testing.T) {
+	p := policy.Keyed()
+	p.Key.Retention, p.Timeout.Attempt, p.Timeout.Total = 2*time.Minute, 2*time.Minute, 5*time.Minute
+	runs := 0
+	ctx, _ := policy.Resume(t.Context(), "order-9")
+	_, err := policy.Do(ctx, p, func(ctx context.Context) (string, error) { runs++; return policy.KeyOf(ctx), nil })
+	if runs != 1 || err != nil {
+		t.Errorf("%d runs, and then %v; want one, as the chain would send it once", runs, err)
+	}
+}

@@ -65,6 +65,11 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 		report.Outcome, report.SettledBy, report.Reason = policy.Unknown, "", policy.ReasonOperation
 		report.Status, report.Cause = own.Status, errOtherCopy
 	}
+	// The client may have followed the job of a 202, and seen it fail.
+	if report.Outcome == policy.Succeeded && trip.op.Summary().Job && safety.Outcome(policy.OutcomeOf(err)).NotApplied() {
+		report.Outcome, report.SettledBy, report.Reason = policy.Unknown, "", policy.ReasonOperation
+		report.Cause = redact.Error(err, request.url)
+	}
 	// The client may have sent the message under an operation of its own.
 	if trip.op != op && report.Outcome != policy.Succeeded && (op.State().AtRisk() || trip.op != nil && op.NestedAtRisk()) {
 		report.Outcome, report.SettledBy = policy.Unknown, ""

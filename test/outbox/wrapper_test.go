@@ -353,3 +353,40 @@ func TestAWrappersFallbackPastTheChainDeliversOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobThatAWrapperSawFailIsNotDelivered(t *testing.T) {
+	t.Parallel()
+	failed := errors.New("the job has failed")
+	for name, c := range map[string]struct {
+		status int
+		err    error
+		want   outbox.State
+	}{
+		"a job, and a marked error":    {http.StatusAccepted, policy.Mark(failed, policy.Permanent), outbox.InDoubt},
+		"a job, and an unmarked error": {http.StatusAccepted, failed, outbox.Delivered},
+		"no job":                       {http.StatusCreated, policy.Mark(failed, policy.Permanent), outbox.Delivered},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var jobs atomic.Int32
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				jobs.Add(1)
+				w.WriteHeader(c.status)
+			}))
+			defer server.Close()
+			polling := wrapper(func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+				resp, err := chain.RoundTrip(req)
+				if err != nil {
+					return nil, err
+				}
+				resp.Body.Close()
+				return nil, c.err
+			})
+			s := openShop(t, sqlite(t), config{Client: polling.around(t, policy.Keyed())})
+			id := s.add(message(server.URL+"/exports", "export"))
+			s.start()
+			if s.ends(id, c.want); jobs.Load() != 1 {
+				t.Errorf("it was sent %d times", jobs.Load())
+			}
+		})
+	}
+}

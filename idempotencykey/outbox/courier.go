@@ -117,7 +117,21 @@ func (c *courier) Admit(call later.Call) error {
 		c.trip.copied = c.trip.copied || moved || c.trip.op != nil && c.trip.op != call.Op
 		c.trip.op, c.trip.changed = call.Op, call.Write.Digested && !sameBody
 	}
+	if call.Op != c.op && c.op.Used() && !c.op.State().AtRisk() {
+		return c.claim() // if that operation has a ticket hook, the relay's is not called again
+	}
 	return nil
+}
+
+// sender returns the operation whose ticket tells where the message may have been
+// applied, and under which key. A wrapper may have begun it.
+func (c *courier) sender() *operation.Op {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.trip.op == nil || c.op.Used() && c.op.State().AtRisk() {
+		return c.op
+	}
+	return c.trip.op
 }
 
 // recognise reports whether a call is the message. A wrapper may copy it, or build it

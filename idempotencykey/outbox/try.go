@@ -96,8 +96,8 @@ func (t *try[Tx]) send(ctx context.Context, request *storedRequest) ending {
 		return t.unsent(err, InDoubt)
 	}
 	giveUpAt := cmp.Or(row.FirstTried, began).Add(t.config.GiveUpAfter)
-	op.OnTicket(func(_ context.Context, ticket string) error {
-		return t.claim(ticket, op.Resumed() && op.State().InDoubt() && !time.Now().Before(giveUpAt))
+	op.OnTicket(func(context.Context, string) error {
+		return t.claim(t.courier.sender().Ticket(), op.Resumed() && op.State().InDoubt() && !time.Now().Before(giveUpAt))
 	})
 	t.courier = newCourier(request, op, func() error { return t.claimUnseen(op, request) })
 
@@ -123,13 +123,15 @@ func (t *try[Tx]) send(ctx context.Context, request *storedRequest) ending {
 		}
 	}
 
+	sender := t.courier.sender()
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.sent = t.sent || sender.Summary().Attempts > 0
 	switch {
 	case report.Outcome != policy.Unknown:
 		row.SendBy = time.Time{}
 	case t.sent:
-		row.SendBy, row.Ticket = time.Now(), op.Ticket()
+		row.SendBy, row.Ticket = time.Now(), sender.Ticket()
 	default:
 		row.SendBy = sentBy
 	}

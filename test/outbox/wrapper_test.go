@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -389,4 +390,72 @@ func TestAJobThatAWrapperSawFailIsNotDelivered(t *testing.T) {
 			}
 		})
 	}
+}
+
+// failingOver sends a message that was throttled to a second host, under an operation of its own.
+func failingOver(spare *transporttest.Server, begun func(*policy.Operation), sent func()) wrapper {
+	return func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+		resp, err := chain.RoundTrip(req)
+		if err != nil || resp.StatusCode != http.StatusTooManyRequests {
+			return resp, err
+		}
+		resp.Body.Close()
+		ctx, op := policy.Begin(req.Context(), "")
+		begun(op)
+		defer sent()
+		moved := req.Clone(ctx)
+		moved.URL.Host, moved.Host = strings.TrimPrefix(spare.URL, "http://"), ""
+		moved.Body, _ = req.GetBody()
+		return chain.RoundTrip(moved)
+	}
+}
+
+func TestAFailoverInDoubtIsNotRepeatedAtTheFirstHost(t *testing.T) {
+	t.Parallel()
+	for name, begun := range map[string]func(*policy.Operation){
+		"no hook":  func(*policy.Operation) {},
+		"own hook": func(op *policy.Operation) { op.OnTicket(func(context.Context, string) error { return nil }) },
+	} {
+		for _, crash := range []bool{false, true} {
+			t.Run(name+", crash "+strconv.FormatBool(crash), func(t *testing.T) {
+				d := sqlite(t)
+				server, spare := transporttest.NewServer(t, transporttest.Refuse(429)), transporttest.NewServer(t, transporttest.ApplyThenDrop)
+				dead, wake := context.WithCancel(t.Context())
+				defer wake()
+				c := failingOver(spare, begun, func() {
+					if crash {
+						<-dead.Done()
+					}
+				}).around(t, policy.Keyed())
+				s := openShop(t, d, config{Client: c, Workers: 1, Timeout: 2 * time.Second})
+				id := s.add(message(server.URL+"/charges", "charge"))
+				s.start()
+				if crash {
+					eventually(t, "it is sent", func() bool { return spare.Applied() == 1 })
+					s = openShop(t, d, config{Client: c})
+					s.rescue()
+					s.start()
+				}
+				eventually(t, "it ends", func() bool { return s.get(id).State != outbox.Waiting })
+				if state := s.get(id).State; state != outbox.InDoubt || server.Applied()+spare.Applied() != 1 {
+					t.Errorf("it is %s, and the ledgers are %v and %v", state, server.Arrivals(), spare.Arrivals())
+				}
+			})
+		}
+	}
+}
+
+func TestALaterTryKeepsTheKeyOfAWrappersOperation(t *testing.T) {
+	d, server := sqlite(t), transporttest.NewServer(t, transporttest.ApplyThenDrop)
+	var tries atomic.Int32
+	removed := wrapper(func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+		if tries.Add(1) == 1 {
+			return underItsOwnOperation(req, chain, plain)
+		}
+		return chain.RoundTrip(req) // as after a deployment without the wrapper
+	})
+	s := openShop(t, d, config{Client: removed.around(t, policy.Keyed())})
+	s.start()
+	s.ends(s.add(message(server.URL, "charge")), outbox.Delivered)
+	wantApplied(t, server, "charge")
 }

@@ -1,6 +1,7 @@
 package inboxstacks_test
 
 import (
+	"io"
 	"net/http"
 	"testing"
 	"time"
@@ -45,4 +46,26 @@ func TestGinMiddlewareGivenTwiceInventsNoStatus(t *testing.T) {
 			s.wantLedger(1, 0)
 		})
 	}
+}
+
+// departed is the writer of a client that has left.
+type departed struct{ http.ResponseWriter }
+
+func (departed) CloseNotify() <-chan bool {
+	gone := make(chan bool)
+	close(gone)
+	return gone
+}
+
+func TestGinStreamFinishesItsWorkAfterTheClientHasLeft(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) {
+		c.Stream(func(w io.Writer) bool {
+			s.charge(c)
+			_, _ = io.WriteString(w, "a")
+			return s.runs.Load() < 3
+		})
+	})
+	wantTwice(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { router.ServeHTTP(departed{w}, r) }), "k", 200, "aaa")
+	s.wantLedger(3, 3)
 }

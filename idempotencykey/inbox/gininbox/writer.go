@@ -14,7 +14,7 @@ const unwritten = -1
 // writer is a gin writer in front of the inbox's. As in gin's own, a status can be
 // changed until something is written.
 type writer struct {
-	gin.ResponseWriter // the outer one, only for CloseNotify and Pusher
+	gin.ResponseWriter // the outer one, only for Pusher
 
 	to        http.ResponseWriter
 	status    int
@@ -57,6 +57,15 @@ func (w *writer) WriteString(s string) (int, error) {
 func (w *writer) Flush() {
 	w.WriteHeaderNow()
 	_ = http.NewResponseController(w.to).Flush() // gin's Flush has no error to give
+}
+
+// CloseNotify fires only for a request that the inbox passes through. Otherwise c.Stream
+// would stop halfway when the client leaves, and that half be recorded as a success.
+func (w *writer) CloseNotify() <-chan bool {
+	if notifier, ok := w.to.(interface{ CloseNotify() <-chan bool }); ok {
+		return notifier.CloseNotify()
+	}
+	return nil
 }
 
 // Hijack works only for a request that the inbox passes through.

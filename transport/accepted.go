@@ -101,7 +101,7 @@ func (x *exchange) followJob(accepted *result) *result {
 // hasOnlyJob reports whether no earlier attempt can have begun another job than the one in this 202.
 func (a *attempt) hasOnlyJob(accepted *result) bool {
 	age, known := (*details)(a).KeyAge()
-	forgotten := known && accepted.Marked && !keyrecord.Remembers(accepted.resp.Header, age) // an earlier job's record may be lost
+	forgotten := known && !keyrecord.Remembers(accepted.resp.Header, age) // an earlier job's record may be lost
 	return a.facts.Keyed && !forgotten || !a.facts.InDoubt && !a.wasRepeated()
 }
 

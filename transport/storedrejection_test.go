@@ -202,7 +202,7 @@ func TestAReplayedRejectionSettlesOnlyAKeyThatTheInboxRemembers(t *testing.T) {
 
 // The inbox takes these rejections for successes: one is in a body, and one is a job's.
 func TestARejectionUnderA2xxSettlesOnlyWithinTheInboxsMemory(t *testing.T) {
-	for _, kind := range []string{"GraphQL", "job"} {
+	for _, kind := range []string{"GraphQL", "job", "flushed job"} {
 		for _, restarts := range []bool{true, false} {
 			namedBubble(t, fmt.Sprint(kind, ",", restarts), func(t *testing.T) {
 				p, paid := following(policy.Inbox()), 0
@@ -221,9 +221,12 @@ func TestARejectionUnderA2xxSettlesOnlyWithinTheInboxsMemory(t *testing.T) {
 							_, _ = io.WriteString(w, `{"status":"Failed"}`)
 						} else if restarts && paid == 0 {
 							paid++ // this answer is lost
-						} else if kind == "job" {
+						} else if kind != "GraphQL" {
 							w.Header().Set("Operation-Location", "/jobs/2")
 							w.WriteHeader(http.StatusAccepted)
+							if kind == "flushed job" { // it leaves before its record, so it has no marker
+								_ = http.NewResponseController(w).Flush()
+							}
 						} else {
 							_, _ = io.WriteString(w, `{"data":{"pay":{"payment":null,"userErrors":[{"message":"The order is not open."}]}}}`)
 						}

@@ -26,7 +26,7 @@ type recorder struct {
 	size   int64
 	sent   bool
 	marker [1]string // room for the header's values, to save an allocation
-	memory string    // Idempotent-Memory, if the response is a stored rejection or 202
+	memory string    // Idempotent-Memory, if the response is a stored rejection or a 202
 
 	rpc        *rpc // nil unless the real status comes last
 	unreadable bool // that status could not be read
@@ -161,6 +161,8 @@ func (r *recorder) send(marker string) {
 	if marker != "" {
 		r.marker[0] = marker
 		header[keyrecord.Header] = r.marker[:]
+	} else if r.status == http.StatusAccepted {
+		r.memory = keyrecord.FormatMemory(0) // with no record, its job speaks for no earlier run
 	}
 	if r.memory != "" {
 		header.Set(keyrecord.MemoryHeader, r.memory)

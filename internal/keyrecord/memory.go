@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// MemoryHeader comes with [Closed], and with a [Stored] answer that may be a rejection.
+// MemoryHeader comes with [Closed], a 202, and a [Stored] answer that may be a rejection.
 // It says how far back the server's records reach: see [FormatMemory].
 const MemoryHeader = "Idempotent-Memory"
 

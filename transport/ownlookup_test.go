@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/policy/saga"
 )
 
 // doFinding runs fn under a lookup that always has the same finding.
@@ -161,6 +162,33 @@ func TestTheTransportsLongerSettleHoldsAfterARestart(t *testing.T) {
 		}))
 		if sent != 1 || err != nil {
 			t.Errorf("applied %d times, and ended with %v", sent, err)
+		}
+	})
+}
+
+func TestASagasInquiryWaitsForTheTransportsLongerSettle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := once(policy.Unkeyed())
+		p.Timeout.Settle = 10 * time.Second
+		base, landsAt := answering(reply(504)), time.Now().Add(5*time.Second)
+		rt := over(base, p)
+		s, err := saga.New(saga.Config[int]{Name: "checkout", Steps: []saga.Step[int]{{
+			Name: "pay", Settle: time.Second,
+			Do: func(ctx context.Context, _ *int) error {
+				return callThrough(rt, request(ctx, "POST", apiURL, "x")).Err()
+			},
+			Inquire: func(context.Context, *int) (saga.Finding, error) {
+				if time.Now().Before(landsAt) {
+					return saga.NotFound, nil
+				}
+				return saga.Applied, nil
+			},
+		}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if rep, err := s.Run(t.Context(), "order-9", 0); rep.Status != saga.Completed || base.sent() != 1 {
+			t.Errorf("%v after %d sends, with the error %v", rep, base.sent(), err)
 		}
 	})
 }

@@ -178,6 +178,9 @@ func (m *move[T]) learn(t task[T], record *operation.Op, rep policy.Report) {
 	if !confirmed {
 		r.SettledBy = rep.SettledBy
 	}
+	if longest := record.LongestSettle(t.settle); longest > t.settle {
+		r.Settle = max(r.Settle, longest)
+	}
 	m.remember(memory)
 	// A function that writes by other means hides the answer that would spend its key.
 	unseen := t.policy.Key.SuccessOnly && rep.Outcome == policy.Unknown && !record.Used() && m.err != nil

@@ -52,9 +52,9 @@ func (m *move[T]) enter(step int) {
 	}
 	m.schedule(nextRun, time.Time{})
 	action := m.saga.actions[m.Steps[step].Name]
-	if abandoned := m.Steps[step].Action.Abandoned; m.Undoing && action.policy.Keyed && !abandoned.IsZero() {
+	if done := m.Steps[step].Action; m.Undoing && action.policy.Keyed && !done.Abandoned.IsZero() {
 		// A PUT that was sent twice must not land again after its DELETE.
-		m.Due = abandoned.Add(action.settle)
+		m.Due = done.Abandoned.Add(max(action.settle, done.Settle))
 	}
 }
 
@@ -178,7 +178,7 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 	write := m.write()
 	counts := func(asked time.Time) bool {
 		// The inquiry looks for one write, so it cannot say that a step made none.
-		_, believed := write.Find(safety.Finding(finding), asked, t.settle)
+		_, believed := write.Find(safety.Finding(finding), asked, m.settle())
 		return believed && (finding == Applied || !m.Tries.Partial)
 	}
 	if counts(asked) && finding == NotFound && m.Tries.AskOnly {
@@ -194,7 +194,7 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 		return
 	}
 
-	settled := asked.Add(write.Unsettled(asked, t.settle))
+	settled := asked.Add(write.Unsettled(asked, m.settle()))
 	unseen := finding == NotFound && write.InDoubt()
 	absent := (unseen || finding == Failed) && counts(settled) // it would count if it were asked then
 	m.Tries.Questions += attemptsOf(rep)

@@ -114,12 +114,17 @@ func (m *move[T]) noteUndo() {
 	}
 }
 
-// settle is the current step's Settle. The state gives it if the definition cannot.
+// settle is the current step's Settle, or its transport's if that is longer. The state
+// gives the step's if the definition cannot.
 func (m *move[T]) settle() time.Duration {
+	own := m.task().settle
 	if began := m.Steps[m.At].Outline; m.task().run == nil && began != nil {
-		return began.Settle
+		own = began.Settle
 	}
-	return m.task().settle
+	if own == 0 {
+		return 0
+	}
+	return max(own, m.current().Settle)
 }
 
 // takeOver schedules the current operation again. The process that scheduled it

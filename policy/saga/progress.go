@@ -83,6 +83,8 @@ type record struct {
 
 	// Abandoned is the end of the last run that may have left a request on its way.
 	Abandoned time.Time `json:"abandoned,omitzero"`
+	// Settle is the Timeout.Settle of a run's transport, if that is longer than the step's.
+	Settle time.Duration `json:"settle,omitzero"`
 }
 
 func (r record) is(outcome policy.Outcome) bool { return r.Begun && r.Outcome == outcome }

@@ -181,7 +181,7 @@ func (r *runner) admit(ctx context.Context) (Reason, error) {
 // attemptAt describes a run to the state machine.
 func (r *runner) attemptAt(when time.Time) safety.Attempt {
 	return safety.Attempt{
-		Protection: safety.Protection{Basis: r.policy.basis()}, Now: when,
+		Protection: safety.Protection{Basis: r.policy.basis(), Store: r.policy.Key.Store}, Now: when,
 		Takes: min(r.policy.Timeout.Attempt, r.policy.Timeout.Total), Retention: r.policy.Key.Retention,
 	}
 }

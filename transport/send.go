@@ -115,7 +115,8 @@ func (a *attempt) saveTicket() *result {
 		return nil
 	}
 	if !a.tentative || !a.facts.InDoubt { // a tentative repeat may yet be refused
-		op.NoteSend(x.hosts(), x.timeouts().Settle)
+		key := &x.contract().Key
+		op.NoteSend(x.hosts(), safety.Terms{Settle: x.timeouts().Settle, Retention: key.Retention, Store: key.Store})
 	}
 	if err := op.SaveTickets(x.req.Context()); err != nil {
 		return x.refuse(policy.Transient, policy.ReasonTicket, cmp.Or(interruption(x.req), err))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -121,5 +122,43 @@ func TestDoRunsAResumedWriteUnderARetentionShorterThanItsAttempt(t *testing.T) {
 	_, err := policy.Do(ctx, p, func(ctx context.Context) (string, error) { runs++; return policy.KeyOf(ctx), nil })
 	if runs != 1 || err != nil {
 		t.Errorf("%d runs, and then %v; want one, as the chain would send it once", runs, err)
+	}
+}
+
+func TestATicketKeepsItsTermsFromAPolicyThatSaysLess(t *testing.T) {
+	strict, elsewhere := once(policy.Keyed()), once(policy.Keyed())
+	strict.Key.Retention, strict.Key.Store, elsewhere.Key.Store = time.Hour, "eu", "us"
+	lax := strict
+	lax.Key.Retention = 0
+	for name, c := range map[string]struct {
+		then  policy.Policy
+		after time.Duration
+		sends int
+	}{
+		"in time":          {lax, time.Minute, 2},
+		"too late":         {lax, 2 * time.Hour, 1},
+		"at another store": {elsewhere, time.Minute, 1},
+	} {
+		for _, ways := range []string{"chain chain", "chain function", "function function"} {
+			namedBubble(t, name+", "+ways, func(t *testing.T) {
+				sends := 0
+				write := func(ctx context.Context, way string, p policy.Policy) {
+					if way == "function" {
+						_, _ = policy.Do(ctx, p, func(ctx context.Context) (string, error) { sends++; return policy.KeyOf(ctx), io.EOF })
+						return
+					}
+					base := baseFunc(func(*http.Request) (*http.Response, error) { sends++; return reply(504), nil })
+					callThrough(over(base, p), request(ctx, "POST", apiURL, "x"))
+				}
+				first, second, _ := strings.Cut(ways, " ")
+				ctx, op := policy.Begin(t.Context(), "")
+				write(ctx, first, strict)
+				time.Sleep(c.after)
+				ctx, _, _ = policy.Restore(t.Context(), op.Ticket())
+				if write(ctx, second, c.then); sends != c.sends {
+					t.Errorf("%d sends, want %d", sends, c.sends)
+				}
+			})
+		}
 	}
 }

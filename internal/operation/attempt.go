@@ -1,6 +1,8 @@
 package operation
 
 import (
+	"cmp"
+
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
@@ -19,6 +21,9 @@ type Admission struct {
 func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	op.mu.Lock()
 	defer op.unlock()
+	if op.decl != nil {
+		a.Retention = cmp.Or(a.Retention, op.decl.terms.Retention)
+	}
 	// Layers that have once sent the write by a way of their own will do so again.
 	a.Tentative = a.Tentative && !op.bypassed
 	if a.Tentative {
@@ -101,6 +106,8 @@ func (op *Op) explain(why safety.Refusal, a safety.Attempt) string {
 	case op.decl != nil && op.decl.cleared != nil && op.decl.cleared.void:
 		return "an earlier run may have applied the write at a host that the lookup did not ask; " +
 			"if the hosts know each other's writes, give their policies one Key.Store, and otherwise keep a ticket"
+	case op.Resumed() && op.key == "" && a.Key == "" && op.decl.restored:
+		return "the write may have been applied, and its ticket is damaged or holds no key; look it up"
 	case op.Resumed() && op.key == "" && a.Key == "":
 		return "the write may have been applied, and policy.Resume was not given the key that it had"
 	case why == safety.Unprotected && op.Resumed() && op.attempts == 0 && seen:

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/saferetry/saferetry/internal/safety"
 )
@@ -23,13 +22,14 @@ type cleared struct {
 	void   bool     // the doubt has come back
 }
 
-// NoteSend notes where an attempt that has been admitted is going, and for how long its
-// policy says that it may be on its way.
-func (op *Op) NoteSend(h safety.Hosts, settle time.Duration) {
+// NoteSend notes where an attempt that has been admitted is going, and on what terms.
+func (op *Op) NoteSend(h safety.Hosts, t safety.Terms) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	h.Tried = op.decl.hosts.Tried
-	op.decl.hosts, op.decl.settle = h, max(op.decl.settle, settle)
+	was := op.decl.terms
+	op.decl.hosts = h
+	op.decl.terms = safety.Terms{Settle: max(was.Settle, t.Settle), Retention: cmp.Or(t.Retention, was.Retention), Store: cmp.Or(was.Store, t.Store)}
 }
 
 // Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.

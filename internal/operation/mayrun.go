@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -58,7 +59,8 @@ func (d *declaration) resumedForTwo() bool { return d.resumed && (d.follows != n
 // sends its key cannot be seen, so its earlier runs are like an earlier process's.
 func (op *Op) refusesRepeat(a safety.Attempt) error {
 	m := op.state.Memory(op.makeKey())
-	a.Key = op.key
+	terms := op.decl.terms
+	a.Key, a.Retention = op.key, cmp.Or(a.Retention, terms.Retention)
 	if !m.Sent || m.Basis != safety.Nothing {
 		m.Protection, m.Sent = safety.Protection{Key: m.Key}, op.decl.runs.unprotected()
 	}
@@ -69,6 +71,8 @@ func (op *Op) refusesRepeat(a safety.Attempt) error {
 		return errors.New("the operation may have been applied, and its key is not known")
 	case why != safety.Admitted:
 		return errors.New(op.explain(why, a) + op.ifAnotherWrite())
+	case a.Store != "" && terms.Store != "" && a.Store != terms.Store:
+		return errors.New("the operation may have been applied under another Key.Store, and this one cannot know its key")
 	}
 	return nil
 }

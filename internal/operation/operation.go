@@ -62,14 +62,14 @@ type declaration struct {
 	saved          atomic.Bool // its hook has stored a ticket
 
 	// These are guarded by the operation's lock.
-	write        *Write        // nil until the first write
-	hosts        safety.Hosts  // of its latest attempt
-	settle       time.Duration // the longest Timeout.Settle of its attempts
-	cleared      *cleared      // see hosts.go
-	storeGuessed bool          // an earlier process's doubt was given the key store of this one's first attempt
-	gotJob       bool          // an attempt has succeeded with a 202, so its work may show only later
-	otherJob     bool          // an attempt before that one may have done the work
-	repeated     bool          // its latest attempt left while another was at risk
+	write        *Write       // nil until the first write
+	hosts        safety.Hosts // of its latest attempt
+	terms        safety.Terms
+	cleared      *cleared // see hosts.go
+	storeGuessed bool     // an earlier process's doubt was given the key store of this one's first attempt
+	gotJob       bool     // an attempt has succeeded with a 202, so its work may show only later
+	otherJob     bool     // an attempt before that one may have done the work
+	repeated     bool     // its latest attempt left while another was at risk
 	asked        asked
 	last         Ending
 	runs         runs
@@ -150,7 +150,7 @@ func Begin(ctx context.Context, key string) (context.Context, *Op) {
 func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time) (context.Context, *Op) {
 	op := declare(ScopeOf(ctx), "")
 	op.key, op.state, op.decl.resumed = m.Key, safety.Resume(op.withOuters(m), lastEnd), true
-	op.decl.runs.outgrown, op.decl.hosts, op.decl.ageless, op.decl.settle = m.Outgrown, m.Hosts, m.FirstSent.IsZero(), m.Settle
+	op.decl.runs.outgrown, op.decl.hosts, op.decl.ageless, op.decl.terms = m.Outgrown, m.Hosts, m.FirstSent.IsZero(), m.Terms
 	if given {
 		op.decl.given, op.decl.stored = m.Key, true
 	}

@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -172,6 +173,9 @@ func (r *Run) Admit(a safety.Attempt) error {
 	anyones := d.write == nil && d.runs.foundBy == nil && !r.Harmless
 	if !op.state.Applied() && (anyones || op.madeIn(&r.scope)) {
 		d.found = safety.Undecided // it spoke of the runs before this one
+	}
+	if !r.Harmless {
+		d.terms.Retention, d.terms.Store = cmp.Or(a.Retention, d.terms.Retention), cmp.Or(a.Store, d.terms.Store)
 	}
 	op.state = op.state.Leave(a.Now)
 	r.turn++

@@ -133,7 +133,7 @@ func (op *Op) LongestSettle(settle time.Duration) time.Duration {
 	}
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	return max(settle, op.decl.settle)
+	return max(settle, op.decl.terms.Settle)
 }
 
 // LookUp asks until a finding is believed, and returns that, or else Undecided.

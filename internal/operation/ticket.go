@@ -48,7 +48,9 @@ type ticketFields struct {
 	Nested    bool   `json:"nested,omitzero"`
 	Keyless   bool   `json:"keyless,omitzero"`
 
-	Settle int64 `json:"settle,omitzero"` // in nanoseconds
+	Settle     time.Duration `json:"settle,omitzero"` // in nanoseconds, as is the next
+	Retention  time.Duration `json:"retention,omitzero"`
+	NamedStore string        `json:"namedStore,omitzero"`
 }
 
 var basisNames = []string{safety.Nothing: "nothing", safety.Method: "method", safety.Key: "key", safety.KeyOnSuccess: "key on success"}
@@ -64,7 +66,7 @@ func (op *Op) Memory() safety.Memory {
 	if d.cleared != nil && !op.state.AtRisk() { // that doubt may yet come back
 		m = d.cleared.doubt.Stamp(time.Now()).Memory(op.key)
 	}
-	m.Hosts, m.Target, m.Outgrown, m.Settle = d.hosts, d.target, d.runs.outgrown, d.settle
+	m.Hosts, m.Target, m.Outgrown, m.Terms = d.hosts, d.target, d.runs.outgrown, d.terms
 	m.Accepted = m.Accepted || d.gotJob || d.nest.job.Load() && !op.used()
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
 	if d.write != nil {
@@ -117,7 +119,8 @@ func EncodeTicket(m safety.Memory, given bool) string {
 	f := ticketFields{
 		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected,
 		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Tried: m.Hosts.Tried, Rewritten: m.Hosts.Rewritten,
-		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless, Settle: int64(m.Settle),
+		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless,
+		Settle: m.Terms.Settle, Retention: m.Terms.Retention, NamedStore: m.Terms.Store,
 	}
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
@@ -161,7 +164,8 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	m = safety.Memory{
 		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,
 		Hosts:  safety.Hosts{Called: f.Called, Sent: f.SentTo, Tried: f.Tried, Rewritten: f.Rewritten},
-		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless, Settle: time.Duration(f.Settle),
+		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless,
+		Terms: safety.Terms{Settle: f.Settle, Retention: f.Retention, Store: f.NamedStore},
 	}
 	if f.Basis != "" {
 		m.Basis, m.Sent = safety.Basis(slices.Index(basisNames, f.Basis)), true

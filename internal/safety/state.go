@@ -154,7 +154,15 @@ type Memory struct {
 	Nested   bool   // an operation inside it has written, with no ticket of its own
 	Keyless  bool   // and with no stored key either
 
-	Settle time.Duration // the longest Timeout.Settle of its attempts, for a lookup
+	Terms Terms
+}
+
+// Terms are what the policies of a write's earlier attempts have said of its downstream.
+// A later policy may say less, and must not undo them by that.
+type Terms struct {
+	Settle    time.Duration // the longest Timeout.Settle
+	Retention time.Duration // the last Key.Retention that was set
+	Store     string        // the Key.Store, for a function whose host cannot be seen
 }
 
 // Hosts are the host that a caller addressed, and the one that the request named as it

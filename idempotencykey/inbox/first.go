@@ -116,13 +116,21 @@ func (f *first) callHandler(ctx context.Context) error {
 	if f.key != "" {
 		r.Header = askForReplayableCoding(r.Header)
 	}
+	returned := false
 	defer func() {
+		if !returned && f.response.outerStatus() < 0 {
+			// gin's recovery sets no status for a panic that it takes for a broken
+			// connection, and would answer 200. Its writer only notes this one.
+			f.w.WriteHeader(http.StatusInternalServerError)
+		}
 		// The server only removes the files of a form on its own copy of the request.
 		if r.MultipartForm != nil && f.r.MultipartForm == nil {
 			_ = r.MultipartForm.RemoveAll()
 		}
 	}()
-	return f.next(&f.response, r)
+	err := f.next(&f.response, r)
+	returned = true
+	return err
 }
 
 // detach keeps the values and the deadline of ctx, but not its cancellation.

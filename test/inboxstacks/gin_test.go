@@ -139,3 +139,15 @@ func TestGinRecoveryDoesNotTurnAnAbortIntoASuccess(t *testing.T) {
 	wantTwice(t, router, "k", 500, "")
 	s.wantLedger(2, 0)
 }
+
+func TestGinRecoveryDoesNotTurnTheAbortOfAMountedHandlerIntoASuccess(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.Use(gin.RecoveryWithWriter(io.Discard))
+	router.POST("/charges", gin.WrapH(s.box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.charge(r.Context())
+		w.WriteHeader(http.StatusBadGateway)
+		panic(http.ErrAbortHandler) // as a ReverseProxy does when the body that it relays is cut
+	}))))
+	wantTwice(t, router, "k", 500, "")
+	s.wantLedger(2, 0)
+}

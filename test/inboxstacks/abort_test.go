@@ -69,3 +69,23 @@ func TestGinStreamFinishesItsWorkAfterTheClientHasLeft(t *testing.T) {
 	wantTwice(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { router.ServeHTTP(departed{w}, r) }), "k", 200, "aaa")
 	s.wantLedger(3, 3)
 }
+
+func TestGinForwardedRequestIsJudgedByTheAnswerThatLeft(t *testing.T) {
+	for status, want := range map[int]struct{ runs, charges int }{201: {1, 1}, 500: {2, 0}} {
+		for _, routed := range []bool{true, false} {
+			s, router := newShop(t), gin.New()
+			forward := func(c *gin.Context) {
+				c.Request.URL.Path = "/v2/charges"
+				router.HandleContext(c)
+			}
+			router.Use(gininbox.Middleware(s.box))
+			router.POST("/v2/charges", func(c *gin.Context) { s.charge(c.Request.Context()); c.Status(status) })
+			router.NoRoute(forward)
+			if routed {
+				router.POST("/charges", func(c *gin.Context) { forward(c); c.Abort() })
+			}
+			wantTwice(t, router, "k", status, "")
+			s.wantLedger(want.runs, want.charges)
+		}
+	}
+}

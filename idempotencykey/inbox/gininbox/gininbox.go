@@ -58,6 +58,7 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 	outer, request, errorsBefore := c.Writer, c.Request, len(c.Errors)
 	inner := &writer{ResponseWriter: outer, to: w, status: outer.Status(), size: unwritten}
 	outerWork, _ := c.Get(work.Name)
+	writtenBefore := outer.Written()
 	defer func() {
 		// Also after a panic, so that gin's recovery answers the client and not the inbox.
 		c.Writer, c.Request = outer, request
@@ -69,6 +70,8 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 
 	switch {
 	case inner.Written():
+	case outer.Written() && !writtenBefore && (len(c.Errors) == 0 || outer.Size() > 0):
+		// Engine.HandleContext has answered past the inbox, which follows that status.
 	case guarded && inner.status >= http.StatusBadRequest && work.From(r.Context()).Keep.Load():
 		inner.WriteHeaderNow()
 	case guarded && (len(c.Errors) > errorsBefore || c.IsAborted() && !inner.statusSet):

@@ -132,7 +132,7 @@ func (r *recorder) adoptOuter(before int) bool {
 // conclude settles what the response says of the work, once the handler has returned.
 func (r *recorder) conclude() error {
 	r.WriteHeader(http.StatusOK)
-	if exhaustedByConnect(r.status, r.body) {
+	if exhaustedByConnect(r.status, r.live, r.body) {
 		r.end = failed
 	}
 	if r.rpc == nil {

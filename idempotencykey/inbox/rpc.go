@@ -1,8 +1,11 @@
 package inbox
 
 import (
+	"bytes"
+	"compress/gzip"
 	"encoding/base64"
 	"errors"
+	"io"
 	"net/http"
 	"strings"
 
@@ -16,7 +19,10 @@ type rpc struct {
 	held   []byte // the body from its last frame on, unless it is text
 }
 
-const grpcStatus = "Grpc-Status"
+const (
+	grpcStatus    = "Grpc-Status"
+	maxUnaryError = 1 << 20 // bytes, once unzipped
+)
 
 // rpcOf returns nil for a response that is not such an RPC.
 func rpcOf(status int, header http.Header) *rpc {
@@ -74,9 +80,14 @@ func endingOfCode(code rpcstatus.Code) ending {
 }
 
 // exhaustedByConnect reports whether a 429 is the "resource exhausted" of a unary Connect call.
-func exhaustedByConnect(status int, body []byte) bool {
+func exhaustedByConnect(status int, header http.Header, body []byte) bool {
 	if status != http.StatusTooManyRequests {
 		return false
+	}
+	if strings.EqualFold(header.Get("Content-Encoding"), "gzip") { // by middleware behind the inbox
+		if plain, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
+			body, _ = io.ReadAll(io.LimitReader(plain, maxUnaryError)) // a broken body has no code
+		}
 	}
 	code, _ := rpcstatus.UnaryCode(body)
 	return code == rpcstatus.ResourceExhausted

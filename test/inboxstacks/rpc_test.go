@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"connectrpc.com/connect"
+	"github.com/go-chi/chi/v5/middleware"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
@@ -209,4 +210,19 @@ func TestGRPCGoServesBehindTheInbox(t *testing.T) {
 		conn.Close()
 		s.wantLedger(c.runs, c.charges)
 	}
+}
+
+func TestConnectReplyThatIsTooLargeRunsOnceThoughItsErrorIsZipped(t *testing.T) {
+	s := newShop(t, sqlstore.WithoutTransaction())
+	charge := connect.NewUnaryHandler(unary, func(ctx context.Context, _ *connect.Request[text]) (*connect.Response[text], error) {
+		s.charge(ctx)
+		return connect.NewResponse(wrapperspb.String(strings.Repeat("charged", 20))), nil
+	}, connect.WithSendMaxBytes(10))
+	server := serveRPC(t, s.box.Wrap(middleware.Compress(5)(charge)))
+	for range 2 {
+		if _, err := call(t.Context(), connect.NewClient[text, text](server.Client(), server.URL+unary), unary); connect.CodeOf(err) != connect.CodeUnknown {
+			t.Errorf("got %v, want the inbox's 500", err)
+		}
+	}
+	s.wantLedger(1, 1)
 }

@@ -131,3 +131,19 @@ func TestIgnoringRestoresErrorSendsNothing(t *testing.T) {
 	r.post(ctx).want(t, policy.Unknown, 0)
 	r.wantLedger(0, 0)
 }
+
+func TestATicketKeepsAKeyThatIsNotText(t *testing.T) {
+	applied := map[string]bool{} // the queue applies each key once
+	publish := func(ctx context.Context) (bool, error) {
+		applied[policy.KeyOf(ctx)] = true
+		return false, errors.New("the acknowledgement was lost")
+	}
+	ctx, op := policy.Begin(t.Context(), "\x9f\x86\xd0\x81\x88\x4c") // as the bytes of a message's id
+	saved := saving(op)
+	_, _ = policy.Do(ctx, once(policy.Keyed()), publish)
+
+	ctx, _ = restore(t, *saved)
+	if _, _ = policy.Do(ctx, once(policy.Keyed()), publish); len(applied) != 1 {
+		t.Errorf("applied %d times: %v", len(applied), applied)
+	}
+}

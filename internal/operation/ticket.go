@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/saferetry/saferetry/internal/safety"
 )
@@ -23,8 +24,9 @@ const (
 )
 
 type ticketFields struct {
-	Key   string `json:"key,omitzero"`
-	Given bool   `json:"given,omitzero"` // the user chose the key
+	Key    string `json:"key,omitzero"`
+	RawKey []byte `json:"rawKey,omitzero"` // in place of a key that is not UTF-8, which JSON would change
+	Given  bool   `json:"given,omitzero"`  // the user chose the key
 
 	// Basis is "" until an attempt has been seen, and so are the next four.
 	Basis  string `json:"basis,omitzero"`
@@ -125,6 +127,9 @@ func EncodeTicket(m safety.Memory, given bool) string {
 	if m.Sent {
 		f.Basis, f.Header, f.Quoted, f.Store = basisNames[m.Basis], m.Header, m.Quoted, m.Store
 	}
+	if !utf8.ValidString(m.Key) {
+		f.Key, f.RawKey = "", []byte(m.Key)
+	}
 	if m.Tenant != "" {
 		f.Tenant = []byte(m.Tenant)
 	}
@@ -160,6 +165,9 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	fields, err := base64.RawURLEncoding.DecodeString(body)
 	if err != nil || json.Unmarshal(fields, &f) != nil || f.Basis != "" && !slices.Contains(basisNames, f.Basis) {
 		return m, false, errors.New("the ticket is damaged: its fields cannot be read")
+	}
+	if f.RawKey != nil {
+		f.Key = string(f.RawKey)
 	}
 	m = safety.Memory{
 		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,

@@ -24,6 +24,7 @@ var sampled = []safety.Memory{
 	{Protection: safety.Protection{Basis: safety.Nothing, Key: "order-9", Store: "api.test"}, Sent: true, FirstSent: firstSent, Accepted: true, Rejected: true},
 	{Protection: safety.Protection{Key: "order-9"}, FirstSent: firstSent, Outgrown: true},
 	{Protection: safety.Protection{Key: "order-9"}, FirstSent: firstSent, Hosts: safety.Hosts{Called: "pay.test", Sent: "eu.pay.test", Tried: "old.test pay.test", Rewritten: true}, Target: 4000000001, Nested: true, Keyless: true},
+	{Protection: safety.Protection{Key: "\x9f\x86\xd0"}},
 }
 
 func TestTicketsOfVersion1Open(t *testing.T) {

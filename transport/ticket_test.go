@@ -147,3 +147,26 @@ func TestATicketKeepsAKeyThatIsNotText(t *testing.T) {
 		t.Errorf("applied %d times: %v", len(applied), applied)
 	}
 }
+
+// The deploy that brings the key is also what stops the old worker.
+func TestATicketKnowsThatItsFunctionRanWithoutAKey(t *testing.T) {
+	applied := 0
+	ctx, op := policy.Begin(t.Context(), "")
+	saved, atDeath := saving(op), ""
+	_, _ = policy.Do(ctx, policy.Unkeyed(), func(context.Context) (bool, error) {
+		applied++
+		atDeath = *saved
+		return true, nil
+	})
+
+	for _, ticket := range []string{atDeath, op.Ticket()} {
+		ctx, _ := restore(t, ticket)
+		_, err := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (string, error) {
+			applied++ // the queue has never seen this key
+			return policy.KeyOf(ctx), nil
+		})
+		if applied != 1 || policy.OutcomeOf(err) != policy.Unknown {
+			t.Fatalf("applied %d times, and then %v; want once, and unknown", applied, err)
+		}
+	}
+}

@@ -45,7 +45,8 @@ func OnRetry(hook func(rep Report, wait time.Duration)) DoOption {
 func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error), options ...DoOption) (value T, err error) {
 	ctx, record := operation.BeginRun(ctx, operation.Function{Code: reflect.ValueOf(fn).Pointer(), Basis: p.basis(), Harmless: p.Keyed && p.Harmless && p.Key.Retention == 0})
 	r := runner{policy: p.WithDefaults(), record: record, start: time.Now(), result: reflect.ValueOf(&value).Elem()}
-	defer func() { record.Finish(err != nil) }()
+	failed := true // also if fn panics
+	defer func() { record.Finish(failed) }()
 	if err := r.configure(options); err != nil {
 		return value, r.fail(r.report(Mark(err, Permanent)), ReasonPermanent)
 	}
@@ -53,6 +54,7 @@ func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error
 		value, err = fn(ctx)
 		return err
 	})
+	failed = err != nil
 	return value, err
 }
 

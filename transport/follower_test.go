@@ -274,3 +274,22 @@ func TestAReplayOfTheKeyThatAFunctionUsedIsNotThePostsSuccess(t *testing.T) {
 	replayed.Header.Set("Idempotent-Replayed", "true")
 	callThrough(over(answering(replayed), policy.Keyed()), request(ctx, "POST", apiURL, "x")).want(t, policy.Unknown, 1)
 }
+
+func TestADoThatPanicsAfterItsWriteHasNotFinishedIt(t *testing.T) {
+	created := map[string]bool{}
+	s := serveWith(t, func(_ http.ResponseWriter, r *http.Request) { created[r.URL.Path] = true })
+	client := quickClient(policy.Unkeyed())
+	ctx, _ := policy.Begin(t.Context(), "")
+	for _, newID := range []string{"5b0c7f1e", "52a14a0b"} { // a loop that recovers, and tries again
+		func() {
+			defer func() { _ = recover() }()
+			_, _ = policy.Do(ctx, policy.Unkeyed(), func(ctx context.Context) (bool, error) {
+				_, _ = sendText(ctx, client, "PUT", s.URL+"/orders/"+newID, "x")
+				panic("reading the answer")
+			})
+		}()
+	}
+	if len(created) != 1 {
+		t.Errorf("created %v, want one order", created)
+	}
+}

@@ -259,7 +259,7 @@ func (r *Run) liftDoubt() {
 	runs.doubts = slices.DeleteFunc(runs.doubts, func(other *Run) bool { return other == r })
 }
 
-// Finish ends the use of Do, which failed if it returns an error.
+// Finish ends the use of Do, which failed if it returns an error or panics.
 func (r *Run) Finish(failed bool) {
 	if wrote := r.wrote.Load(); wrote != nil {
 		wrote.mu.Lock()

@@ -26,6 +26,13 @@ type markedError struct {
 
 func (e *markedError) Unwrap() error { return e.error }
 
+// errMarkedNotApplied matches an error that holds a Transient or Permanent mark at any depth.
+var errMarkedNotApplied = errors.New("marked as not applied")
+
+func (e *markedError) Is(target error) bool {
+	return notApplied(e.outcome) && errors.Is(target, errMarkedNotApplied)
+}
+
 // OutcomeOf returns what err says of its operation: [Succeeded] for nil, the
 // outermost [Mark] or [*Error] if there is one, and otherwise [Unknown]. Joined
 // errors are [Unknown] unless each of them is marked and they agree on whether

@@ -174,7 +174,7 @@ func reportOf(s operation.Summary, err error, sent bool) Report {
 // one on record, and contradicts that record.
 func unseenWrite(s operation.Summary, err error) bool {
 	if s.Outcome == safety.Succeeded {
-		if mark, ok := errors.AsType[*markedError](err); ok && s.Job && notApplied(mark.outcome) && OutcomeOf(err) != Succeeded {
+		if s.Job && errors.Is(err, errMarkedNotApplied) && OutcomeOf(err) != Succeeded {
 			return true // the work may have followed the job, and seen it fail
 		}
 		// A write that has lost its context may be the one that the operation was meant for.

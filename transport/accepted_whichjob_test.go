@@ -263,6 +263,14 @@ func TestAMarkedJobFailureCountsThroughDoAndAJoin(t *testing.T) {
 			_, err := export(ctx)
 			return false, errors.Join(err, io.ErrClosedPipe)
 		},
+		"a join after another mark": func(ctx context.Context) (bool, error) {
+			_, err := export(ctx)
+			return false, errors.Join(policy.Mark(io.ErrClosedPipe, policy.Unknown), err)
+		},
+		"a mark of doubt around it": func(ctx context.Context) (bool, error) {
+			_, err := export(ctx)
+			return false, policy.Mark(err, policy.Unknown)
+		},
 	} {
 		ctx, op := policy.Begin(t.Context(), "")
 		_, err := work(ctx)

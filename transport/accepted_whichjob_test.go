@@ -238,6 +238,49 @@ func TestTheCallersFailedJobDoesNotSpeakForAnotherAttempt(t *testing.T) {
 	}
 }
 
+// The caller follows the job later, perhaps in another process. It fails if a lost attempt has made the machine.
+func TestAJobThatIsFollowedLaterDoesNotSpeakForAnotherAttempt(t *testing.T) {
+	for name, c := range map[string]struct{ follows, restored bool }{
+		"after the chain's polls":       {true, false},
+		"from a ticket":                 {false, true},
+		"from a ticket after the polls": {true, true},
+	} {
+		for lost, want := range map[bool]policy.Outcome{true: policy.Unknown, false: policy.Permanent} {
+			namedBubble(t, fmt.Sprint(name, ",", want), func(t *testing.T) {
+				s, machines := &jobServer{answers: []jobAnswer{atMonitor, jobIs("Running")}}, 0
+				base := baseFunc(func(req *http.Request) (*http.Response, error) {
+					if lost && machines == 0 {
+						machines++
+						return nil, io.ErrUnexpectedEOF
+					}
+					return s.RoundTrip(req)
+				})
+				p, ticket := policy.Unkeyed(), ""
+				p.Answers.FollowAccepted = c.follows
+				ctx, op := policy.Begin(t.Context(), "")
+				op.OnTicket(func(_ context.Context, latest string) error {
+					ticket = latest
+					return nil
+				})
+				callThrough(over(base, p), request(ctx, http.MethodPut, "http://api.test/machines/1", "large"))
+				if c.restored {
+					var err error
+					if _, op, err = policy.Restore(t.Context(), ticket); err != nil {
+						t.Fatal(err)
+					}
+				}
+				err := op.Settle(policy.Failed)
+				if got := op.Report(nil).Outcome; got != want || (err == nil) != (machines == 0) {
+					t.Errorf("%v with %d machines and the error %v, want %v", got, machines, err, want)
+				}
+				if err := op.Settle(policy.Failed); err != nil || op.Report(nil).Outcome != policy.Permanent {
+					t.Errorf("the caller's word on the whole write was refused: %v", err)
+				}
+			})
+		}
+	}
+}
+
 func TestTheCallersFailedJobDoesNotSpeakForALaterCall(t *testing.T) {
 	s := &jobServer{answers: []jobAnswer{atMonitor, {http.StatusOK, "applied", nil}}}
 	ctx, op := policy.Begin(t.Context(), "")

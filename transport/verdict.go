@@ -83,9 +83,9 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	op.Record(operation.Result{
 		Result: proved, Tentative: a.tentative, Replayed: r.Replayed, KeyReused: r.Stop == policy.ReasonKeyReused, First: !a.facts.InDoubt, By: by,
 	})
-	gotJob := r.status() == http.StatusAccepted && r.Outcome == policy.Succeeded && op.Declared()
+	gotJob := r.status() == http.StatusAccepted && (r.Outcome == policy.Succeeded || proved.Accepted) && op.Declared()
 	if gotJob {
-		op.NoteJob(a.hasOnlyJob(r))
+		op.NoteJob(r.Outcome == policy.Succeeded, a.hasOnlyJob(r))
 	}
 	if proved.Under != *under || proved.Accepted || gotJob {
 		_ = op.SaveTickets(context.WithoutCancel(x.req.Context())) // the ticket has changed, and there is no send to stop

@@ -68,7 +68,7 @@ type declaration struct {
 	cleared      *cleared // see hosts.go
 	storeGuessed bool     // an earlier process's doubt was given the key store of this one's first attempt
 	gotJob       bool     // an attempt has succeeded with a 202, so its work may show only later
-	otherJob     bool     // an attempt before that one may have done the work
+	otherJob     bool     // an attempt before the latest 202 may have done the work
 	repeated     bool     // its latest attempt left while another was at risk
 	asked        asked
 	last         Ending
@@ -162,7 +162,7 @@ func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time)
 func Restore(ctx context.Context, m safety.Memory, given bool) (context.Context, *Op) {
 	ctx, op := Resume(ctx, m, given, time.Now())
 	d := op.decl
-	d.restored, d.hadNested, d.hadKeyless, d.target = true, m.Nested, m.Keyless, m.Target
+	d.restored, d.hadNested, d.hadKeyless, d.target, d.otherJob = true, m.Nested, m.Keyless, m.Target, m.OtherJob
 	return ctx, op
 }
 

@@ -56,11 +56,12 @@ func (op *Op) onlyAccepted() bool {
 	return op.decl.gotJob && op.state.Applied() && op.decl.found == safety.Undecided
 }
 
-// mayHaveOtherJob reports whether an attempt before or after the 202 may have done the work.
-// The lock must be held.
+// mayHaveOtherJob reports whether the write waits on a job, and an attempt before or after
+// that job's 202 may have done the work. The lock must be held.
 func (op *Op) mayHaveOtherJob() bool {
 	under, _ := op.state.Under()
-	return op.decl.otherJob || op.decl.repeated && under.Basis == safety.Method
+	other := op.decl.otherJob || op.decl.repeated && under.Basis == safety.Method
+	return other && (op.onlyAccepted() || op.state.Accepted())
 }
 
 // Settle takes in the caller's own finding.
@@ -72,8 +73,7 @@ func (op *Op) Settle(f safety.Finding) error {
 	if !state.AtRisk() && d.write == nil && d.found == safety.Undecided {
 		state = state.Learn(safety.Result{At: now}) // it was written by other means, if at all
 	}
-	jobFailed := f == safety.Failed && op.onlyAccepted()
-	if jobFailed {
+	if f == safety.Failed && op.onlyAccepted() {
 		state = safety.Resume(state.Memory(op.key), now)
 	}
 	switch {
@@ -96,7 +96,8 @@ func (op *Op) Settle(f safety.Finding) error {
 		return errors.New("the write is still being tried; settle it once the call has returned")
 	case f == safety.Failed && op.NestedAtRisk():
 		return errors.New("an operation inside this one may have been applied; settle that one")
-	case jobFailed && op.mayHaveOtherJob():
+	case f == safety.Failed && op.mayHaveOtherJob():
+		d.otherJob, d.repeated = false, false // the next finding is about the write itself
 		op.change(state, NotSettled)
 		return errors.New("it was sent more than once, so the failure of one job leaves it Unknown; look the write itself up, and settle it again")
 	case op.find(state, f, now.Add(time.Nanosecond), time.Nanosecond, ByCaller): // the caller vouches that it has settled

@@ -40,6 +40,7 @@ type ticketFields struct {
 
 	Accepted bool `json:"accepted,omitzero"`
 	Rejected bool `json:"rejected,omitzero"`
+	OtherJob bool `json:"otherJob,omitzero"`
 
 	Called    string `json:"called,omitzero"`
 	SentTo    string `json:"sentTo,omitzero"`
@@ -70,6 +71,7 @@ func (op *Op) Memory() safety.Memory {
 	}
 	m.Hosts, m.Target, m.Outgrown, m.Terms = d.hosts, d.target, d.runs.outgrown, d.terms
 	m.Accepted = m.Accepted || d.gotJob || d.nest.job.Load() && !op.used()
+	m.OtherJob = op.mayHaveOtherJob()
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
 	if d.write != nil {
 		m.Target = d.write.sum()
@@ -83,12 +85,12 @@ func (op *Op) Memory() safety.Memory {
 	return m
 }
 
-// NoteJob notes that the write has succeeded with a 202, for a ticket that outlives that verdict.
-// only says that no earlier attempt can have begun a job of its own.
-func (op *Op) NoteJob(only bool) {
+// NoteJob notes a 202. succeeded says that it made the write Succeeded, for a ticket that
+// outlives that verdict. only says that no earlier attempt can have begun a job of its own.
+func (op *Op) NoteJob(succeeded, only bool) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	op.decl.gotJob, op.decl.otherJob = true, !only
+	op.decl.gotJob, op.decl.otherJob = op.decl.gotJob || succeeded, !only
 }
 
 // Unprotected reports whether a function may have made a write that no key protects.
@@ -123,7 +125,7 @@ func EncodeTicket(m safety.Memory, given bool) string {
 	f := ticketFields{
 		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected,
 		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Tried: m.Hosts.Tried, Rewritten: m.Hosts.Rewritten,
-		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless,
+		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless, OtherJob: m.OtherJob,
 		Settle: m.Terms.Settle, Retention: m.Terms.Retention, NamedStore: m.Terms.Store,
 	}
 	if m.Sent {
@@ -174,7 +176,7 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	m = safety.Memory{
 		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,
 		Hosts:  safety.Hosts{Called: f.Called, Sent: f.SentTo, Tried: f.Tried, Rewritten: f.Rewritten},
-		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless,
+		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless, OtherJob: f.OtherJob,
 		Terms: safety.Terms{Settle: f.Settle, Retention: f.Retention, Store: f.NamedStore},
 	}
 	if f.Basis != "" {

@@ -153,6 +153,7 @@ type Memory struct {
 	Outgrown bool   // its context went on to another write, under another key
 	Nested   bool   // an operation inside it has written, with no ticket of its own
 	Keyless  bool   // and with no stored key either
+	OtherJob bool   // another attempt than that of the latest job may have done the work
 
 	Terms Terms
 }

@@ -89,6 +89,8 @@ func TestTheTargetInAnotherSpellingIsNotItsJob(t *testing.T) {
 		"/api/orders/9/refund":  "/api/Orders/9",
 		"/orders/9/refund.json": "/orders/9.json",
 		"/orders/9.json":        "/orders/9",
+		"/shops/acme/refund":    "/shops/acme/status",
+		"/users/9/pay?order=9":  "/orders/9",
 	} {
 		var queued atomic.Int32 // no worker ever takes them
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"path"
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -18,8 +17,12 @@ func (a Answer) isTarget() bool {
 	// The write may name it elsewhere, as /refunds?payment_id=9 names /v1/payments/9.
 	kind, id := strings.TrimSuffix(path.Base(path.Dir(resource)), "s"), path.Base(resource)
 	words := strings.FieldsFunc(write+"?"+strings.ToLower(a.WriteQuery), func(r rune) bool { return strings.ContainsRune("/?&=:", r) })
-	at := slices.Index(words, id)
-	return at > 0 && strings.HasPrefix(words[at-1], kind)
+	for at := 1; at < len(words); at++ {
+		if words[at] == id && strings.HasPrefix(words[at-1], kind) {
+			return true
+		}
+	}
+	return false
 }
 
 // actsOnTarget reports whether the write is an action on the monitor's job, as /jobs/9:cancel
@@ -33,7 +36,7 @@ func (a Answer) actsOnTarget() bool {
 // A path such as /api/v1/status has no id, and speaks of the job in its query.
 func resourceAt(p string) string {
 	p = plainPath(p)
-	if before, cut := strings.CutSuffix(p, "/status"); cut && isID(path.Base(before)) {
+	if before, cut := strings.CutSuffix(p, "/status"); cut && endsInID(before) {
 		return before
 	}
 	return p
@@ -41,8 +44,11 @@ func resourceAt(p string) string {
 
 var version = regexp.MustCompile(`^v\d`)
 
-func isID(segment string) bool {
-	return strings.ContainsAny(segment, "0123456789") && !version.MatchString(segment)
+// endsInID reports whether a path ends in an id: a segment with a digit, or one that
+// follows a plural, as in /shops/acme.
+func endsInID(p string) bool {
+	parent, last := path.Split(p)
+	return (strings.ContainsAny(last, "0123456789") || strings.HasSuffix(parent, "s/")) && !version.MatchString(last)
 }
 
 // plainPath returns a path without what routers commonly ignore: its case, and a final slash or format.

@@ -49,7 +49,9 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 	switch {
 	case trip.sent, trip.taken && !passedOn, trip.op == nil && resp != nil, trip.changed && err != nil && !chainsError:
 		if trip.op != nil && !trip.changed && !trip.copied && trip.op.State().Applied() {
-			return reportOf(trip.op), answer
+			report = reportOf(trip.op)
+			doubtFailedJob(trip.op, err, request, &report)
+			return report, answer
 		}
 		t.doubt(op, request, &report)
 		if report.Status = own.Status; own.Outcome == policy.Succeeded && (trip.taken || trip.sent) && trip.refused == nil {
@@ -65,16 +67,21 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 		report.Outcome, report.SettledBy, report.Reason = policy.Unknown, "", policy.ReasonOperation
 		report.Status, report.Cause = own.Status, errOtherCopy
 	}
-	// The client may have followed the job of a 202, and seen it fail.
-	if report.Outcome == policy.Succeeded && trip.op.Summary().Job && safety.Outcome(policy.OutcomeOf(err)).NotApplied() {
-		report.Outcome, report.SettledBy, report.Reason = policy.Unknown, "", policy.ReasonOperation
-		report.Cause = redact.Error(err, request.url)
-	}
+	doubtFailedJob(trip.op, err, request, &report)
 	// The client may have sent the message under an operation of its own.
 	if trip.op != op && report.Outcome != policy.Succeeded && (op.State().AtRisk() || trip.op != nil && op.NestedAtRisk()) {
 		report.Outcome, report.SettledBy = policy.Unknown, ""
 	}
 	return report, answer
+}
+
+// doubtFailedJob takes back a success that rests on a 202, if the client may have
+// followed its job and seen it fail.
+func doubtFailedJob(op *operation.Op, err error, request *storedRequest, report *policy.Report) {
+	if report.Outcome == policy.Succeeded && op.Summary().Job && safety.Outcome(policy.OutcomeOf(err)).NotApplied() {
+		report.Outcome, report.SettledBy, report.Reason = policy.Unknown, "", policy.ReasonOperation
+		report.Cause = redact.Error(err, request.url)
+	}
 }
 
 // doubt notes that the message may have been sent with no chain to protect it.

@@ -459,3 +459,36 @@ func TestALaterTryKeepsTheKeyOfAWrappersOperation(t *testing.T) {
 	s.ends(s.add(message(server.URL, "charge")), outbox.Delivered)
 	wantApplied(t, server, "charge")
 }
+
+func TestAJobThatAWrapperPolledPastTheChainIsNotDelivered(t *testing.T) {
+	d := sqlite(t)
+	var jobs atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			jobs.Add(1)
+			w.WriteHeader(http.StatusAccepted)
+			return
+		}
+		_, _ = io.WriteString(w, "failed")
+	}))
+	defer server.Close()
+	polling := wrapper(func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+		resp, err := chain.RoundTrip(req)
+		if err != nil {
+			return nil, err
+		}
+		resp.Body.Close()
+		poll, _ := http.NewRequestWithContext(req.Context(), http.MethodGet, server.URL+"/jobs/1", nil)
+		if resp, err = plain.RoundTrip(poll); err != nil {
+			return nil, err
+		}
+		defer resp.Body.Close()
+		status, _ := io.ReadAll(resp.Body)
+		return nil, policy.Mark(errors.New("the job has "+string(status)), policy.Permanent)
+	})
+	s := openShop(t, d, config{Client: polling.around(t, policy.Keyed())})
+	s.start()
+	if s.ends(s.add(message(server.URL+"/exports", "export")), outbox.InDoubt); jobs.Load() != 1 {
+		t.Errorf("it was sent %d times", jobs.Load())
+	}
+}

@@ -108,6 +108,9 @@ func (c *courier) Admit(call later.Call) error {
 		c.trip.refused = errDeclaredRead
 		return c.trip.refused
 	}
+	if c.arrivals == 0 && call.Op != c.op {
+		call.Op.StandIn(c.op) // any later operation takes the doubt over from this one
+	}
 	c.arrivals++
 	c.trip.taken, c.settle = false, max(c.settle, call.Settle)
 	if call.Write != nil {

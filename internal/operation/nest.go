@@ -119,6 +119,23 @@ func (op *Op) withOuters(m safety.Memory) safety.Memory {
 	return m
 }
 
+// StandIn gives an operation what outer knows of a write, before it makes that write in
+// the place of outer. It changes nothing if the operation knows more, or a repeat is harmless.
+func (op *Op) StandIn(outer *Op) {
+	state, hosts := outer.State(), outer.Hosts()
+	under, _ := state.Under()
+	op.mu.Lock()
+	defer op.unlock()
+	switch _, seen := op.state.Under(); {
+	case seen, op.used():
+	case state.InDoubt() && under.Basis != safety.Method:
+		op.state, op.decl.repeats, op.decl.hosts = state, true, hosts
+		op.blind = op.blind || under.Basis == safety.Nothing // no key says what to look for
+	case !state.AtRisk() && !op.state.AtRisk():
+		op.state = state // for the age of the key, and any rejection
+	}
+}
+
 // spendOuters tells the tickets around an operation that its key has been spent.
 // One that saves its own ticket keeps that to itself. The lock must be held.
 func (op *Op) spendOuters() {

@@ -492,3 +492,77 @@ func TestAJobThatAWrapperPolledPastTheChainIsNotDelivered(t *testing.T) {
 		t.Errorf("it was sent %d times", jobs.Load())
 	}
 }
+
+func TestAWrappersOperationIsBoundByTheStoredTicket(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		keys        [2]string // for Begin, in the first try and in later ones
+		header      string    // the message's own key
+		moves, hook bool
+		want        outbox.State
+	}{
+		"the same key":         {keys: [2]string{"charge-9", "charge-9"}, want: outbox.Delivered},
+		"the key in a header":  {header: "charge-9", want: outbox.Delivered},
+		"another key store":    {keys: [2]string{"charge-9", "charge-9"}, moves: true, want: outbox.InDoubt},
+		"a key from then on":   {keys: [2]string{"", "charge-9"}, want: outbox.InDoubt},
+		"a new key and a hook": {hook: true, want: outbox.InDoubt},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d, server, spare := sqlite(t), transporttest.NewServer(t, transporttest.ApplyThenDrop), transporttest.NewServer(t)
+			var tries atomic.Int32
+			beginning := wrapper(func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+				try := min(tries.Add(1)-1, 1)
+				ctx, op := policy.Begin(req.Context(), c.keys[try])
+				if c.hook {
+					op.OnTicket(func(context.Context, string) error { return nil })
+				}
+				if req = req.Clone(ctx); c.moves && try > 0 {
+					req.URL.Host, req.Host = strings.TrimPrefix(spare.URL, "http://"), ""
+				}
+				return chain.RoundTrip(req)
+			})
+			s, m := openShop(t, d, config{Client: beginning.around(t, policy.Keyed())}), message(server.URL+"/charges", "charge")
+			if c.header != "" {
+				m.Request.Header.Set("Idempotency-Key", c.header)
+			}
+			id := s.add(m)
+			s.start()
+			eventually(t, "it ends", func() bool { return s.get(id).State != outbox.Waiting })
+			if state, n := s.get(id).State, server.Applied()+spare.Applied(); state != c.want || n != 1 {
+				t.Errorf("it is %s, and was applied %d times; want %s, once", state, n, c.want)
+			}
+		})
+	}
+}
+
+func TestAWrappersKeyAgesFromTheFirstTryThatSentIt(t *testing.T) {
+	d := sqlite(t)
+	p := policy.Keyed()
+	p.Key.Retention, p.Timeout.Attempt = 4*time.Second, time.Second
+	var first atomic.Pointer[time.Time]
+	var arrivals, ledger atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		first.CompareAndSwap(nil, new(time.Now()))
+		switch n := arrivals.Add(1); {
+		case n == 1:
+			w.WriteHeader(http.StatusTooManyRequests)
+		case n == 2:
+			ledger.Add(1)
+			w.WriteHeader(http.StatusGatewayTimeout)
+		case time.Since(*first.Load()) > p.Key.Retention:
+			ledger.Add(1)
+		}
+	}))
+	defer server.Close()
+	keyed := wrapper(func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+		ctx, _ := policy.Begin(req.Context(), "charge-9")
+		return chain.RoundTrip(req.WithContext(ctx))
+	})
+	s := openShop(t, d, config{Client: keyed.around(t, p), Backoff: policy.Fixed(2100 * time.Millisecond)})
+	id := s.add(message(server.URL, "charge"))
+	s.start()
+	eventually(t, "it ends", func() bool { return s.get(id).State != outbox.Waiting })
+	if state := s.get(id).State; state != outbox.InDoubt || ledger.Load() != 1 {
+		t.Errorf("it is %s, and was applied %d times", state, ledger.Load())
+	}
+}

@@ -132,9 +132,14 @@ func (op *Op) LongestSettle(settle time.Duration) time.Duration {
 	if settle == 0 {
 		return 0
 	}
+	return max(settle, op.SentSettle())
+}
+
+// SentSettle returns the longest Timeout.Settle of the operation's attempts.
+func (op *Op) SentSettle() time.Duration {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	return max(settle, op.decl.terms.Settle)
+	return op.decl.terms.Settle
 }
 
 // LookUp asks until a finding is believed, and returns that, or else Undecided.

@@ -178,7 +178,7 @@ func (m *move[T]) learn(t task[T], record *operation.Op, rep policy.Report) {
 	if !confirmed {
 		r.SettledBy = rep.SettledBy
 	}
-	if longest := record.LongestSettle(t.settle); longest > t.settle {
+	if longest := record.SentSettle(); longest > t.settle {
 		r.Settle = max(r.Settle, longest)
 	}
 	m.remember(memory)

@@ -175,10 +175,13 @@ func (m *move[T]) doubt(t task[T]) {
 
 // weigh follows an inquiry that began at asked.
 func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, rep policy.Report) {
-	write := m.write()
+	write, settle := m.write(), m.settle()
+	if t.settle == 0 {
+		settle = 0 // a transport promises nothing about the inquiry
+	}
 	counts := func(asked time.Time) bool {
 		// The inquiry looks for one write, so it cannot say that a step made none.
-		_, believed := write.Find(safety.Finding(finding), asked, m.settle())
+		_, believed := write.Find(safety.Finding(finding), asked, settle)
 		return believed && (finding == Applied || !m.Tries.Partial)
 	}
 	if counts(asked) && finding == NotFound && m.Tries.AskOnly {
@@ -194,7 +197,7 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 		return
 	}
 
-	settled := asked.Add(write.Unsettled(asked, m.settle()))
+	settled := asked.Add(write.Unsettled(asked, settle))
 	unseen := finding == NotFound && write.InDoubt()
 	absent := (unseen || finding == Failed) && counts(settled) // it would count if it were asked then
 	m.Tries.Questions += attemptsOf(rep)

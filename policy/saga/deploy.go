@@ -121,9 +121,6 @@ func (m *move[T]) settle() time.Duration {
 	if began := m.Steps[m.At].Outline; m.task().run == nil && began != nil {
 		own = began.Settle
 	}
-	if own == 0 {
-		return 0
-	}
 	return max(own, m.current().Settle)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -192,4 +193,95 @@ func TestAnInquiryMayAlsoReadAHostThatGivesTokens(t *testing.T) {
 			}
 		})
 	}
+}
+
+// slowProxy answers the first request with a 504, and passes it on five seconds later.
+type slowProxy struct {
+	mu      sync.Mutex
+	asked   bool
+	applied []string // the methods, in order
+}
+
+func (p *slowProxy) apply(method string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.applied = append(p.applied, method)
+}
+
+// ledger waits for the late request.
+func (p *slowProxy) ledger() string {
+	time.Sleep(time.Minute)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return strings.Join(p.applied, " ")
+}
+
+func (p *slowProxy) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp := &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: http.NoBody, Request: req}
+	if p.asked {
+		p.apply(req.Method)
+		return resp, nil
+	}
+	p.asked, resp.StatusCode = true, http.StatusGatewayTimeout
+	time.AfterFunc(5*time.Second, func() { p.apply(req.Method) })
+	return resp, nil
+}
+
+// step returns an action that sends a request through a client with that Timeout.Settle.
+func (p *slowProxy) step(method string, settle time.Duration) action {
+	client := policy.Unkeyed()
+	client.Timeout.Settle = settle
+	rt := transport.MustNew(client, transport.WithBase(p))
+	return func(ctx context.Context, _ *order) error {
+		req, _ := http.NewRequestWithContext(ctx, method, "http://stock.test/holds/9", nil)
+		resp, err := rt.RoundTrip(req)
+		if err != nil {
+			return err
+		}
+		return resp.Body.Close()
+	}
+}
+
+func TestAnUndoWaitsForAPutThatMayStillLand(t *testing.T) {
+	for name, c := range map[string]struct {
+		policy       policy.Policy
+		step, client time.Duration
+	}{
+		"the step's Settle":        {policy.Idempotent(), 10 * time.Second, 0},
+		"only the client's Settle": {policy.Idempotent(), 0, 10 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				api := new(slowProxy)
+				s, err := saga.New(saga.Config[order]{Name: "checkout", Steps: []saga.Step[order]{
+					{Name: "hold", Do: api.step(http.MethodPut, c.client), Undo: api.step(http.MethodDelete, c.client), Policy: c.policy, Settle: c.step},
+					{Name: "pay", Do: func(context.Context, *order) error { return policy.Mark(errors.New("declined"), policy.Permanent) }},
+				}})
+				if err != nil {
+					t.Fatal(err)
+				}
+				rep, _ := s.Run(t.Context(), "order-9", order{})
+				if ledger := api.ledger(); rep.Status != saga.Compensated || ledger != "PUT PUT DELETE" {
+					t.Errorf("it is %s, and the ledger is %s", rep.Status, ledger)
+				}
+			})
+		})
+	}
+}
+
+func TestAPersonsNotFoundWaitsForTheClientsSettle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := new(slowProxy)
+		s, err := saga.New(saga.Config[order]{Name: "checkout", Steps: []saga.Step[order]{{Name: "pay", Do: api.step(http.MethodPost, 10*time.Second)}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		rep, _ := s.Run(t.Context(), "order-9", order{})
+		if state, err := s.Resolve(rep.State, saga.Resolution[order]{Halt: rep.Halt.Number, Finding: saga.NotFound}, time.Now()); err == nil {
+			_, _ = s.Resume(t.Context(), state)
+		}
+		if ledger := api.ledger(); ledger != "POST" {
+			t.Errorf("the ledger is %s", ledger)
+		}
+	})
 }

@@ -181,6 +181,7 @@ func (m *move[T]) learn(t task[T], record *operation.Op, rep policy.Report) {
 	if longest := record.SentSettle(); longest > t.settle {
 		r.Settle = max(r.Settle, longest)
 	}
+	r.ByMethod = r.ByMethod || memory.Basis == safety.Method && !r.Abandoned.IsZero()
 	m.remember(memory)
 	// A function that writes by other means hides the answer that would spend its key.
 	unseen := t.policy.Key.SuccessOnly && rep.Outcome == policy.Unknown && !record.Used() && m.err != nil

@@ -52,7 +52,7 @@ func (m *move[T]) enter(step int) {
 	}
 	m.schedule(nextRun, time.Time{})
 	action := m.saga.actions[m.Steps[step].Name]
-	if done := m.Steps[step].Action; m.Undoing && action.policy.Keyed && !done.Abandoned.IsZero() {
+	if done := m.Steps[step].Action; m.Undoing && (action.policy.Keyed || done.ByMethod) && !done.Abandoned.IsZero() {
 		// A PUT that was sent twice must not land again after its DELETE.
 		m.Due = done.Abandoned.Add(max(action.settle, done.Settle))
 	}

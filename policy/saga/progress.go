@@ -85,6 +85,8 @@ type record struct {
 	Abandoned time.Time `json:"abandoned,omitzero"`
 	// Settle is the Timeout.Settle of a run's transport, if that is longer than the step's.
 	Settle time.Duration `json:"settle,omitzero"`
+	// ByMethod says that the write is a PUT or a DELETE, which the chain repeats even in an unkeyed step.
+	ByMethod bool `json:"byMethod,omitzero"`
 }
 
 func (r record) is(outcome policy.Outcome) bool { return r.Begun && r.Outcome == outcome }

@@ -249,6 +249,7 @@ func TestAnUndoWaitsForAPutThatMayStillLand(t *testing.T) {
 	}{
 		"the step's Settle":        {policy.Idempotent(), 10 * time.Second, 0},
 		"only the client's Settle": {policy.Idempotent(), 0, 10 * time.Second},
+		"a step that is not keyed": {policy.Unkeyed(), 10 * time.Second, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -44,7 +44,7 @@ type Message struct {
 	//
 	// While the outbox keeps a message that was given a key, here or in an
 	// Idempotency-Key header, enqueuing the same request under that key adds nothing.
-	// One with another body, header or Ref is refused.
+	// One to the same host and path with another query, body, header or Ref is refused.
 	Key string
 
 	// Order is the ordering key. Messages that share one are sent one at a time,
@@ -107,7 +107,8 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 
 	var identity string
 	if key != "" {
-		identity = idempotencykey.Derive(stored.Method, stored.URL, stored.Host, string(stored.Tenant), key)
+		address, _, _ := strings.Cut(stored.URL, "?") // a query may hold a timestamp
+		identity = idempotencykey.Derive(stored.Method, address, stored.Host, string(stored.Tenant), key)
 	}
 	r := &table.Row{Ordering: m.Order, Ref: m.Ref, Key: m.Key, Request: stored.encode()}
 	// A job that gets no message finds nothing to do.
@@ -119,7 +120,7 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 		return r.ID, err
 	}
 	if part := differenceOf(earlier, r); part != "" {
-		return 0, fmt.Errorf("message %d has the same key and URL, and another %s; give each write a key of its own", earlier.ID, part)
+		return 0, fmt.Errorf("message %d has the same key and path, and another %s; give each write a key of its own, and build one write the same way each time", earlier.ID, part)
 	}
 	return earlier.ID, nil
 }
@@ -140,6 +141,8 @@ func differenceOf(earlier, second *table.Row) string {
 	switch {
 	case err != nil || !bytes.Equal(was.body, is.body):
 		return "body"
+	case was.URL != is.URL:
+		return "query"
 	case earlier.Ref != second.Ref:
 		return "Ref"
 	}
@@ -254,6 +257,8 @@ func readRequest(m Message, limit int64) (*storedRequest, error) {
 		return nil, fmt.Errorf("%w: its URL, header and body are over %d bytes; raise Config.MaxBytes, or send a link to the data", ErrTooLarge, limit)
 	case req.ContentLength > 0 && size != req.ContentLength:
 		return nil, fmt.Errorf("the request's body has %d bytes, and its ContentLength is %d; a body can be read only once", size, req.ContentLength)
+	case size == 0 && req.Body != nil && req.Body != http.NoBody:
+		return nil, errors.New("the request's body is an empty stream; a body can be read only once, and a request without one has a nil Body")
 	}
 	return s, nil
 }

@@ -124,8 +124,12 @@ func (op *Op) withOuters(m safety.Memory) safety.Memory {
 func (op *Op) StandIn(outer *Op) {
 	state, hosts := outer.State(), outer.Hosts()
 	under, _ := state.Under()
+	outer.mu.Lock()
+	terms := outer.decl.terms
+	outer.mu.Unlock()
 	op.mu.Lock()
 	defer op.unlock()
+	op.decl.terms = cmp.Or(op.decl.terms, terms)
 	switch _, seen := op.state.Under(); {
 	case seen, op.used():
 	case state.InDoubt() && under.Basis != safety.Method:

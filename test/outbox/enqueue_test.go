@@ -118,6 +118,12 @@ func TestSameWriteEnqueuedTwiceIsSentOnce(t *testing.T) {
 		}
 		_, err := s.try(keyed("/charges", "another amount"))
 		wantError(t, err, "another body")
+		_, err = s.try(keyed("/charges?at=2", "charge"))
+		wantError(t, err, "another query")
+		readBefore := keyed("/refunds", "")
+		readBefore.Request.Body = io.NopCloser(strings.NewReader(""))
+		_, err = s.try(readBefore)
+		wantError(t, err, "read only once")
 
 		s.start()
 		s.ends(s.add(keyed("/mails", "mail")), outbox.Delivered)

@@ -83,13 +83,14 @@ type place struct {
 
 var (
 	statusName  = regexp.MustCompile(`^(job|task|operation)?(status|state)$`)
-	statusLike  = regexp.MustCompile(`(status|state|phase|outcome|conclusion)$`)
-	errorName   = regexp.MustCompile(`^err$|error|exception|^fault|fail(ed|ure)|^exitcode$`)
-	doneName    = regexp.MustCompile(`^(is)?(done|finished|completed?|ready|ok|success|successful|succeeded|paid|applied|processed)$`)
+	statusLike  = regexp.MustCompile(`(status|state|phase|outcome|conclusion|(status|result|response|http)code)$`)
+	errorName   = regexp.MustCompile(`^err$|error|exception|^fault|fail(ed|ure)|^exitcode$|^(decline|refusal)(code|reason)$`)
+	doneName    = regexp.MustCompile(`^(is)?(done|finished|completed?|ready|ok|success|successful|succeeded|paid|applied|processed|approved|authori[sz]ed)$`)
 	endName     = regexp.MustCompile(`^((completed|finished|ended|processed)(at|on)|endtime)$`)
 	retryName   = regexp.MustCompile(`^(willretry|retrying|(next)?retryat|nextattempt(at)?)$`)
 	idName      = regexp.MustCompile(`^((job|task|operation)?id|name)$`)
 	wrapperName = regexp.MustCompile(`^(job|task|operation|data|attributes)$`)
+	httpFailure = regexp.MustCompile(`^[45]\d\d$`)
 	percentName = regexp.MustCompile(`^(progress|percent(age)?(completed?|done)?)$`)
 )
 
@@ -175,6 +176,8 @@ func (p place) signOf(value json.Token) signs {
 		return trouble
 	case p.inError:
 		return 0
+	case statusLike.MatchString(p.name) && httpFailure.MatchString(word) && !(p.own && statusName.MatchString(p.name)):
+		return trouble
 	case !p.own && (meaning.has(failed|running) && statusLike.MatchString(p.name) || doneName.MatchString(p.name) && word == "false"):
 		return trouble // the job's own status may be only that of an envelope
 	case !p.own && bad && statusLike.MatchString(p.name):

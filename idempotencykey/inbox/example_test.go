@@ -164,6 +164,9 @@ func ExampleListUnknown() {
 		log.Fatal(err)
 	}
 	for _, k := range keys {
+		if k.Key == "" {
+			continue // it was not kept: see WithKeepUnknown
+		}
 		if wasSent(k.Key) {
 			_, err = inbox.SettleClaim(ctx, store, k.Claim, inbox.Answer{Status: http.StatusAccepted})
 		} else {

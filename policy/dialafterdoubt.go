@@ -26,7 +26,7 @@ func (e dialAfterDoubt) Error() string { return "the last run met: " + e.cause.E
 // Is matches all that the cause matches, except for an open breaker and what lies inside the dial's error.
 func (e dialAfterDoubt) Is(target error) bool {
 	dial := failedDial(e.cause)
-	return errors.Is(e.cause, target) && !errors.Is(trip.ErrOpen, target) && (dial == nil || dial.Timeout() || !errors.Is(dial, target))
+	return errors.Is(e.cause, target) && !errors.Is(target, trip.ErrOpen) && (dial == nil || dial.Timeout() || !errors.Is(dial, target))
 }
 
 // As finds all that the cause holds, with the same exception.

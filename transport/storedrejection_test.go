@@ -217,17 +217,18 @@ func TestARejectionUnderA2xxSettlesOnlyWithinTheInboxsMemory(t *testing.T) {
 					}
 					r.server = box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 						w.Header().Set("Content-Type", "application/json")
-						if req.Method == http.MethodGet {
+						switch {
+						case req.Method == http.MethodGet:
 							_, _ = io.WriteString(w, `{"status":"Failed"}`)
-						} else if restarts && paid == 0 {
+						case restarts && paid == 0:
 							paid++ // this answer is lost
-						} else if kind != "GraphQL" {
+						case kind != "GraphQL":
 							w.Header().Set("Operation-Location", "/jobs/2")
 							w.WriteHeader(http.StatusAccepted)
 							if kind == "flushed job" { // it leaves before its record, so it has no marker
 								_ = http.NewResponseController(w).Flush()
 							}
-						} else {
+						default:
 							_, _ = io.WriteString(w, `{"data":{"pay":{"payment":null,"userErrors":[{"message":"The order is not open."}]}}}`)
 						}
 					}))

@@ -187,6 +187,7 @@ func TestGORMRollbackWhileRowsAreOpenIsNotCommitted(t *testing.T) {
 		if rows.Next() { // it is over the customer's limit
 			tx.Rollback()
 		}
+		_ = rows.Err() // the rollback may have closed them
 	})
 }
 

@@ -176,7 +176,7 @@ func (p place) signOf(value json.Token) signs {
 		return trouble
 	case p.inError:
 		return 0
-	case statusLike.MatchString(p.name) && httpFailure.MatchString(word) && !(p.own && statusName.MatchString(p.name)):
+	case statusLike.MatchString(p.name) && httpFailure.MatchString(word) && (!p.own || !statusName.MatchString(p.name)):
 		return trouble
 	case !p.own && (meaning.has(failed|running) && statusLike.MatchString(p.name) || doneName.MatchString(p.name) && word == "false"):
 		return trouble // the job's own status may be only that of an envelope

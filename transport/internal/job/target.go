@@ -67,7 +67,7 @@ func (m Monitor) speaksOfJob(a Answer, s signs) bool {
 	case m.IsResult:
 		return false
 	case m.HasStatus: // a PUT to a job may cancel it
-		return !a.actsOnTarget() && !(a.isTarget() && s.has(calledOff))
+		return !a.actsOnTarget() && (!a.isTarget() || !s.has(calledOff))
 	}
 	return !a.isTarget() && (!s.has(calledOff) || namesJob.MatchString(a.Path))
 }

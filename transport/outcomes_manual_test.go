@@ -139,7 +139,9 @@ func TestARedeliveredJobIsChargedOnceWithItsTicket(t *testing.T) {
 			case policy.Transient:
 				job.Ticket = "" // nothing was applied, so the next delivery starts afresh
 			case policy.Unknown:
-				job.Ticket = op.Ticket() // an answer may have changed it since it was saved
+				if job.Ticket != "" { // an answer may have changed it since it was saved
+					job.Ticket = op.Ticket()
+				}
 			case policy.Succeeded, policy.Permanent:
 				job.Done = true // a ticket does not hold the outcome
 			}

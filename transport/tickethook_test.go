@@ -128,16 +128,17 @@ func TestDoRunsAResumedWriteUnderARetentionShorterThanItsAttempt(t *testing.T) {
 func TestATicketKeepsItsTermsFromAPolicyThatSaysLess(t *testing.T) {
 	strict, elsewhere := once(policy.Keyed()), once(policy.Keyed())
 	strict.Key.Retention, strict.Key.Store, elsewhere.Key.Store = time.Hour, "eu", "us"
-	lax := strict
-	lax.Key.Retention = 0
+	lax, raised := strict, strict
+	lax.Key.Retention, raised.Key.Retention = 0, 24*time.Hour
 	for name, c := range map[string]struct {
 		then  policy.Policy
 		after time.Duration
 		sends int
 	}{
-		"in time":          {lax, time.Minute, 2},
-		"too late":         {lax, 2 * time.Hour, 1},
-		"at another store": {elsewhere, time.Minute, 1},
+		"in time":                        {lax, time.Minute, 2},
+		"too late":                       {lax, 2 * time.Hour, 1},
+		"too late for the old retention": {raised, 2 * time.Hour, 1},
+		"at another store":               {elsewhere, time.Minute, 1},
 	} {
 		for _, ways := range []string{"chain chain", "chain function", "function function"} {
 			namedBubble(t, name+", "+ways, func(t *testing.T) {

@@ -1,8 +1,6 @@
 package operation
 
 import (
-	"cmp"
-
 	"github.com/saferetry/saferetry/internal/safety"
 )
 
@@ -22,7 +20,7 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	op.mu.Lock()
 	defer op.unlock()
 	if op.decl != nil {
-		a.Retention = cmp.Or(a.Retention, op.decl.terms.Retention)
+		a.Retention = op.decl.terms.Within(a.Retention)
 	}
 	// Layers that have once sent the write by a way of their own will do so again.
 	a.Tentative = a.Tentative && !op.bypassed

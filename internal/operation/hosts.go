@@ -29,7 +29,7 @@ func (op *Op) NoteSend(h safety.Hosts, t safety.Terms) {
 	h.Tried = op.decl.hosts.Tried
 	was := op.decl.terms
 	op.decl.hosts = h
-	op.decl.terms = safety.Terms{Settle: max(was.Settle, t.Settle), Retention: cmp.Or(t.Retention, was.Retention), Store: cmp.Or(was.Store, t.Store)}
+	op.decl.terms = safety.Terms{Settle: max(was.Settle, t.Settle), Retention: was.Within(t.Retention), Store: cmp.Or(was.Store, t.Store)}
 }
 
 // Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.

@@ -1,7 +1,6 @@
 package operation
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 
@@ -60,7 +59,7 @@ func (d *declaration) resumedForTwo() bool { return d.resumed && (d.follows != n
 func (op *Op) refusesRepeat(a safety.Attempt) error {
 	m := op.state.Memory(op.makeKey())
 	terms := op.decl.terms
-	a.Key, a.Retention = op.key, cmp.Or(a.Retention, terms.Retention)
+	a.Key, a.Retention = op.key, terms.Within(a.Retention)
 	if !m.Sent || m.Basis != safety.Nothing {
 		m.Protection, m.Sent = safety.Protection{Key: m.Key}, op.decl.runs.unprotected()
 	}

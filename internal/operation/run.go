@@ -176,7 +176,7 @@ func (r *Run) Admit(a safety.Attempt) error {
 		d.found = safety.Undecided // it spoke of the runs before this one
 	}
 	if !r.Harmless {
-		d.terms.Retention, d.terms.Store = cmp.Or(a.Retention, d.terms.Retention), cmp.Or(a.Store, d.terms.Store)
+		d.terms.Retention, d.terms.Store = d.terms.Within(a.Retention), cmp.Or(a.Store, d.terms.Store)
 		d.runs.unkeyed = r.Basis == safety.Nothing
 	}
 	op.state = op.state.Leave(a.Now)

@@ -162,8 +162,17 @@ type Memory struct {
 // A later policy may say less, and must not undo them by that.
 type Terms struct {
 	Settle    time.Duration // the longest Timeout.Settle
-	Retention time.Duration // the last Key.Retention that was set
+	Retention time.Duration // the shortest Key.Retention that was set
 	Store     string        // the Key.Store, for a function whose host cannot be seen
+}
+
+// Within returns the retention that holds for an attempt whose policy gives this one.
+// A downstream that keeps keys longer than it did may have dropped this one already.
+func (t Terms) Within(retention time.Duration) time.Duration {
+	if t.Retention == 0 || retention == 0 {
+		return max(t.Retention, retention)
+	}
+	return min(t.Retention, retention)
 }
 
 // Hosts are the host that a caller addressed, and the one that the request named as it

@@ -94,7 +94,7 @@ func (f *first) work(ctx context.Context) (ending, answer) {
 		// A handler that gives up in silence has not succeeded.
 		outcomeUnknown.write(response)
 	}
-	if err := response.conclude(); err != nil {
+	if err := response.conclude(f.r.Header); err != nil {
 		k.log(ctx, slog.LevelError, "inbox: the RPC's status could not be read, so its work counts as failed", f.key, err)
 	}
 	if f.key == "" || response.end == refused || response.end == failed && response.status < 500 {

@@ -130,8 +130,12 @@ func (r *recorder) adoptOuter(before int) bool {
 }
 
 // conclude settles what the response says of the work, once the handler has returned.
-func (r *recorder) conclude() error {
+func (r *recorder) conclude(request http.Header) error {
 	r.WriteHeader(http.StatusOK)
+	if r.rpc == nil && r.size == 0 {
+		// A grpc.Server that is stopped returns without a word, and that is no 200.
+		r.rpc = rpcOf(r.status, request)
+	}
 	if exhaustedByConnect(r.status, r.live, r.body) {
 		r.end = failed
 	}

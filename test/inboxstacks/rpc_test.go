@@ -226,3 +226,59 @@ func TestConnectReplyThatIsTooLargeRunsOnceThoughItsErrorIsZipped(t *testing.T) 
 	}
 	s.wantLedger(1, 1)
 }
+
+func TestGRPCServerThatStopsCommitsNothing(t *testing.T) {
+	for name, stop := range map[string]func(*grpc.Server){"Stop": (*grpc.Server).Stop, "GracefulStop": (*grpc.Server).GracefulStop} {
+		t.Run(name, func(t *testing.T) {
+			s, halfway := newShop(t), make(chan struct{})
+			service := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, call grpc.ServerStream) error {
+				s.charge(call.Context())
+				close(halfway)
+				<-call.Context().Done()
+				return status.Error(codes.Unavailable, "cut off")
+			}))
+			go func() { <-halfway; stop(service) }()
+			stopping, next := serveRPC(t, s.box.Wrap(service)), serveRPC(t, s.box.Wrap(connectService(s, ok)))
+			charge := func(server *httptest.Server, key string) error {
+				conn, err := grpc.NewClient("passthrough:///"+server.Listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+				must(t, err)
+				defer conn.Close()
+				return conn.Invoke(metadata.AppendToOutgoingContext(t.Context(), "idempotency-key", key), unary, wrapperspb.String("ten"), new(text))
+			}
+			keys := []string{"cut-off", "too-late"}
+			for _, key := range keys {
+				if charge(stopping, key) == nil {
+					t.Errorf("the call %s succeeded", key)
+				}
+			}
+			s.wantLedger(1, 0)
+			for _, key := range keys {
+				if err := charge(next, key); err != nil {
+					t.Errorf("the repeat of %s got %v", key, err)
+				}
+			}
+			s.wantLedger(3, 2)
+		})
+	}
+}
+
+func TestRPCStreamWithNoMessageIsASuccess(t *testing.T) {
+	s := newShop(t)
+	server := serveRPC(t, s.box.Wrap(connect.NewServerStreamHandler(stream, func(ctx context.Context, _ *connect.Request[text], _ *connect.ServerStream[text]) error {
+		s.charge(ctx)
+		return nil
+	})))
+	for key, protocol := range map[string]connect.ClientOption{"connect": connect.WithClientOptions(), "grpc": connect.WithGRPC(), "web": connect.WithGRPCWeb()} {
+		for range 2 {
+			request := connect.NewRequest(wrapperspb.String("ten"))
+			request.Header().Set("Idempotency-Key", key)
+			got, err := connect.NewClient[text, text](server.Client(), server.URL+stream, protocol).CallServerStream(t.Context(), request)
+			must(t, err)
+			if got.Receive() || got.Err() != nil {
+				t.Errorf("%s got a message or the error %v", key, got.Err())
+			}
+			must(t, got.Close())
+		}
+	}
+	s.wantLedger(3, 3)
+}

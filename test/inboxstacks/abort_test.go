@@ -89,3 +89,37 @@ func TestGinForwardedRequestIsJudgedByTheAnswerThatLeft(t *testing.T) {
 		}
 	}
 }
+
+func TestGinMiddlewareSeesAFailureUnderAKeyThatWasClaimedFurtherOut(t *testing.T) {
+	for name, mount := range map[string]func(*inbox.Inbox, *gin.Engine) http.Handler{
+		"the router is wrapped": func(box *inbox.Inbox, router *gin.Engine) http.Handler {
+			return box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				r.URL.Path = "/v2/charges"
+				router.ServeHTTP(w, r)
+			}))
+		},
+		"the request is forwarded": func(_ *inbox.Inbox, router *gin.Engine) http.Handler {
+			router.POST("/charges", func(c *gin.Context) {
+				c.Request.URL.Path = "/v2/charges"
+				router.HandleContext(c)
+			})
+			return router
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, router, answer := newShop(t), gin.New(), (*gin.Context).Abort
+			router.Use(gininbox.Middleware(s.box))
+			router.POST("/v2/charges", func(c *gin.Context) { s.charge(c.Request.Context()); answer(c) })
+			h := mount(s.box, router)
+			wantTwice(t, h, "aborted", 500, "")
+			answer = func(c *gin.Context) { _ = c.Error(errBank) }
+			wantTwice(t, h, "failed", 500, "")
+			s.wantLedger(4, 0)
+			answer = func(c *gin.Context) { inbox.Commit(c); c.Status(402) }
+			wantTwice(t, h, "declined", 402, "")
+			answer = func(c *gin.Context) { c.Status(201) }
+			wantTwice(t, h, "charged", 201, "")
+			s.wantLedger(6, 2)
+		})
+	}
+}

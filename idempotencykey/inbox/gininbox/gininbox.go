@@ -36,8 +36,10 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 		outer, request := c.Writer, c.Request
 		ran, guarded := false, false
 		err := box.Serve(outer, request, func(w http.ResponseWriter, r *http.Request) error {
-			ran, guarded = true, work.From(r.Context()) != work.From(request.Context())
-			if w == http.ResponseWriter(outer) && r == request {
+			// The key may have been claimed around the router, or before HandleContext reset c.
+			current, known := work.From(r.Context()), c.Value(work.Name)
+			ran, guarded = true, current != nil && current != known
+			if !guarded && w == http.ResponseWriter(outer) && r == request {
 				c.Next() // the inbox has no interest in this request
 				return nil
 			}

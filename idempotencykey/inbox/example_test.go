@@ -159,13 +159,15 @@ func ExampleListUnknown() {
 	deliver(timesOut, "key-2", "")
 	wasSent := func(key string) bool { return key == "key-1" } // says the mail server's log
 
+	const longestRun = 0 // these handlers have returned; in a service, more than WithTimeout
+
 	keys, err := inbox.ListUnknown(ctx, store)
 	if err != nil {
 		log.Fatal(err)
 	}
 	for _, k := range keys {
-		if k.Key == "" {
-			continue // it was not kept: see WithKeepUnknown
+		if k.Key == "" || time.Since(k.Started) < longestRun {
+			continue // it was not kept (see WithKeepUnknown), or may still be working
 		}
 		if wasSent(k.Key) {
 			_, err = inbox.SettleClaim(ctx, store, k.Claim, inbox.Answer{Status: http.StatusAccepted})

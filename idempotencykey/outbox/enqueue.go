@@ -44,7 +44,7 @@ type Message struct {
 	//
 	// While the outbox keeps a message that was given a key, here or in an
 	// Idempotency-Key header, enqueuing the same request under that key adds nothing.
-	// One to the same host and path with another query, body, header or Ref is refused.
+	// One to the same host with another method, URL, body, header or Ref is refused.
 	Key string
 
 	// Order is the ordering key. Messages that share one are sent one at a time,
@@ -107,8 +107,8 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 
 	var identity string
 	if key != "" {
-		address, _, _ := strings.Cut(stored.URL, "?") // a query may hold a timestamp
-		identity = idempotencykey.Derive(stored.Method, address, stored.Host, string(stored.Tenant), key)
+		// A downstream knows a key whatever the path, and may replay one write's answer for another.
+		identity = idempotencykey.Derive(stored.url.Host, stored.Host, string(stored.Tenant), key)
 	}
 	r := &table.Row{Ordering: m.Order, Ref: m.Ref, Key: m.Key, Request: stored.encode()}
 	// A job that gets no message finds nothing to do.
@@ -120,7 +120,7 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 		return r.ID, err
 	}
 	if part := differenceOf(earlier, r); part != "" {
-		return 0, fmt.Errorf("message %d has the same key and path, and another %s; give each write a key of its own, and build one write the same way each time", earlier.ID, part)
+		return 0, fmt.Errorf("message %d has the same key and host, and another %s; give each write a key of its own with idempotencykey.Derive, and build one write the same way each time", earlier.ID, part)
 	}
 	return earlier.ID, nil
 }
@@ -141,8 +141,8 @@ func differenceOf(earlier, second *table.Row) string {
 	switch {
 	case err != nil || !bytes.Equal(was.body, is.body):
 		return "body"
-	case was.URL != is.URL:
-		return "query"
+	case was.Method != is.Method || was.URL != is.URL:
+		return "method, path or query"
 	case earlier.Ref != second.Ref:
 		return "Ref"
 	}

@@ -118,16 +118,22 @@ func TestSameWriteEnqueuedTwiceIsSentOnce(t *testing.T) {
 		}
 		_, err := s.try(keyed("/charges", "another amount"))
 		wantError(t, err, "another body")
-		_, err = s.try(keyed("/charges?at=2", "charge"))
-		wantError(t, err, "another query")
+		for _, path := range []string{"/charges?at=2", "/refunds"} {
+			_, err = s.try(keyed(path, "charge"))
+			wantError(t, err, "another method, path or query")
+		}
 		readBefore := keyed("/refunds", "")
 		readBefore.Request.Body = io.NopCloser(strings.NewReader(""))
 		_, err = s.try(readBefore)
 		wantError(t, err, "read only once")
 
 		s.start()
-		s.ends(s.add(keyed("/mails", "mail")), outbox.Delivered)
-		wantApplied(t, server, "charge", "mail")
+		mails := unkeyedServer(t)
+		mail := message(mails.URL+"/mails", "mail")
+		mail.Key, mail.Order = "order-17", "line"
+		s.ends(s.add(mail), outbox.Delivered)
+		wantApplied(t, server, "charge")
+		wantApplied(t, mails, "mail")
 	})
 }
 

@@ -159,6 +159,9 @@ func (r *runner) admit(ctx context.Context) (Reason, error) {
 	if err := r.record.Admit(r.attemptAt(time.Now())); err != nil {
 		return ReasonUnsafe, fmt.Errorf("not run: %w", err)
 	}
+	if !r.record.Harmless {
+		r.record.Op().NoteSettle(r.policy.Timeout.Settle)
+	}
 	reason, err := ReasonTicket, r.record.Op().SaveTickets(ctx)
 	if err == nil {
 		// The clock is read too, as a process that was frozen wakes before its timers.

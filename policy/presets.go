@@ -9,7 +9,7 @@ import (
 // those are silent, they take the reading that cannot apply a write twice.
 
 // Inbox returns the policy for a server behind package inbox, with that package's
-// default retention of 24 hours. A write whose attempts end in doubt has its key
+// default retention of 24 hours. A keyed write whose attempts end in doubt has its key
 // closed, so it stays Unknown only if the server cannot be reached or cannot tell.
 func Inbox() Policy {
 	return Policy{Keyed: true, Key: Key{Retention: day, Closable: true}}

@@ -66,7 +66,7 @@ func (x *exchange) lookUp(last *result) (_ *result, again bool) {
 	if !ok {
 		return last, false
 	}
-	began, heard := time.Now(), remark.Lookup{Settle: x.timeouts().Settle}
+	began, heard := time.Now(), remark.Lookup{Settle: x.call.op.LongestSettle(x.timeouts().Settle)}
 	finding, found := x.inquire(last, inquiry{
 		settle: heard.Settle, flawed: heard.Flawed,
 		ask: func(ctx context.Context) lookupReply {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/policy/saga"
+	"github.com/saferetry/saferetry/transport"
 )
 
 // doFinding runs fn under a lookup that always has the same finding.
@@ -191,4 +192,36 @@ func TestASagasInquiryWaitsForTheTransportsLongerSettle(t *testing.T) {
 			t.Errorf("%v after %d sends, with the error %v", rep, base.sent(), err)
 		}
 	})
+}
+
+func TestTheChainsLookupWaitsForTheLongestSettle(t *testing.T) {
+	long := once(policy.Unkeyed())
+	long.Timeout.Settle = 10 * time.Second
+	for name, charge := range map[string]func(context.Context, http.RoundTripper, func(context.Context) error) error{
+		"of a ticket": func(ctx context.Context, base http.RoundTripper, post func(context.Context) error) error {
+			first, op := policy.Begin(ctx, "")
+			callThrough(over(base, long), request(first, "POST", apiURL, "x"))
+			ctx, _, _ = policy.Restore(ctx, op.Ticket())
+			return post(ctx)
+		},
+		"of Do": func(ctx context.Context, _ http.RoundTripper, post func(context.Context) error) error {
+			_, err := policy.Do(ctx, long, func(ctx context.Context) (int, error) { return 0, post(ctx) })
+			return err
+		},
+	} {
+		namedBubble(t, name, func(t *testing.T) {
+			p, base, landsAt := policy.Unkeyed(), answering(reply(504)), time.Now().Add(5*time.Second)
+			p.Timeout.Settle = time.Second
+			rt := over(base, p, transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+				if time.Now().Before(landsAt) {
+					return policy.NotFound, nil, nil
+				}
+				return policy.Applied, reply(200), nil
+			}))
+			err := charge(t.Context(), base, func(ctx context.Context) error { return callThrough(rt, request(ctx, "POST", apiURL, "x")).Err() })
+			if err != nil || base.sent() != 1 {
+				t.Errorf("%d sent, with the error %v", base.sent(), err)
+			}
+		})
+	}
 }

@@ -129,10 +129,17 @@ type Lookup struct {
 // LongestSettle returns the given Timeout.Settle, or that of an attempt if it is longer.
 // Zero stays zero, since it says that a lookup's NotFound is never to be believed.
 func (op *Op) LongestSettle(settle time.Duration) time.Duration {
-	if settle == 0 {
-		return 0
+	if settle == 0 || op.decl == nil {
+		return settle
 	}
 	return max(settle, op.SentSettle())
+}
+
+// NoteSettle notes the Timeout.Settle under which Do is about to run a function.
+func (op *Op) NoteSettle(settle time.Duration) {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	op.decl.terms.Settle = max(op.decl.terms.Settle, settle)
 }
 
 // SentSettle returns the longest Timeout.Settle of the operation's attempts.

@@ -97,3 +97,19 @@ func TestAProxyNeverSaysSoOfAWriteThatArrived(t *testing.T) {
 		})
 	}
 }
+
+func TestHAProxyDoesNotSaySoOfAnAnswerThatARuleHides(t *testing.T) {
+	var commits atomic.Int32
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		commits.Add(1)
+		w.WriteHeader(http.StatusInternalServerError)
+	}))
+	t.Cleanup(api.Close)
+	for _, rule := range []string{"deny deny_status 503", "return status 503 default-errorfiles"} {
+		commits.Store(0)
+		px := startHAProxy(t, false, api.URL, manualsLines(t, "haproxy")+"http-response "+rule+" if { status ge 500 }\n")
+		if rep := px.post(px.client(t, trusting), "/charges", "order 9"); rep.Outcome != policy.Unknown || rep.Status != 503 || commits.Load() != 1 {
+			t.Errorf("%s: %+v after %d commits, want Unknown after one", rule, rep, commits.Load())
+		}
+	}
+}

@@ -260,3 +260,13 @@ func TestDoObeysTheRetention(t *testing.T) {
 		}
 	})
 }
+
+func TestAMarkedErrorMatchesNoOtherMarkedError(t *testing.T) {
+	full, declined := policy.Mark(errors.New("full"), policy.Transient), policy.Mark(errors.New("declined"), policy.Permanent)
+	runs := 0
+	_, err := policy.Do(t.Context(), policy.Unkeyed(), func(context.Context) (int, error) { runs++; return 0, full },
+		policy.RetryIf(func(err error) bool { return !errors.Is(err, declined) }))
+	if runs == 1 || errors.Is(err, declined) || !errors.Is(err, full) {
+		t.Errorf("after %d runs, %q is taken for %q: %t", runs, err, declined, errors.Is(err, declined))
+	}
+}

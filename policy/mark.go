@@ -30,7 +30,7 @@ func (e *markedError) Unwrap() error { return e.error }
 var errMarkedNotApplied = errors.New("marked as not applied")
 
 func (e *markedError) Is(target error) bool {
-	return notApplied(e.outcome) && errors.Is(target, errMarkedNotApplied)
+	return target == errMarkedNotApplied && notApplied(e.outcome)
 }
 
 // OutcomeOf returns what err says of its operation: [Succeeded] for nil, the

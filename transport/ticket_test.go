@@ -3,6 +3,7 @@ package transport_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -167,6 +168,30 @@ func TestATicketKnowsThatItsFunctionRanWithoutAKey(t *testing.T) {
 		})
 		if applied != 1 || policy.OutcomeOf(err) != policy.Unknown {
 			t.Fatalf("applied %d times, and then %v; want once, and unknown", applied, err)
+		}
+	}
+}
+
+// The API is down, so the job sends its mail by SMTP. It is then delivered again.
+func TestATicketKnowsOfAnUnkeyedFunctionAfterARefusedRequest(t *testing.T) {
+	sent, down := 0, true
+	api := over(baseFunc(func(*http.Request) (*http.Response, error) {
+		if down {
+			return reply(http.StatusTooManyRequests), nil
+		}
+		sent++
+		return reply(http.StatusCreated), nil
+	}), once(policy.Keyed()))
+	ctx, op := policy.Begin(t.Context(), "")
+	saved := saving(op)
+	callThrough(api, request(ctx, "POST", apiURL, "x")).want(t, policy.Transient, 1)
+	_, _ = policy.Do(ctx, policy.Unkeyed(), func(context.Context) (bool, error) { sent++; return true, nil })
+
+	down = false
+	for _, ticket := range []string{*saved, op.Ticket()} {
+		ctx, _ := restore(t, ticket)
+		if got := callThrough(api, request(ctx, "POST", apiURL, "x")); sent != 1 || got.Outcome != policy.Unknown {
+			t.Fatalf("sent %d times, and then %v; want once, and unknown", sent, got.Outcome)
 		}
 	}
 }

@@ -28,7 +28,7 @@ func (op *Op) NoteSend(h safety.Hosts, t safety.Terms) {
 	defer op.mu.Unlock()
 	h.Tried = op.decl.hosts.Tried
 	was := op.decl.terms
-	op.decl.hosts = h
+	op.decl.hosts, op.decl.runs.unkeyed = h, false
 	op.decl.terms = safety.Terms{Settle: max(was.Settle, t.Settle), Retention: was.Within(t.Retention), Store: cmp.Or(was.Store, t.Store)}
 }
 

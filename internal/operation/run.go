@@ -36,7 +36,7 @@ type runs struct {
 	laterFailed bool // a follower's write has failed, or was refused
 	nestedWrote bool // a run that has ended made the write of a nested operation
 	outgrown    bool // a follower has run a function that may write
-	unkeyed     bool // the latest function that may write has run with no key to protect it
+	unkeyed     bool // a function that may write has run with no key to protect it, and nothing has been sent since
 }
 
 // Run is one use of Do.
@@ -177,7 +177,7 @@ func (r *Run) Admit(a safety.Attempt) error {
 	}
 	if !r.Harmless {
 		d.terms.Retention, d.terms.Store = d.terms.Within(a.Retention), cmp.Or(a.Store, d.terms.Store)
-		d.runs.unkeyed = r.Basis == safety.Nothing
+		d.runs.unkeyed = r.Basis == safety.Nothing && !op.state.AtRisk()
 	}
 	op.state = op.state.Leave(a.Now)
 	r.turn++

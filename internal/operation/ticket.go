@@ -77,7 +77,7 @@ func (op *Op) Memory() safety.Memory {
 		m.Target = d.write.sum()
 	}
 	// A ticket is saved before a function runs, and may be read under a policy that has since become Keyed.
-	ranUnkeyed := d.runs.unkeyed && d.write == nil && !m.Nested
+	ranUnkeyed := d.runs.unkeyed && !m.Nested
 	// The doubt may be that of another operation, whose key this one must not borrow.
 	if d.repeats && m.Key != op.key || ranUnkeyed || d.runs.unprotected() || d.nest.spent.Load() && !op.used() {
 		m.Protection, m.Sent = safety.Protection{Key: op.key}, true

@@ -94,6 +94,11 @@ func (a *attempt) admit(now time.Time, p *safety.Protection) error {
 		if !a.tentative && x.req.Response == nil && c.op.Declared() {
 			c.op.LeavesFor(p.Store, hostHeader(x.req))
 		}
+		if !a.tentative && c.op.Declared() {
+			if err := c.op.KeepToStore(operation.ScopeOf(x.req.Context()), x.contract().Key.Store); err != nil {
+				return err
+			}
+		}
 		asked := x.attemptUnder(*p, now, a.deadline.Left(a.began))
 		asked.Tentative = a.tentative
 		admission, err := c.op.Admit(asked, x.mayGetKey(a.below))
@@ -115,8 +120,7 @@ func (a *attempt) saveTicket() *result {
 		return nil
 	}
 	if !a.tentative || !a.facts.InDoubt { // a tentative repeat may yet be refused
-		key := &x.contract().Key
-		op.NoteSend(x.hosts(), safety.Terms{Settle: x.timeouts().Settle, Retention: key.Retention, Store: key.Store})
+		op.NoteSend(x.hosts(), x.timeouts().Settle, x.contract().Key.Retention)
 	}
 	if err := op.SaveTickets(x.req.Context()); err != nil {
 		return x.refuse(policy.Transient, policy.ReasonTicket, cmp.Or(interruption(x.req), err))

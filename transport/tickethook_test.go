@@ -163,3 +163,56 @@ func TestATicketKeepsItsTermsFromAPolicyThatSaysLess(t *testing.T) {
 		}
 	}
 }
+
+// One provider refuses, and the other's answer is lost. The job then starts again with the first.
+func TestAWriteInDoubtStaysWithItsFallback(t *testing.T) {
+	for _, ways := range []string{"chain function", "function chain", "function function"} {
+		for _, again := range []string{"in a loop", "from a ticket"} {
+			namedBubble(t, ways+", "+again, func(t *testing.T) {
+				applied, down := map[string]bool{}, "eu" // each store applies the key once
+				write := func(ctx context.Context, way, store string) {
+					p := once(policy.Keyed())
+					p.Key.Store = store
+					arrive := func() error {
+						if store == down {
+							return policy.Mark(io.EOF, policy.Transient)
+						}
+						applied[store] = true
+						return io.EOF
+					}
+					if way == "function" {
+						_, _ = policy.Do(ctx, p, func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), arrive() })
+						return
+					}
+					base := baseFunc(func(*http.Request) (*http.Response, error) { return nil, arrive() })
+					callThrough(over(base, p), request(ctx, "POST", apiURL, "x"))
+				}
+				first, second, _ := strings.Cut(ways, " ")
+				ctx, op := policy.Begin(t.Context(), "")
+				saved := saving(op)
+				write(ctx, first, "eu")
+				write(ctx, second, "us")
+				if down = ""; again == "from a ticket" {
+					ctx, _ = restore(t, *saved)
+				}
+				if write(ctx, first, "eu"); len(applied) != 1 {
+					t.Errorf("applied at %v, want us alone", applied)
+				}
+				clear(applied)
+				if write(ctx, second, "us"); !applied["us"] {
+					t.Error("the write was not repeated at its own key store")
+				}
+			})
+		}
+	}
+}
+
+func TestDoMayNameTheKeyStoreOfAChainThatDoesNot(t *testing.T) {
+	r, p := onSockets(t, policy.Keyed()), policy.Keyed()
+	p.Key.Store = "eu"
+	ctx, _ := policy.Resume(t.Context(), "order-9")
+	if _, err := policy.Do(ctx, p, func(ctx context.Context) (bool, error) { return true, r.post(ctx).Err() }); err != nil {
+		t.Error(err)
+	}
+	r.wantLedger(1, 1)
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/saferetry/saferetry/internal/safety"
 )
@@ -23,13 +24,34 @@ type cleared struct {
 }
 
 // NoteSend notes where an attempt that has been admitted is going, and on what terms.
-func (op *Op) NoteSend(h safety.Hosts, t safety.Terms) {
+func (op *Op) NoteSend(h safety.Hosts, settle, retention time.Duration) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	h.Tried = op.decl.hosts.Tried
-	was := op.decl.terms
 	op.decl.hosts, op.decl.runs.unkeyed = h, false
-	op.decl.terms = safety.Terms{Settle: max(was.Settle, t.Settle), Retention: was.Within(t.Retention), Store: cmp.Or(was.Store, t.Store)}
+	t := &op.decl.terms
+	t.Settle, t.Retention = max(t.Settle, settle), t.Within(retention)
+}
+
+// KeepToStore notes the Key.Store of a request that is about to leave from the scope, or
+// refuses it if a function may have made the write under another. The state machine
+// cannot, as it has not seen where that went.
+func (op *Op) KeepToStore(scope *Scope, named string) error {
+	if scope.within(func(r *Run) bool { return r.namesStore.Load() }) {
+		return nil // Do has asked already, by its own name for the store
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	d := op.decl
+	switch _, seen := op.state.Under(); {
+	case seen:
+	case d.terms.Store == "", !op.state.InDoubt() && !d.runs.doubted():
+		d.terms.Store = named
+	case d.terms.Store != named:
+		op.blind = true // a lookup here could not find it either
+		return op.refusal(otherNamedStore)
+	}
+	return nil
 }
 
 // Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.

@@ -11,6 +11,8 @@ const (
 	resumedForTwo = "the context's resumed operation is used for two writes, and only one can have " +
 		"a key that survives a restart; give each write its own policy.Resume"
 	orAQuery = "; run a query under policy.Idempotent"
+
+	otherNamedStore = "the operation may have been applied under another Key.Store, and this one cannot know its key"
 )
 
 // Refuses returns why the function may not run, or nil. a says how a repeat of the
@@ -71,7 +73,7 @@ func (op *Op) refusesRepeat(a safety.Attempt) error {
 	case why != safety.Admitted:
 		return errors.New(op.explain(why, a) + op.ifAnotherWrite())
 	case a.Store != "" && terms.Store != "" && a.Store != terms.Store:
-		return errors.New("the operation may have been applied under another Key.Store, and this one cannot know its key")
+		return errors.New(otherNamedStore)
 	}
 	return nil
 }

@@ -55,7 +55,8 @@ type Run struct {
 	wrote  atomic.Pointer[Op]
 	unsure atomic.Bool
 
-	asked atomic.Bool // the function has asked its own context for a key
+	asked      atomic.Bool // the function has asked its own context for a key
+	namesStore atomic.Bool // its policy has a Key.Store
 
 	// These are guarded by the operation's lock.
 	turn, topsTurn int // its runs so far, and those of its top as it was last admitted
@@ -177,6 +178,7 @@ func (r *Run) Admit(a safety.Attempt) error {
 	}
 	if !r.Harmless {
 		d.terms.Retention, d.terms.Store = d.terms.Within(a.Retention), cmp.Or(a.Store, d.terms.Store)
+		r.namesStore.Store(a.Store != "")
 		d.runs.unkeyed = r.Basis == safety.Nothing && !op.state.AtRisk()
 	}
 	op.state = op.state.Leave(a.Now)

@@ -250,3 +250,19 @@ func TestATicketRemembersThatAFunctionRanWithoutAKey(t *testing.T) {
 		t.Errorf("%d runs: %v", runs, err)
 	}
 }
+
+func TestDoubtKeepsItsKeyStoreUnderAnotherResume(t *testing.T) {
+	for first, runs := range map[error]int{io.EOF: 1, nil: 2} { // after a success, it is one event for two subscribers
+		job, _ := policy.Begin(t.Context(), "")
+		pay := &failing{errs: []error{first}}
+		for _, store := range []string{"eu", "us"} {
+			p := policy.Keyed()
+			p.Key.Store, p.Retry.MaxAttempts = store, 1
+			ctx, _ := policy.Resume(job, idempotencykey.Derive("order-9"))
+			_, _ = policy.Do(ctx, p, pay.run)
+		}
+		if len(pay.keys) != runs {
+			t.Errorf("after %v it ran at %d key stores, want %d", first, len(pay.keys), runs)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -140,6 +141,10 @@ func (r *Run) inheritDoubt() {
 	earlier.mu.Lock()
 	m := earlier.state.Memory("")
 	m.Protection, m.Sent = safety.Protection{Key: noKey}, earlier.decl.runs.unprotected()
+	var store string // after a success, the same key may go to another
+	if earlier.decl.runs.doubted() {
+		store = earlier.decl.terms.Store
+	}
 	earlier.mu.Unlock()
 	if op.hasKeyOf(earlier) {
 		m.Key = op.decl.given
@@ -155,5 +160,6 @@ func (r *Run) inheritDoubt() {
 			m.FirstSent = own.FirstSent
 		}
 		op.state, op.decl.repeats = safety.Resume(m, time.Now()), true
+		op.decl.terms.Store = cmp.Or(store, op.decl.terms.Store)
 	}
 }

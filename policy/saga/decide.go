@@ -56,6 +56,17 @@ func (m *move[T]) enter(step int) {
 		// A PUT that was sent twice must not land again after its DELETE.
 		m.Due = done.Abandoned.Add(max(action.settle, done.Settle))
 	}
+	for _, after := range m.Steps[step+1:] { // a later step may have written to the same resource
+		m.waitToLand(after.Action, m.saga.actions[after.Name])
+		m.waitToLand(after.Undo, m.saga.undos[after.Name])
+	}
+}
+
+// waitToLand puts the next run off until no copy of a PUT or a DELETE that is done can still land.
+func (m *move[T]) waitToLand(done record, t task[T]) {
+	if done.ByMethod && done.is(policy.Succeeded) {
+		m.Due = later(m.Due, done.Abandoned.Add(max(t.settle, done.Settle)))
+	}
 }
 
 func (m *move[T]) schedule(what next, due time.Time) {

@@ -270,6 +270,36 @@ func TestAnUndoWaitsForAPutThatMayStillLand(t *testing.T) {
 	}
 }
 
+func TestAnUndoWaitsForTheLatePutOfALaterStep(t *testing.T) {
+	nothing := func(context.Context, *order) error { return nil }
+	for name, confirm := range map[string]func(put action) saga.Step[order]{
+		"its undo": func(put action) saga.Step[order] {
+			return saga.Step[order]{Name: "confirm", Do: nothing, Undo: put, Settle: 10 * time.Second}
+		},
+		"its action, which has no undo": func(put action) saga.Step[order] {
+			return saga.Step[order]{Name: "confirm", Do: put, Settle: 10 * time.Second}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				api := new(slowProxy)
+				s, err := saga.New(saga.Config[order]{Name: "checkout", Steps: []saga.Step[order]{
+					{Name: "hold", Do: nothing, Undo: api.step(http.MethodDelete, 0), Settle: 10 * time.Second},
+					confirm(api.step(http.MethodPut, 0)),
+					{Name: "pay", Do: func(context.Context, *order) error { return policy.Mark(errors.New("declined"), policy.Permanent) }},
+				}})
+				if err != nil {
+					t.Fatal(err)
+				}
+				rep, _ := s.Run(t.Context(), "order-9", order{})
+				if ledger := api.ledger(); rep.Status != saga.Compensated || ledger != "PUT PUT DELETE" {
+					t.Errorf("it is %s, and the ledger is %s", rep.Status, ledger)
+				}
+			})
+		})
+	}
+}
+
 func TestAPersonsNotFoundWaitsForTheClientsSettle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := new(slowProxy)

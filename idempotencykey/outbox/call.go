@@ -19,6 +19,8 @@ var errUnseen = fmt.Errorf("%w; the client took the request outside a chain, and
 
 var errOtherCopy = errors.New("the client returned a failure, though it sent a copy of the message that succeeded")
 
+var errFailedJob = errors.New("the client returned a failure after a 202, so the job may have failed")
+
 // call makes the one call of the client, and returns its report and its answer.
 // The report says "not applied" only if a chain says so, or nothing can have left.
 func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedRequest) (policy.Report, *storedResponse) {
@@ -50,7 +52,7 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 	case trip.sent, trip.taken && !passedOn, trip.op == nil && resp != nil, trip.changed && err != nil && !chainsError:
 		if trip.op != nil && !trip.changed && !trip.copied && trip.op.State().Applied() {
 			report = reportOf(trip.op)
-			doubtFailedJob(trip.op, err, request, &report)
+			doubtFailedJob(trip.op, own.Status, err, request, &report)
 			return report, answer
 		}
 		t.doubt(op, request, &report)
@@ -67,7 +69,7 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 		report.Outcome, report.SettledBy, report.Reason = policy.Unknown, "", policy.ReasonOperation
 		report.Status, report.Cause = own.Status, errOtherCopy
 	}
-	doubtFailedJob(trip.op, err, request, &report)
+	doubtFailedJob(trip.op, own.Status, err, request, &report)
 	// The client may have sent the message under an operation of its own.
 	if trip.op != op && report.Outcome != policy.Succeeded && (op.State().AtRisk() || trip.op != nil && op.NestedAtRisk()) {
 		report.Outcome, report.SettledBy = policy.Unknown, ""
@@ -76,12 +78,20 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 }
 
 // doubtFailedJob takes back a success that rests on a 202, if the client may have
-// followed its job and seen it fail.
-func doubtFailedJob(op *operation.Op, err error, request *storedRequest, report *policy.Report) {
-	if report.Outcome == policy.Succeeded && op.Summary().Job && safety.Outcome(policy.OutcomeOf(err)).NotApplied() {
-		report.Outcome, report.SettledBy, report.Reason = policy.Unknown, "", policy.ReasonOperation
-		report.Cause = redact.Error(err, request.url)
+// followed its job and seen it fail. status and err are what the client returned.
+func doubtFailedJob(op *operation.Op, status int, err error, request *storedRequest, report *policy.Report) {
+	if report.Outcome != policy.Succeeded || !op.Summary().Job {
+		return
 	}
+	switch {
+	case safety.Outcome(policy.OutcomeOf(err)).NotApplied():
+		report.Cause = redact.Error(err, request.url)
+	case status >= http.StatusBadRequest:
+		report.Status, report.Cause = status, errFailedJob
+	default:
+		return
+	}
+	report.Outcome, report.SettledBy, report.Reason = policy.Unknown, "", policy.ReasonOperation
 }
 
 // doubt notes that the message may have been sent with no chain to protect it.

@@ -566,3 +566,52 @@ func TestAWrappersKeyAgesFromTheFirstTryThatSentIt(t *testing.T) {
 		t.Errorf("it is %s, and was applied %d times", state, ledger.Load())
 	}
 }
+
+func TestAFailedJobsAnswerFromAWrapperDoesNotDeliver(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		job      int // the status of the job's own URL
+		detached bool
+		want     outbox.State
+	}{
+		"failed":                     {http.StatusUnprocessableEntity, false, outbox.InDoubt},
+		"failed, on another context": {http.StatusUnprocessableEntity, true, outbox.InDoubt},
+		"done":                       {http.StatusOK, false, outbox.Delivered},
+		"done, on another context":   {http.StatusOK, true, outbox.Delivered},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := sqlite(t)
+			var jobs, ledger atomic.Int32
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.Method != http.MethodPost {
+					w.WriteHeader(c.job)
+					return
+				}
+				if jobs.Add(1); c.job == http.StatusOK {
+					ledger.Add(1)
+				}
+				w.WriteHeader(http.StatusAccepted)
+			}))
+			defer server.Close()
+			polling := wrapper(func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+				resp, err := chain.RoundTrip(req)
+				if err != nil {
+					return nil, err
+				}
+				resp.Body.Close()
+				poll, _ := http.NewRequestWithContext(req.Context(), http.MethodGet, server.URL+"/jobs/1", nil)
+				if c.detached {
+					poll = poll.WithContext(t.Context())
+				}
+				return plain.RoundTrip(poll)
+			})
+			s := openShop(t, d, config{Client: polling.around(t, policy.Keyed())})
+			id := s.add(message(server.URL+"/exports", "export"))
+			s.start()
+			eventually(t, "it ends", func() bool { return s.get(id).State != outbox.Waiting })
+			if state := s.get(id).State; state != c.want || jobs.Load() != 1 {
+				t.Errorf("it is %s, after %d jobs of which %d were applied; want %s", state, jobs.Load(), ledger.Load(), c.want)
+			}
+		})
+	}
+}

@@ -5,6 +5,7 @@ package later
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/operation"
@@ -43,18 +44,20 @@ const ProbeMethod = "saferetry probe"
 
 var errProbed = errors.New("the probe has reached the chain")
 
+type probeKey struct{}
+
 // Probe returns the context for a probe, and a function that reports whether the
 // probe has reached a chain with that context.
 func Probe(ctx context.Context) (_ context.Context, arrived func() bool) {
-	ctx, op := operation.Begin(operation.Detach(ctx), "")
-	return ctx, op.Used
+	ctx, _ = operation.Begin(operation.Detach(ctx), "")
+	reached := new(atomic.Bool)
+	return context.WithValue(ctx, probeKey{}, reached), reached.Load
 }
 
 // AnswerProbe is the chain's answer to a probe with the given context.
 func AnswerProbe(ctx context.Context) error {
-	if op := operation.From(ctx); op != nil {
-		op, _ = op.Bind(ctx, &operation.Write{Method: ProbeMethod}) // being bound is all that counts
-		op.Leave(operation.Ending{})
+	if reached, ok := ctx.Value(probeKey{}).(*atomic.Bool); ok {
+		reached.Store(true)
 	}
 	return errProbed
 }

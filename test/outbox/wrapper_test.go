@@ -615,3 +615,13 @@ func TestAFailedJobsAnswerFromAWrapperDoesNotDeliver(t *testing.T) {
 		})
 	}
 }
+
+func TestAWrapperThatBeginsAnOperationForEveryRequestPassesTheProbe(t *testing.T) {
+	d, server := sqlite(t), transporttest.NewServer(t)
+	chain := client(t, policy.Keyed()).Transport
+	beginning := roundTripperFunc(func(req *http.Request) (*http.Response, error) { return underItsOwnOperation(req, chain, nil) })
+	s := openShop(t, d, config{Client: &http.Client{Transport: beginning}, GiveUpAfter: time.Second})
+	s.start()
+	s.ends(s.add(message(server.URL, "charge")), outbox.Delivered)
+	wantApplied(t, server, "charge")
+}

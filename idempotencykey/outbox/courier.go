@@ -52,8 +52,11 @@ type trip struct {
 	changed bool          // it had another body then, so it may have been another write
 	taken   bool          // since then, or since the start, the client has had the means to send it
 	sent    bool          // net/http has written its body outside a chain
+	left    bool          // an operation that had it before op is in doubt
 	refused error         // of a write that was not the message
 }
+
+func (t trip) inDoubt() bool { return t.op != nil && t.op.State().InDoubt() }
 
 func newCourier(message *storedRequest, op *operation.Op, claim func() error) *courier {
 	return &courier{message: message, op: op, claim: claim, settle: message.Settle}
@@ -118,6 +121,7 @@ func (c *courier) Admit(call later.Call) error {
 		moved := to.Host != own.Host || to.RequestURI() != own.RequestURI() ||
 			cmp.Or(call.Request.Host, to.Host) != cmp.Or(c.message.Host, own.Host)
 		c.trip.copied = c.trip.copied || moved || c.trip.op != nil && c.trip.op != call.Op
+		c.trip.left = c.trip.left || c.trip.op != call.Op && c.trip.inDoubt()
 		c.trip.op, c.trip.changed = call.Op, call.Write.Digested && !sameBody
 	}
 	if call.Op != c.op && c.op.Used() && !c.op.State().AtRisk() {
@@ -215,6 +219,14 @@ func (c *courier) settleTime() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.settle
+}
+
+// leftInDoubt reports whether an operation has an attempt in doubt, whatever the
+// client went on to do.
+func (c *courier) leftInDoubt() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.trip.left || c.trip.inDoubt()
 }
 
 // declined reports whether the downstream may have a failure of the message on record.

@@ -173,7 +173,7 @@ func withRejection(ticket string) string {
 func (t *try[Tx]) noteLanding(request *storedRequest, report policy.Report, state State, sentBy time.Time) {
 	const longest = 100 * 365 * 24 * time.Hour
 	abandoned := sentBy
-	if t.sent && (report.Outcome == policy.Unknown || report.Attempts > 1 && report.SettledBy != "") {
+	if t.sent && (report.Outcome == policy.Unknown || report.Attempts > 1 && report.SettledBy != "" || t.courier.leftInDoubt()) {
 		abandoned = time.Now()
 	}
 	settle := min(t.courier.settleTime(), longest)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -60,6 +61,57 @@ func TestLineWaitsUntilARepeatedPutHasSettled(t *testing.T) {
 			t.Errorf("the DELETE left %v after the PUT that got no answer, want %v", gap, settle)
 		}
 	})
+}
+
+func TestLineWaitsForAPutThatAWrapperRepeated(t *testing.T) {
+	t.Parallel()
+	underOneKey := func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+		ctx, _ := policy.Begin(req.Context(), "bob")
+		return chain.RoundTrip(req.WithContext(ctx))
+	}
+	for name, sends := range map[string][2]wrapper{
+		"under a keyed Begin each": {underOneKey, underOneKey},
+		"under a Begin each":       {underItsOwnOperation, underItsOwnOperation},
+		"past the chain": {func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+			return chain.RoundTrip(req)
+		}, pastTheChain},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := sqlite(t)
+			var asked atomic.Bool
+			ledger := make(chan string, 10)
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				method := r.Method
+				if asked.Swap(true) {
+					ledger <- method
+					return
+				}
+				time.AfterFunc(time.Second, func() { ledger <- method })
+				w.WriteHeader(http.StatusGatewayTimeout)
+			}))
+			defer server.Close()
+			chain := client(t, policy.Policy{Timeout: policy.Timeouts{Settle: 2 * time.Second}}).Transport
+			repeating := roundTripperFunc(func(req *http.Request) (*http.Response, error) {
+				resp, err := sends[0](req, chain, server.Client().Transport)
+				if err != nil || resp.StatusCode != http.StatusGatewayTimeout {
+					return resp, err
+				}
+				resp.Body.Close()
+				again := req.Clone(req.Context())
+				again.Body, _ = req.GetBody()
+				return sends[1](again, chain, server.Client().Transport)
+			})
+			s := openShop(t, d, config{Client: &http.Client{Transport: repeating}})
+			grant, revoke := ordered(server.URL, "bob", "grant"), ordered(server.URL, "bob", "revoke")
+			grant.Request.Method, revoke.Request.Method = http.MethodPut, http.MethodDelete
+			s.start()
+			s.ends(s.add(grant), outbox.Delivered)
+			s.ends(s.add(revoke), outbox.Delivered)
+			if got := <-ledger + " " + <-ledger + " " + <-ledger; got != "PUT PUT DELETE" {
+				t.Errorf("the ledger is %s", got)
+			}
+		})
+	}
 }
 
 func TestLineDoesNotWaitAfterAKeyedRepeatOrARefusal(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/saferetry/saferetry/policy"
@@ -322,5 +323,29 @@ func TestAMarkedJobFailureCountsThroughDoAndAJoin(t *testing.T) {
 		if got := op.Report(err).Outcome; got != policy.Unknown || policy.OutcomeOf(err) != policy.Unknown {
 			t.Errorf("%s: nothing was applied; the report says %v, and the error %v", name, got, policy.OutcomeOf(err))
 		}
+	}
+}
+
+// A worker stores the ticket when the write ends Unknown, and the next delivery follows the job again.
+func TestATicketKeepsAnotherAttemptsJobAfterARefusedSettlement(t *testing.T) {
+	for _, p := range []policy.Policy{policy.Unkeyed(), following(policy.Unkeyed())} {
+		synctest.Test(t, func(t *testing.T) {
+			s, machines := &jobServer{answers: []jobAnswer{atMonitor, jobIs("Failed")}}, 0
+			base := baseFunc(func(req *http.Request) (*http.Response, error) {
+				if machines == 0 {
+					machines++
+					return nil, io.ErrUnexpectedEOF
+				}
+				return s.RoundTrip(req)
+			})
+			ctx, op := policy.Begin(t.Context(), "")
+			callThrough(over(base, p), request(ctx, http.MethodPut, "http://api.test/machines/1", "large"))
+			for delivery := range 3 {
+				_, op, _ = policy.Restore(t.Context(), op.Ticket())
+				if err := op.Settle(policy.Failed); err == nil || op.Report(nil).Outcome != policy.Unknown {
+					t.Fatalf("delivery %d: %v with %d machines", delivery, op.Report(nil).Outcome, machines)
+				}
+			}
+		})
 	}
 }

@@ -97,7 +97,7 @@ func (op *Op) Settle(f safety.Finding) error {
 	case f == safety.Failed && op.NestedAtRisk():
 		return errors.New("an operation inside this one may have been applied; settle that one")
 	case f == safety.Failed && op.mayHaveOtherJob():
-		d.otherJob, d.repeated = false, false // the next finding is about the write itself
+		d.otherJob, d.repeated, d.warnedOfJob = false, false, true // the next finding is about the write itself
 		op.change(state, NotSettled)
 		return errors.New("it was sent more than once, so the failure of one job leaves it Unknown; look the write itself up, and settle it again")
 	case op.find(state, f, now.Add(time.Nanosecond), time.Nanosecond, ByCaller): // the caller vouches that it has settled

@@ -71,7 +71,7 @@ func (op *Op) Memory() safety.Memory {
 	}
 	m.Hosts, m.Target, m.Outgrown, m.Terms = d.hosts, d.target, d.runs.outgrown, d.terms
 	m.Accepted = m.Accepted || d.gotJob || d.nest.job.Load() && !op.used()
-	m.OtherJob = op.mayHaveOtherJob()
+	m.OtherJob = op.mayHaveOtherJob() || d.warnedOfJob
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
 	if d.write != nil {
 		m.Target = d.write.sum()

@@ -92,6 +92,9 @@ func TestTheTargetInAnotherSpellingIsNotItsJob(t *testing.T) {
 		"/orders/9.json":        "/orders/9",
 		"/shops/acme/refund":    "/shops/acme/status",
 		"/users/9/pay?order=9":  "/orders/9",
+		"/refunds?policy_id=9":  "/policies/9",
+		"/refunds?batch_id=9":   "/batches/9",
+		"/refunds?user=a%40b.c": "/users/a@b.c",
 	} {
 		var queued atomic.Int32 // no worker ever takes them
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -2,10 +2,14 @@ package job
 
 import (
 	"net/http"
+	"net/url"
 	"path"
 	"regexp"
 	"strings"
 )
+
+// plural matches the ending that "orders", "batches" or "policies" may not share with its singular.
+var plural = regexp.MustCompile(`(i?e)?s$`)
 
 // isTarget reports whether the monitor is the resource that the write changes. That
 // answers 200 before the job has run, and whatever becomes of it.
@@ -15,10 +19,11 @@ func (a Answer) isTarget() bool {
 		return true
 	}
 	// The write may name it elsewhere, as /refunds?payment_id=9 names /v1/payments/9.
-	kind, id := strings.TrimSuffix(path.Base(path.Dir(resource)), "s"), path.Base(resource)
+	kind, id := plural.ReplaceAllString(path.Base(path.Dir(resource)), ""), path.Base(resource)
 	words := strings.FieldsFunc(write+"?"+strings.ToLower(a.WriteQuery), func(r rune) bool { return strings.ContainsRune("/?&=:", r) })
 	for at := 1; at < len(words); at++ {
-		if words[at] == id && strings.HasPrefix(words[at-1], kind) {
+		unescaped, _ := url.QueryUnescape(words[at])
+		if (words[at] == id || strings.EqualFold(unescaped, id)) && strings.HasPrefix(words[at-1], kind) {
 			return true
 		}
 	}

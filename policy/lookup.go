@@ -51,7 +51,7 @@ var errNotFound = errors.New("the lookup found no trace of it")
 // the lookup, if that is what ended it.
 func (r *runner) settle(ctx context.Context) Finding {
 	left, op := r.timeLeft(ctx), r.record.Op()
-	if ctx.Err() != nil || left <= 0 || !r.record.CanLookUp() {
+	if ctx.Err() != nil || left <= 0 || !r.record.CanLookUp(r.policy.Key.Store) {
 		return Undecided
 	}
 	// The context ends only if time runs out, so a stream that the lookup returns stays readable.

@@ -225,3 +225,34 @@ func TestTheChainsLookupWaitsForTheLongestSettle(t *testing.T) {
 		})
 	}
 }
+
+func TestTheLookupOfDoDoesNotSpeakForAnotherKeyStore(t *testing.T) {
+	for name, p := range map[string]policy.Policy{"keyed": once(policy.Keyed()), "unkeyed": policy.Unkeyed()} {
+		for store, want := range map[string]policy.Outcome{"eu": policy.Succeeded, "us": policy.Unknown} {
+			namedBubble(t, name+", "+store, func(t *testing.T) {
+				applied := map[string]int{}
+				transfer := func(ctx context.Context, at string, answer error, options ...policy.DoOption) error {
+					p.Key.Store, p.Timeout.Settle = at, time.Second
+					_, err := policy.Do(ctx, p, func(ctx context.Context) (string, error) {
+						applied[at] = 1
+						return policy.KeyOf(ctx), answer
+					}, options...)
+					return err
+				}
+				ctx, op := policy.Begin(t.Context(), "")
+				_ = transfer(ctx, "eu", io.EOF)
+
+				ctx, _, _ = policy.Restore(t.Context(), op.Ticket())
+				err := transfer(ctx, store, nil, policy.Lookup(func(context.Context) (policy.Finding, string, error) {
+					if applied[store] == 0 {
+						return policy.NotFound, "", nil
+					}
+					return policy.Applied, "", nil
+				}))
+				if got := policy.OutcomeOf(err); got != want || len(applied) != 1 {
+					t.Errorf("%v and applied at %v, want %v", got, applied, want)
+				}
+			})
+		}
+	}
+}

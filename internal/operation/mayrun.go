@@ -60,8 +60,7 @@ func (d *declaration) resumedForTwo() bool { return d.resumed && (d.follows != n
 // sends its key cannot be seen, so its earlier runs are like an earlier process's.
 func (op *Op) refusesRepeat(a safety.Attempt) error {
 	m := op.state.Memory(op.makeKey())
-	terms := op.decl.terms
-	a.Key, a.Retention = op.key, terms.Within(a.Retention)
+	a.Key, a.Retention = op.key, op.decl.terms.Within(a.Retention)
 	if !m.Sent || m.Basis != safety.Nothing {
 		m.Protection, m.Sent = safety.Protection{Key: m.Key}, op.decl.runs.unprotected()
 	}
@@ -72,10 +71,15 @@ func (op *Op) refusesRepeat(a safety.Attempt) error {
 		return errors.New("the operation may have been applied, and its key is not known")
 	case why != safety.Admitted:
 		return errors.New(op.explain(why, a) + op.ifAnotherWrite())
-	case a.Store != "" && terms.Store != "" && a.Store != terms.Store:
+	case op.decl.isOtherStore(a.Store):
 		return errors.New(otherNamedStore)
 	}
 	return nil
+}
+
+// isOtherStore reports whether a function's Key.Store is not the one that the write was made under.
+func (d *declaration) isOtherStore(store string) bool {
+	return store != "" && d.terms.Store != "" && store != d.terms.Store
 }
 
 // refusesAfterDo asks the state machine about an attempt of the chain's, which may
@@ -102,8 +106,8 @@ func (op *Op) ifAnotherWrite() string {
 }
 
 // CanLookUp reports whether there is doubt, and all of it was raised by this use of
-// Do or by an earlier process, so that its lookup speaks of it.
-func (r *Run) CanLookUp() bool {
+// Do or by an earlier process, so that its lookup speaks of it. store is its Key.Store.
+func (r *Run) CanLookUp(store string) bool {
 	op := r.Op()
 	if r.unsure.Load() || r.hasRival() || !op.mayLookUp() {
 		return false
@@ -120,5 +124,6 @@ func (r *Run) CanLookUp() bool {
 		return (!other.Harmless || other.mayWrite) && !other.scope.inside(r)
 	})
 	own := r.sent(op) || d.write == nil && d.runs.doneBy == nil && !d.resumedForTwo()
-	return own && !others && !partial && op.whole().InDoubt()
+	elsewhere := !r.sent(op) && d.isOtherStore(store)
+	return own && !others && !partial && !elsewhere && op.whole().InDoubt()
 }

@@ -91,6 +91,7 @@ func TestAnAnswerThatIsUnderstoodDecides(t *testing.T) {
 		{monitor, `{"status":"failed","will_retry":false,"retry_at":null}`, policy.Failed},
 		{monitor, `{"status":"success","data":{"status":"error"}}`, policy.Undecided},
 		{monitor, `{"status":"completed","statusCode":201,"response":{"status":200}}`, policy.Applied},
+		{monitor, `{"status":"success","statusCode":200}`, policy.Applied},
 		{monitor, `{"status":"Canceled"}`, policy.Failed},
 		{monitor, `{"id":1}`, policy.Undecided},
 		{location, ``, policy.Applied},

@@ -90,7 +90,7 @@ var (
 	retryName   = regexp.MustCompile(`^(willretry|retrying|(next)?retryat|nextattempt(at)?)$`)
 	idName      = regexp.MustCompile(`^((job|task|operation)?id|name)$`)
 	wrapperName = regexp.MustCompile(`^(job|task|operation|data|attributes)$`)
-	httpFailure = regexp.MustCompile(`^[45]\d\d$`)
+	httpStatus  = regexp.MustCompile(`^[1-5]\d\d$`)
 	percentName = regexp.MustCompile(`^(progress|percent(age)?(completed?|done)?)$`)
 )
 
@@ -171,13 +171,17 @@ func (p place) signOf(value json.Token) signs {
 	word := plain(fmt.Sprint(value))
 	meaning := meaningOf(word)
 	bad := meaning.has(failed | calledOff | running)
+	// An HTTP status beside the job's own is that of the work, or of the poll.
+	isCode := statusLike.MatchString(p.name) && httpStatus.MatchString(word) && (!p.own || !statusName.MatchString(p.name))
 	switch {
 	case p.inError && word != "" && word != "0" && word != "false":
 		return trouble
 	case p.inError:
 		return 0
-	case statusLike.MatchString(p.name) && httpFailure.MatchString(word) && (!p.own || !statusName.MatchString(p.name)):
+	case isCode && word >= "400":
 		return trouble
+	case isCode && word == "200":
+		return 0
 	case !p.own && (meaning.has(failed|running) && statusLike.MatchString(p.name) || doneName.MatchString(p.name) && word == "false"):
 		return trouble // the job's own status may be only that of an envelope
 	case !p.own && bad && statusLike.MatchString(p.name):

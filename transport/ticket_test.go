@@ -195,3 +195,39 @@ func TestATicketKnowsOfAnUnkeyedFunctionAfterARefusedRequest(t *testing.T) {
 		}
 	}
 }
+
+// The API rejects the mail, so the job sends it by SMTP. That leaves its report
+// Unknown, and it is delivered again.
+func TestATicketKnowsOfAFunctionAfterARejectedRequest(t *testing.T) {
+	replayed := reply(http.StatusForbidden)
+	replayed.Header.Set("Idempotent-Replayed", "true")
+	for name, then := range map[string]*http.Response{"accepted": reply(http.StatusCreated), "rejected again": replayed} {
+		namedBubble(t, name, func(t *testing.T) {
+			sent, answer := 0, reply(http.StatusForbidden)
+			api := over(baseFunc(func(*http.Request) (*http.Response, error) {
+				if answer.StatusCode == http.StatusCreated {
+					sent++
+				}
+				return answer, nil
+			}), once(policy.Keyed()))
+			mail := func(ctx context.Context) error {
+				err := callThrough(api, request(ctx, "POST", apiURL, "x")).Err()
+				if policy.OutcomeOf(err) == policy.Permanent {
+					_, err = policy.Do(ctx, policy.Unkeyed(), func(context.Context) (bool, error) { sent++; return true, nil })
+				}
+				return err
+			}
+			ctx, op := policy.Begin(t.Context(), "")
+			saved := saving(op)
+			if got := op.Report(mail(ctx)).Outcome; got != policy.Unknown {
+				t.Fatalf("the first delivery is %v", got)
+			}
+
+			answer = then
+			ctx, op = restore(t, *saved)
+			if got := op.Report(mail(ctx)).Outcome; sent != 1 || got != policy.Unknown {
+				t.Errorf("sent %d times, and then %v; want once, and unknown", sent, got)
+			}
+		})
+	}
+}

@@ -78,8 +78,10 @@ func (op *Op) Memory() safety.Memory {
 	}
 	// A ticket is saved before a function runs, and may be read under a policy that has since become Keyed.
 	ranUnkeyed := d.runs.unkeyed && !m.Nested
+	// What follows a rejected write may be its fallback, which has another key.
+	fellBack := d.runs.outgrown && !op.state.AtRisk()
 	// The doubt may be that of another operation, whose key this one must not borrow.
-	if d.repeats && m.Key != op.key || ranUnkeyed || d.runs.unprotected() || d.nest.spent.Load() && !op.used() {
+	if d.repeats && m.Key != op.key || ranUnkeyed || fellBack || d.runs.unprotected() || d.nest.spent.Load() && !op.used() {
 		m.Protection, m.Sent = safety.Protection{Key: op.key}, true
 	}
 	return m

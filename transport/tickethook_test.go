@@ -216,3 +216,28 @@ func TestDoMayNameTheKeyStoreOfAChainThatDoesNot(t *testing.T) {
 	}
 	r.wantLedger(1, 1)
 }
+
+// A fallback's success leaves the report Unknown, so the loop starts again with the first provider.
+func TestAWriteThatAFallbackHasMadeGoesToNoOtherKeyStore(t *testing.T) {
+	eu, us := once(policy.Keyed()), once(policy.Keyed())
+	eu.Key.Store, us.Key.Store = "eu", "us"
+	applied, down := map[string]bool{}, true
+	api := over(baseFunc(func(*http.Request) (*http.Response, error) {
+		if down {
+			return reply(http.StatusTooManyRequests), nil
+		}
+		applied["eu"] = true
+		return reply(http.StatusCreated), nil
+	}), eu)
+	ctx, op := policy.Begin(t.Context(), "")
+	for range 3 {
+		err := callThrough(api, request(ctx, "POST", apiURL, "x")).Err()
+		if policy.OutcomeOf(err) == policy.Transient {
+			_, err = policy.Do(ctx, us, func(ctx context.Context) (string, error) { applied["us"] = true; return policy.KeyOf(ctx), nil })
+		}
+		if got := op.Report(err).Outcome; len(applied) != 1 || got != policy.Unknown {
+			t.Fatalf("applied at %v, and %v; want us alone, and unknown", applied, got)
+		}
+		down = false
+	}
+}

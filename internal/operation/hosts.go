@@ -43,9 +43,10 @@ func (op *Op) KeepToStore(scope *Scope, named string) error {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	d := op.decl
+	fellBack := d.runs.wrote && d.last.Outcome.NotApplied() // a function has written where the request did not
 	switch _, seen := op.state.Under(); {
 	case seen:
-	case d.terms.Store == "", !op.state.InDoubt() && !d.runs.doubted():
+	case d.terms.Store == "", !op.state.InDoubt() && !d.runs.doubted() && !fellBack:
 		d.terms.Store = named
 	case d.terms.Store != named:
 		op.blind = true // a lookup here could not find it either

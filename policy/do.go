@@ -188,7 +188,7 @@ func (r *runner) attemptAt(when time.Time) safety.Attempt {
 	return safety.Attempt{
 		Protection: safety.Protection{Basis: r.policy.basis(), Store: r.policy.Key.Store}, Now: when,
 		Takes: min(r.policy.Timeout.Attempt, r.policy.Timeout.Total), Retention: r.policy.Key.Retention,
-	}
+	}.Settling(r.policy.Timeout.Settle)
 }
 
 // basis says how the policy protects a repeat of a function.

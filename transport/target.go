@@ -76,9 +76,7 @@ func (x *exchange) attemptUnder(p safety.Protection, now time.Time, takes time.D
 	if at, ok := x.req.Context().Deadline(); ok {
 		a.Takes = min(a.Takes, at.Sub(now))
 	}
-	if settle := x.timeouts().Settle; a.Takes < safety.NoLimit/2 && settle < safety.NoLimit/2 {
-		a.Takes += settle // a request may arrive after its attempt has ended
-	}
+	a = a.Settling(x.timeouts().Settle)
 	for chain := range x.stack {
 		if kept := chain.contract().Key.Retention; kept > 0 && (a.Retention == 0 || kept < a.Retention) {
 			a.Retention = kept

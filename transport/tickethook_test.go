@@ -241,3 +241,33 @@ func TestAWriteThatAFallbackHasMadeGoesToNoOtherKeyStore(t *testing.T) {
 		down = false
 	}
 }
+
+func TestSettleCountsAgainstTheRetention(t *testing.T) {
+	p := once(policy.Keyed())
+	p.Key.Retention, p.Timeout.Settle = time.Hour, 10*time.Minute
+	for _, way := range []string{"chain", "function"} {
+		namedBubble(t, way, func(t *testing.T) {
+			applied, keptUntil := 0, time.Time{}
+			write := func(ctx context.Context, onItsWay time.Duration) {
+				arrive := func() error {
+					if at := time.Now().Add(onItsWay); at.After(keptUntil) {
+						applied, keptUntil = applied+1, at.Add(p.Key.Retention)
+					}
+					return io.EOF
+				}
+				if way == "function" {
+					_, _ = policy.Do(ctx, p, func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), arrive() })
+					return
+				}
+				callThrough(over(baseFunc(func(*http.Request) (*http.Response, error) { return nil, arrive() }), p), request(ctx, "POST", apiURL, "x"))
+			}
+			ctx, op := policy.Begin(t.Context(), "")
+			write(ctx, 0)
+			time.Sleep(55 * time.Minute)
+			ctx, _ = restore(t, op.Ticket())
+			if write(ctx, 8*time.Minute); applied != 1 {
+				t.Errorf("applied %d times", applied)
+			}
+		})
+	}
+}

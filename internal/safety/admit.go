@@ -57,6 +57,14 @@ var conditions = []struct {
 	}},
 }
 
+// Settling adds the time for which a request may still be on its way after the attempt has ended.
+func (a Attempt) Settling(settle time.Duration) Attempt {
+	if a.Takes < NoLimit/2 && settle < NoLimit/2 {
+		a.Takes += settle
+	}
+	return a
+}
+
 // takes allows an attempt with no time limit a tenth of the retention. Taking it
 // at its word would refuse every repeat.
 func (a Attempt) takes() time.Duration {

@@ -256,3 +256,28 @@ func TestTheLookupOfDoDoesNotSpeakForAnotherKeyStore(t *testing.T) {
 		}
 	}
 }
+
+// A layer makes the chain refuse an unkeyed repeat before its last look at the request.
+func TestTheChainsLookupDoesNotSpeakForAFunctionsKeyStore(t *testing.T) {
+	for store, want := range map[string]policy.Outcome{"us": policy.Succeeded, "eu": policy.Unknown} {
+		namedBubble(t, store, func(t *testing.T) {
+			applied, fallback, p := map[string]int{}, once(policy.Keyed()), policy.Unkeyed()
+			fallback.Key.Store, p.Key.Store, p.Timeout.Settle = "us", store, time.Second
+			ctx, op := policy.Begin(t.Context(), "")
+			_, _ = policy.Do(ctx, fallback, func(ctx context.Context) (string, error) { applied["us"]++; return policy.KeyOf(ctx), io.EOF })
+
+			base := baseFunc(func(*http.Request) (*http.Response, error) { applied[store]++; return reply(201), nil })
+			layer := func(next http.RoundTripper) http.RoundTripper { return baseFunc(next.RoundTrip) }
+			rt := over(base, p, transport.WithAttemptLayers(layer), transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+				if applied[store] == 0 {
+					return policy.NotFound, nil, nil
+				}
+				return policy.Applied, reply(200), nil
+			}))
+			ctx, _ = restore(t, op.Ticket())
+			if got := callThrough(rt, request(ctx, "POST", apiURL, "x")).Outcome; got != want || applied["us"]+applied["eu"] != 1 {
+				t.Errorf("%v and applied at %v, want %v", got, applied, want)
+			}
+		})
+	}
+}

@@ -2,7 +2,10 @@ package inboxstacks_test
 
 import (
 	"io"
+	"net"
 	"net/http"
+	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -90,7 +93,8 @@ func TestGinForwardedRequestIsJudgedByTheAnswerThatLeft(t *testing.T) {
 	}
 }
 
-func TestGinMiddlewareSeesAFailureUnderAKeyThatWasClaimedFurtherOut(t *testing.T) {
+// eachOuterClaim runs test on a route with the middleware, whose key was claimed before gin reached it.
+func eachOuterClaim(t *testing.T, test func(t *testing.T, s *shop, h http.Handler, answer *gin.HandlerFunc), options ...inbox.Option) {
 	for name, mount := range map[string]func(*inbox.Inbox, *gin.Engine) http.Handler{
 		"the router is wrapped": func(box *inbox.Inbox, router *gin.Engine) http.Handler {
 			return box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -107,19 +111,34 @@ func TestGinMiddlewareSeesAFailureUnderAKeyThatWasClaimedFurtherOut(t *testing.T
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, router, answer := newShop(t), gin.New(), (*gin.Context).Abort
-			router.Use(gininbox.Middleware(s.box))
-			router.POST("/v2/charges", func(c *gin.Context) { s.charge(c.Request.Context()); answer(c) })
-			h := mount(s.box, router)
-			wantTwice(t, h, "aborted", 500, "")
-			answer = func(c *gin.Context) { _ = c.Error(errBank) }
-			wantTwice(t, h, "failed", 500, "")
-			s.wantLedger(4, 0)
-			answer = func(c *gin.Context) { inbox.Commit(c); c.Status(402) }
-			wantTwice(t, h, "declined", 402, "")
-			answer = func(c *gin.Context) { c.Status(201) }
-			wantTwice(t, h, "charged", 201, "")
-			s.wantLedger(6, 2)
+			s, router, answer := newShop(t), gin.New(), new(gin.HandlerFunc)
+			box := newInbox(t, s.store, options...)
+			router.Use(gin.RecoveryWithWriter(io.Discard), gininbox.Middleware(box))
+			router.POST("/v2/charges", func(c *gin.Context) { s.charge(c.Request.Context()); (*answer)(c) })
+			test(t, s, mount(box, router), answer)
 		})
 	}
+}
+
+func TestGinMiddlewareSeesAFailureUnderAKeyThatWasClaimedFurtherOut(t *testing.T) {
+	eachOuterClaim(t, func(t *testing.T, s *shop, h http.Handler, answer *gin.HandlerFunc) {
+		*answer = (*gin.Context).Abort
+		wantTwice(t, h, "aborted", 500, "")
+		*answer = func(c *gin.Context) { _ = c.Error(errBank) }
+		wantTwice(t, h, "failed", 500, "")
+		s.wantLedger(4, 0)
+		*answer = func(c *gin.Context) { inbox.Commit(c); c.Status(402) }
+		wantTwice(t, h, "declined", 402, "")
+		*answer = func(c *gin.Context) { c.Status(201) }
+		wantTwice(t, h, "charged", 201, "")
+		s.wantLedger(6, 2)
+	})
+}
+
+func TestGinPanicThatLooksLikeABrokenConnectionFailsUnderAnOuterClaim(t *testing.T) {
+	eachOuterClaim(t, func(t *testing.T, s *shop, h http.Handler, answer *gin.HandlerFunc) {
+		*answer = func(*gin.Context) { panic(&net.OpError{Op: "write", Err: os.NewSyscallError("write", syscall.EPIPE)}) }
+		wantTwice(t, h, "k", 500, "")
+		s.wantLedger(2, 0)
+	})
 }

@@ -60,8 +60,12 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 	outer, request, errorsBefore := c.Writer, c.Request, len(c.Errors)
 	inner := &writer{ResponseWriter: outer, to: w, status: outer.Status(), size: unwritten}
 	outerWork, _ := c.Get(work.Name)
-	writtenBefore := outer.Written()
+	writtenBefore, returned := outer.Written(), false
 	defer func() {
+		if guarded && !returned && !outer.Written() {
+			// gin's recovery sets no status for a panic that it takes for a broken connection.
+			outer.WriteHeader(http.StatusInternalServerError)
+		}
 		// Also after a panic, so that gin's recovery answers the client and not the inbox.
 		c.Writer, c.Request = outer, request
 		c.Set(work.Name, outerWork)
@@ -69,6 +73,7 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 	c.Writer, c.Request = inner, r
 	c.Set(work.Name, work.From(r.Context()))
 	c.Next()
+	returned = true
 
 	switch {
 	case inner.Written():

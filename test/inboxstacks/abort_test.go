@@ -142,3 +142,16 @@ func TestGinPanicThatLooksLikeABrokenConnectionFailsUnderAnOuterClaim(t *testing
 		s.wantLedger(2, 0)
 	})
 }
+
+func TestGinHandlerThatTimesOutInSilenceFailsUnderAnOuterClaim(t *testing.T) {
+	eachOuterClaim(t, func(t *testing.T, s *shop, h http.Handler, answer *gin.HandlerFunc) {
+		*answer = func(c *gin.Context) { <-c.Request.Context().Done() }
+		if got := send(h, http.MethodPost, "k"); got.Code != 500 {
+			t.Errorf("got %d, want 500", got.Code)
+		}
+		s.wantLedger(1, 0)
+		*answer = func(*gin.Context) {}
+		wantTwice(t, h, "k", 200, "")
+		s.wantLedger(2, 1)
+	}, inbox.WithTimeout(500*time.Millisecond))
+}

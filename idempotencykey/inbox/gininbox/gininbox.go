@@ -94,6 +94,10 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 		}
 	case inner.statusSet || inner.status != http.StatusOK:
 		inner.WriteHeaderNow()
+	case r.Context().Err() != nil:
+		// The handler gave up in silence. An inbox further out would see only gin's 200.
+		inner.WriteHeader(http.StatusInternalServerError)
+		inner.WriteHeaderNow()
 	}
 	return nil
 }

@@ -155,3 +155,14 @@ func TestGinHandlerThatTimesOutInSilenceFailsUnderAnOuterClaim(t *testing.T) {
 		s.wantLedger(2, 1)
 	}, inbox.WithTimeout(500*time.Millisecond))
 }
+
+func TestGinAnswerWithNoBodyOutranksANotedErrorUnderAnOuterClaim(t *testing.T) {
+	eachOuterClaim(t, func(t *testing.T, s *shop, h http.Handler, answer *gin.HandlerFunc) {
+		*answer = func(c *gin.Context) { _ = c.Error(errBank); c.JSON(204, nil) }
+		wantTwice(t, h, "charged", 204, "")
+		s.wantLedger(1, 1)
+		*answer = func(c *gin.Context) { inbox.Commit(c); _ = c.AbortWithError(402, errBank) }
+		wantTwice(t, h, "declined", 402, "")
+		s.wantLedger(2, 2)
+	})
+}

@@ -75,9 +75,11 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 	c.Next()
 	returned = true
 
+	// Engine.HandleContext clears c, so the name is back only if its route has the middleware too.
+	_, judged := c.Get(work.Name)
 	switch {
 	case inner.Written():
-	case outer.Written() && !writtenBefore && (len(c.Errors) == 0 || outer.Size() > 0):
+	case outer.Written() && !writtenBefore && (judged || len(c.Errors) == 0 || outer.Size() > 0):
 		// Engine.HandleContext has answered past the inbox, which follows that status.
 	case guarded && inner.status >= http.StatusBadRequest && work.From(r.Context()).Keep.Load():
 		inner.WriteHeaderNow()

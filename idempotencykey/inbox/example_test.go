@@ -154,10 +154,16 @@ func ExampleListUnknown() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	timesOut := box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGatewayTimeout) }))
-	deliver(timesOut, "key-1", "")
-	deliver(timesOut, "key-2", "")
-	wasSent := func(key string) bool { return key == "key-1" } // says the mail server's log
+	timeOut := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGatewayTimeout) })
+	deliver(box.Wrap(timeOut), "key-1", "")
+	deliver(box.Wrap(timeOut), "key-2", "")
+	other, err := inbox.New(store, func(*http.Request) string { return "account-2" }, inbox.WithKeepUnknown())
+	if err != nil {
+		log.Fatal(err)
+	}
+	deliver(other.Wrap(timeOut), "key-1", "") // another caller has chosen the same key
+
+	wasSent := func(scope, key string) bool { return scope == "account-1" && key == "key-1" } // says the mail server's log
 
 	const longestRun = 0 // these handlers have returned; in a service, more than WithTimeout
 
@@ -169,7 +175,7 @@ func ExampleListUnknown() {
 		if k.Key == "" || time.Since(k.Started) < longestRun {
 			continue // it was not kept (see WithKeepUnknown), or may still be working
 		}
-		if wasSent(k.Key) {
+		if wasSent(k.Scope, k.Key) {
 			_, err = inbox.SettleClaim(ctx, store, k.Claim, inbox.Answer{Status: http.StatusAccepted})
 		} else {
 			_, err = inbox.ReleaseClaim(ctx, store, k.Claim)
@@ -181,10 +187,13 @@ func ExampleListUnknown() {
 
 	deliver(box.Wrap(http.HandlerFunc(created)), "key-1", "")
 	deliver(box.Wrap(http.HandlerFunc(created)), "key-2", "")
+	deliver(other.Wrap(http.HandlerFunc(created)), "key-1", "")
 	// Output:
 	// 504, replayed: false
 	// 504, replayed: false
+	// 504, replayed: false
 	// 202, replayed: true
+	// 201, replayed: false
 	// 201, replayed: false
 }
 

@@ -254,3 +254,13 @@ func TestAStepsOwnKeyStillServesAfterACrash(t *testing.T) {
 		api.want(t, resume(t, s, crash(t, s, start(t, s), true)), saga.Completed, "pay (pay) reserve ship")
 	})
 }
+
+func TestAStepsSettleCountsAgainstItsRetention(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newShop(t, true)
+		s := define(t, api.checkout(stepRetention, func(_ *shop, c *config) { c.Steps[0].Settle = 5 * time.Minute }))
+		state := crash(t, s, start(t, s), false)
+		time.Sleep(58 * time.Minute)
+		api.want(t, resume(t, s, state), saga.Halted, "pay")
+	})
+}

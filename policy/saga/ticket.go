@@ -71,7 +71,7 @@ func (p *progress) write() safety.State {
 // about the attempt that really leaves, with its own policy's Key.Retention.
 func (m *move[T]) refusal(t task[T], at time.Time) safety.Refusal {
 	was := m.memory()
-	a := safety.Attempt{Protection: was.Protection, Now: at, Takes: m.Limit, Retention: t.policy.Key.Retention}
+	a := safety.Attempt{Protection: was.Protection, Now: at, Takes: m.Limit, Retention: t.policy.Key.Retention}.Settling(m.settle())
 	switch {
 	case !t.policy.Keyed:
 		a.Basis = safety.Nothing

@@ -57,14 +57,18 @@ func (m *move[T]) enter(step int) {
 		m.Due = done.Abandoned.Add(max(action.settle, done.Settle))
 	}
 	for _, after := range m.Steps[step+1:] { // a later step may have written to the same resource
-		m.waitToLand(after.Action, m.saga.actions[after.Name])
-		m.waitToLand(after.Undo, m.saga.undos[after.Name])
+		m.waitToLand(after.Action, m.saga.actions[after.Name], after.Outline)
+		m.waitToLand(after.Undo, m.saga.undos[after.Name], after.Outline)
 	}
 }
 
 // waitToLand puts the next run off until no copy of a PUT or a DELETE that is done can still land.
-func (m *move[T]) waitToLand(done record, t task[T]) {
-	if done.ByMethod && done.is(policy.Succeeded) {
+// A keyed step may have made one that no chain saw, and a step that this process lacks may be keyed.
+func (m *move[T]) waitToLand(done record, t task[T], began *outline) {
+	if t.run == nil && began != nil {
+		t.settle, t.policy.Keyed = began.Settle, true
+	}
+	if (done.ByMethod || t.policy.Keyed) && done.is(policy.Succeeded) && !done.Abandoned.IsZero() {
 		m.Due = later(m.Due, done.Abandoned.Add(max(t.settle, done.Settle)))
 	}
 }

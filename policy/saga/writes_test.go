@@ -300,6 +300,54 @@ func TestAnUndoWaitsForTheLatePutOfALaterStep(t *testing.T) {
 	}
 }
 
+func TestAnUndoWaitsForALaterStepsPutThatNoChainSaw(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := new(slowProxy)
+		sdk := func(ctx context.Context, _ *order) error {
+			req, _ := http.NewRequestWithContext(ctx, http.MethodPut, "http://stock.test/holds/9", nil)
+			resp, err := api.RoundTrip(req)
+			if err != nil {
+				return err
+			}
+			defer resp.Body.Close()
+			if resp.StatusCode != http.StatusOK {
+				return errors.New("gateway timeout")
+			}
+			return nil
+		}
+		rep := run(t, define(t, config{Name: "checkout", Steps: []saga.Step[order]{
+			{Name: "hold", Do: func(context.Context, *order) error { return nil }, Undo: api.step(http.MethodDelete, 0), Settle: 10 * time.Second},
+			{Name: "confirm", Do: sdk, Policy: policy.Idempotent(), Settle: 10 * time.Second},
+			{Name: "pay", Do: func(context.Context, *order) error { return policy.Mark(errors.New("declined"), policy.Permanent) }},
+		}}))
+		if ledger := api.ledger(); rep.Status != saga.Compensated || ledger != "PUT PUT DELETE" {
+			t.Errorf("it is %s, and the ledger is %s", rep.Status, ledger)
+		}
+	})
+}
+
+func TestAnUndoWaitsForTheLatePutOfAStepThatItsProcessLacks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := new(slowProxy)
+		hold := saga.Step[order]{Name: "hold", Do: func(context.Context, *order) error { return nil }, Undo: api.step(http.MethodDelete, 0), Settle: 10 * time.Second}
+		confirm := saga.Step[order]{Name: "confirm", Do: api.step(http.MethodPut, 0), Settle: 10 * time.Second}
+		pay := saga.Step[order]{Name: "pay", Do: func(context.Context, *order) error { return policy.Mark(errors.New("declined"), policy.Permanent) }}
+		older := define(t, config{Name: "checkout", Steps: []saga.Step[order]{hold, pay}})
+		newer := define(t, config{Name: "checkout", Steps: []saga.Step[order]{hold, confirm, pay}})
+		state, err := newer.Start("order-9", order{}, time.Now())
+		if err != nil {
+			t.Fatal(err)
+		}
+		for older.Accepts(state, 0) != nil {
+			state = newer.Advance(t.Context(), state, time.Now())
+		}
+		rep, _ := older.Resume(t.Context(), state)
+		if ledger := api.ledger(); rep.Status != saga.Compensated || ledger != "PUT PUT DELETE" {
+			t.Errorf("it is %s, and the ledger is %s", rep.Status, ledger)
+		}
+	})
+}
+
 func TestAPersonsNotFoundWaitsForTheClientsSettle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := new(slowProxy)

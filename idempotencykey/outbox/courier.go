@@ -52,6 +52,8 @@ type trip struct {
 	changed bool          // it had another body then, so it may have been another write
 	taken   bool          // since then, or since the start, the client has had the means to send it
 	sent    bool          // net/http has written its body outside a chain
+	dialled bool          // once taken, the client has used a connection outside a chain
+	strayed bool          // it did so before a chain last received it, so that chain's failure proves nothing
 	left    bool          // an operation that had it before op is in doubt
 	refused error         // of a write that was not the message
 }
@@ -115,6 +117,7 @@ func (c *courier) Admit(call later.Call) error {
 		call.Op.StandIn(c.op) // any later operation takes the doubt over from this one
 	}
 	c.arrivals++
+	c.trip.strayed = c.trip.dialled
 	c.trip.taken, c.settle = false, max(c.settle, call.Settle)
 	if call.Write != nil {
 		to, own := call.Request.URL, c.message.url
@@ -163,6 +166,7 @@ func (c *courier) gotConn(info httptrace.GotConnInfo) {
 	if (len(c.message.body) == 0 || c.arrivals > 0) && c.take() != nil {
 		_ = info.Conn.Close() // HTTP/1 may write before it sees that its context has ended
 	}
+	c.trip.dialled = c.trip.dialled || c.trip.taken
 }
 
 func (c *courier) wroteRequest(httptrace.WroteRequestInfo) {
@@ -221,12 +225,12 @@ func (c *courier) settleTime() time.Duration {
 	return c.settle
 }
 
-// leftInDoubt reports whether an operation has an attempt in doubt, whatever the
+// leftInDoubt reports whether an attempt may still be on its way, whatever the
 // client went on to do.
 func (c *courier) leftInDoubt() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.trip.left || c.trip.inDoubt()
+	return c.trip.left || c.trip.inDoubt() || c.trip.strayed
 }
 
 // declined reports whether the downstream may have a failure of the message on record.

@@ -42,6 +42,18 @@ func underItsOwnOperation(req *http.Request, chain, _ http.RoundTripper) (*http.
 	return chain.RoundTrip(req.WithContext(ctx))
 }
 
+// directFirst keeps a copy of the body, and falls back on the chain.
+func directFirst(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+	var body []byte
+	if req.Body != nil {
+		body, _ = io.ReadAll(req.Body)
+	}
+	if resp, err := plain.RoundTrip(post(req.Context(), req.URL.String(), string(body))); err == nil {
+		return resp, nil
+	}
+	return chain.RoundTrip(post(req.Context(), req.URL.String(), string(body)))
+}
+
 func withAnotherBody(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
 	body, _ := io.ReadAll(req.Body)
 	signed, req := post(req.Context(), req.URL.String(), "signed "+string(body)), req.Clone(req.Context())
@@ -60,13 +72,17 @@ func TestWrappedClientNeitherRepeatsAMessageNorMisjudgesIt(t *testing.T) {
 		want    outbox.State
 		applied int
 	}{
-		"its own operation, answer lost": {underItsOwnOperation, "charge", script{lost}, outbox.InDoubt, 1},
-		"its own operation, throttled":   {underItsOwnOperation, "charge", script{busy}, outbox.Delivered, 1},
-		"its own operation, declined":    {underItsOwnOperation, "charge", script{transporttest.Refuse(402)}, outbox.Rejected, 0},
-		"past the chain":                 {pastTheChain, "charge", nil, outbox.Delivered, 1},
-		"past the chain, answer lost":    {pastTheChain, "charge", script{lost}, outbox.InDoubt, 1},
-		"past the chain, with no body":   {pastTheChain, "", script{lost}, outbox.InDoubt, 1},
-		"another body, throttled":        {withAnotherBody, "charge", script{busy}, outbox.Delivered, 1},
+		"its own operation, answer lost":         {underItsOwnOperation, "charge", script{lost}, outbox.InDoubt, 1},
+		"its own operation, throttled":           {underItsOwnOperation, "charge", script{busy}, outbox.Delivered, 1},
+		"its own operation, declined":            {underItsOwnOperation, "charge", script{transporttest.Refuse(402)}, outbox.Rejected, 0},
+		"past the chain":                         {pastTheChain, "charge", nil, outbox.Delivered, 1},
+		"past the chain, answer lost":            {pastTheChain, "charge", script{lost}, outbox.InDoubt, 1},
+		"past the chain, with no body":           {pastTheChain, "", script{lost}, outbox.InDoubt, 1},
+		"another body, throttled":                {withAnotherBody, "charge", script{busy}, outbox.Delivered, 1},
+		"a copy past the chain, then declined":   {directFirst, "charge", script{lost, transporttest.Refuse(402)}, outbox.InDoubt, 1},
+		"no body past the chain, then declined":  {directFirst, "", script{lost, transporttest.Refuse(402)}, outbox.InDoubt, 1},
+		"no body past the chain, then throttled": {directFirst, "", script{lost, busy}, outbox.InDoubt, 1},
+		"no body past the chain, then applied":   {directFirst, "", script{transporttest.Drop}, outbox.Delivered, 1},
 		"past the chain, with no context": {func(req *http.Request, _, plain http.RoundTripper) (*http.Response, error) {
 			return plain.RoundTrip(req.WithContext(context.Background()))
 		}, "charge", script{lost}, outbox.InDoubt, 1},

@@ -230,7 +230,7 @@ func (c *courier) settleTime() time.Duration {
 func (c *courier) leftInDoubt() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.trip.left || c.trip.inDoubt() || c.trip.strayed
+	return c.trip.left || c.trip.inDoubt() || c.trip.strayed || c.trip.sent && c.trip.op != nil
 }
 
 // declined reports whether the downstream may have a failure of the message on record.

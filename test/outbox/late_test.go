@@ -69,12 +69,20 @@ func TestLineWaitsForAPutThatAWrapperRepeated(t *testing.T) {
 		ctx, _ := policy.Begin(req.Context(), "bob")
 		return chain.RoundTrip(req.WithContext(ctx))
 	}
+	throughTheChain := func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
+		return chain.RoundTrip(req)
+	}
+	direct := func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+		if resp, err := plain.RoundTrip(req); err == nil {
+			return resp, nil
+		}
+		return chain.RoundTrip(req) // as the probe does
+	}
 	for name, sends := range map[string][2]wrapper{
-		"under a keyed Begin each": {underOneKey, underOneKey},
-		"under a Begin each":       {underItsOwnOperation, underItsOwnOperation},
-		"past the chain": {func(req *http.Request, chain, _ http.RoundTripper) (*http.Response, error) {
-			return chain.RoundTrip(req)
-		}, pastTheChain},
+		"under a keyed Begin each":                {underOneKey, underOneKey},
+		"under a Begin each":                      {underItsOwnOperation, underItsOwnOperation},
+		"past the chain":                          {throughTheChain, pastTheChain},
+		"through the chain, after a send past it": {direct, throughTheChain},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := sqlite(t)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -21,6 +22,7 @@ import (
 	"github.com/saferetry/saferetry/internal/later"
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
+	"github.com/saferetry/saferetry/internal/route"
 )
 
 // ErrTooLarge means that a request is over [Config.MaxBytes].
@@ -104,6 +106,10 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 	if err != nil {
 		return 0, err
 	}
+	if w := stored.asWrite(key); operation.MayHaveMade(ctx, w) || operation.MayHaveMade(m.Request.Context(), w) {
+		return 0, errors.New("the context's operation has sent this write already, and it may have been applied; " +
+			"the relay would take it for a new one, so enqueue it instead of sending it, or only after an outcome of Transient")
+	}
 
 	var identity string
 	if key != "" {
@@ -123,6 +129,15 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 		return 0, fmt.Errorf("message %d has the same key and host, and another %s; give each write a key of its own with idempotencykey.Derive, and build one write the same way each time", earlier.ID, part)
 	}
 	return earlier.ID, nil
+}
+
+// asWrite describes the request as the chain would.
+func (s *storedRequest) asWrite(key string) *operation.Write {
+	host, digest := route.Host(&url.URL{Scheme: s.url.Scheme, Host: cmp.Or(s.Host, s.url.Host)}), sha256.Sum256(s.body)
+	return &operation.Write{
+		Method: s.Method, Host: host, Store: host, Path: s.url.EscapedPath(), Query: s.url.RawQuery, Key: key,
+		Digest: digest, Content: digest, Digested: true,
+	}
 }
 
 // dropsDeclaration reports whether a request lacks something that its sender's safety rests on.

@@ -1,6 +1,9 @@
 package operation
 
-import "context"
+import (
+	"context"
+	"slices"
+)
 
 // WroteElsewhere notes that the work on ctx has made a write that the chain does not
 // see, such as a message in an outbox. No operation or use of Do around it can end as
@@ -33,4 +36,34 @@ func WroteInside(ctx context.Context, step *Op) {
 		op.decl.nest.detached.Store(true)
 		op.decl.nest.rises.Add(1)
 	}
+}
+
+// MayHaveMade reports whether the work on ctx has sent w through the chain, and it may have
+// been applied. Whoever sends it by other means would know nothing of that.
+func MayHaveMade(ctx context.Context, w *Write) bool {
+	op := From(ctx)
+	if op == nil {
+		return false
+	}
+	var makers []*Op
+	n := &op.decl.root.decl.nest
+	n.mu.Lock()
+	for _, id := range idsOf(w, "") {
+		makers = append(makers, n.writes[id])
+	}
+	n.mu.Unlock()
+	for ; op != nil; op = op.decl.parent {
+		makers = append(makers, op)
+	}
+	return slices.ContainsFunc(makers, func(maker *Op) bool { return maker != nil && maker.mayHaveMade(w) })
+}
+
+func (op *Op) mayHaveMade(w *Write) bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	was := op.decl.write
+	if was == nil || !op.busy() || was.Method != w.Method || was.Path != w.Path || was.Host != w.Host {
+		return false
+	}
+	return w.Key != "" && w.Key == op.key || w.sameURL(was) && w.mayHaveBodyOf(was)
 }

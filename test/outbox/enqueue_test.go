@@ -271,3 +271,27 @@ func TestProcessesMayStartTogetherOnAnEmptyDatabase(t *testing.T) {
 		wg.Wait()
 	})
 }
+
+func TestAWriteThatWasTriedDirectlyIsEnqueuedOnlyIfItWasNotApplied(t *testing.T) {
+	s := openShop(t, sqlite(t), config{})
+	for fault, refused := range map[transporttest.Fault]bool{transporttest.ApplyThenDrop: true, transporttest.Succeed: true, transporttest.Refuse(429): false} {
+		for _, nested := range []bool{false, true} {
+			p := policy.Unkeyed()
+			p.Retry.MaxAttempts = 1
+			server := unkeyedServer(t, fault)
+			ctx, _ := policy.Begin(t.Context(), "")
+			direct := ctx
+			if nested {
+				direct, _ = policy.Begin(ctx, "")
+			}
+			if resp, err := client(t, p).Do(post(direct, server.URL, "charge")); err == nil {
+				must(t, resp.Body.Close())
+			}
+			_, err := s.try(outbox.Message{Request: post(ctx, server.URL, "charge")})
+			if (err != nil) != refused {
+				t.Errorf("after %v, nested %t: %v", fault, nested, err)
+			}
+			s.add(outbox.Message{Request: post(ctx, server.URL, "another charge")})
+		}
+	}
+}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/asking"
-	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/internal/remark"
 	"github.com/saferetry/saferetry/internal/safety"
@@ -122,12 +121,7 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 		sender, sent = aimed, aimed.req
 	}
 	p, err := sender.protection()
-	op := x.call.op
-	if err != nil || !op.CanLookUp() || !op.State().Concerns(p) {
-		return nil, false
-	}
-	// The write may have been refused before it got as far as this check.
-	if op.Declared() && op.KeepToStore(operation.ScopeOf(x.req.Context()), sender.contract().Key.Store) != nil {
+	if op := x.call.op; err != nil || !op.CanLookUp() || !op.State().Concerns(p) {
 		return nil, false
 	}
 	write := sent.Clone(context.Background())

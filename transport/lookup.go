@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/internal/asking"
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/internal/remark"
 	"github.com/saferetry/saferetry/internal/safety"
@@ -121,7 +122,7 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 		sender, sent = aimed, aimed.req
 	}
 	p, err := sender.protection()
-	if op := x.call.op; err != nil || !op.CanLookUp() || !op.State().Concerns(p) {
+	if err != nil || !x.canLookUp() || !x.call.op.State().Concerns(p) {
 		return nil, false
 	}
 	write := sent.Clone(context.Background())
@@ -133,6 +134,11 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 	}
 	write.Body, write.GetBody, write.Pattern = http.NoBody, nil, ""
 	return &subject{sender: sender, write: write, redirected: x.redirectedAway()}, true
+}
+
+// canLookUp reports whether this downstream can speak of all the operation's doubt.
+func (x *exchange) canLookUp() bool {
+	return x.call.op.CanLookUp(operation.ScopeOf(x.req.Context()), x.contract().Key.Store)
 }
 
 // rewrites reports whether the layers below an attempt have changed something that a

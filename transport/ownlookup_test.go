@@ -257,27 +257,49 @@ func TestTheLookupOfDoDoesNotSpeakForAnotherKeyStore(t *testing.T) {
 	}
 }
 
-// A layer makes the chain refuse an unkeyed repeat before its last look at the request.
+// The fallback's answer was lost. The next delivery starts with the first provider, and
+// its request is stopped before the last step of the chain.
 func TestTheChainsLookupDoesNotSpeakForAFunctionsKeyStore(t *testing.T) {
-	for store, want := range map[string]policy.Outcome{"us": policy.Succeeded, "eu": policy.Unknown} {
-		namedBubble(t, store, func(t *testing.T) {
-			applied, fallback, p := map[string]int{}, once(policy.Keyed()), policy.Unkeyed()
-			fallback.Key.Store, p.Key.Store, p.Timeout.Settle = "us", store, time.Second
-			ctx, op := policy.Begin(t.Context(), "")
-			_, _ = policy.Do(ctx, fallback, func(ctx context.Context) (string, error) { applied["us"]++; return policy.KeyOf(ctx), io.EOF })
+	passing := func(next http.RoundTripper) http.RoundTripper { return baseFunc(next.RoundTrip) }
+	for _, stop := range []string{"nothing", "a layer", "a rate limit"} {
+		for store, want := range map[string]policy.Outcome{"eu": policy.Unknown, "us": policy.Succeeded} {
+			namedBubble(t, stop+", "+store, func(t *testing.T) {
+				applied, fallback := map[string]int{}, once(policy.Keyed())
+				fallback.Key.Store = "us"
+				ctx, op := policy.Begin(t.Context(), "")
+				saved := saving(op)
+				_, _ = policy.Do(ctx, fallback, func(ctx context.Context) (string, error) {
+					applied["us"]++
+					return policy.KeyOf(ctx), io.EOF
+				})
 
-			base := baseFunc(func(*http.Request) (*http.Response, error) { applied[store]++; return reply(201), nil })
-			layer := func(next http.RoundTripper) http.RoundTripper { return baseFunc(next.RoundTrip) }
-			rt := over(base, p, transport.WithAttemptLayers(layer), transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
-				if applied[store] == 0 {
-					return policy.NotFound, nil, nil
+				p := policy.Unkeyed()
+				p.Key.Store, p.Timeout.Settle = store, 20*time.Second
+				options := []transport.Option{transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+					if applied[store] == 0 {
+						return policy.NotFound, nil, nil
+					}
+					return policy.Applied, reply(http.StatusOK), nil
+				})}
+				switch stop {
+				case "a layer":
+					options = append(options, transport.WithAttemptLayers(passing))
+				case "a rate limit":
+					p.Keyed, p.Rate = true, policy.Rate{PerSecond: 0.01}
 				}
-				return policy.Applied, reply(200), nil
-			}))
-			ctx, _ = restore(t, op.Ticket())
-			if got := callThrough(rt, request(ctx, "POST", apiURL, "x")).Outcome; got != want || applied["us"]+applied["eu"] != 1 {
-				t.Errorf("%v and applied at %v, want %v", got, applied, want)
-			}
-		})
+				rt := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+					if req.Method == http.MethodPost {
+						applied[store]++
+					}
+					return reply(http.StatusOK), nil
+				}), p, options...)
+				callThrough(rt, request(t.Context(), "GET", apiURL, ""))
+
+				ctx, _ = restore(t, *saved)
+				if got := callThrough(rt, request(ctx, "POST", apiURL, "x")); got.Outcome != want || applied["eu"]+applied["us"] != 1 {
+					t.Errorf("%v and applied %v, want %v and once", got.Outcome, applied, want)
+				}
+			})
+		}
 	}
 }

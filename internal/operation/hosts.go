@@ -37,22 +37,34 @@ func (op *Op) NoteSend(h safety.Hosts, settle, retention time.Duration) {
 // refuses it if a function may have made the write under another. The state machine
 // cannot, as it has not seen where that went.
 func (op *Op) KeepToStore(scope *Scope, named string) error {
-	if scope.within(func(r *Run) bool { return r.namesStore.Load() }) {
-		return nil // Do has asked already, by its own name for the store
-	}
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	d := op.decl
-	fellBack := d.runs.wrote && d.last.Outcome.NotApplied() // a function has written where the request did not
-	switch _, seen := op.state.Under(); {
-	case seen:
-	case d.terms.Store == "", !op.state.InDoubt() && !d.runs.doubted() && !fellBack:
-		d.terms.Store = named
-	case d.terms.Store != named:
+	if op.leftElsewhere(scope, named) {
 		op.blind = true // a lookup here could not find it either
 		return op.refusal(otherNamedStore)
 	}
+	if op.goesByName(scope) {
+		op.decl.terms.Store = named
+	}
 	return nil
+}
+
+// goesByName reports whether only its Key.Store tells if a request from the scope keeps to the
+// write's key store. A Do that names one has asked already. The lock must be held.
+func (op *Op) goesByName(scope *Scope) bool {
+	_, seen := op.state.Under()
+	return op.decl != nil && !seen && !scope.within(func(r *Run) bool { return r.namesStore.Load() })
+}
+
+// leftElsewhere reports whether a function may have made the write under another
+// Key.Store than that of a request from the scope. The lock must be held.
+func (op *Op) leftElsewhere(scope *Scope, named string) bool {
+	d := op.decl
+	if !op.goesByName(scope) || d.terms.Store == "" || d.terms.Store == named {
+		return false
+	}
+	fellBack := d.runs.wrote && d.last.Outcome.NotApplied() // a function has written where the request did not
+	return op.state.InDoubt() || d.runs.doubted() || fellBack
 }
 
 // Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.

@@ -217,8 +217,13 @@ func (op *Op) cutLookupShort() safety.Finding {
 func (op *Op) LookupCutShort() bool { return op.decl != nil && op.decl.lookupCutShort.Load() }
 
 // CanLookUp reports whether the operation is in doubt, and a lookup by its key
-// would speak of all that doubt.
-func (op *Op) CanLookUp() bool { return op.mayLookUp() && op.State().InDoubt() }
+// would speak of all that doubt. scope and store are the request's, and its Key.Store.
+func (op *Op) CanLookUp(scope *Scope, store string) bool {
+	op.mu.Lock()
+	here := op.state.InDoubt() && !op.leftElsewhere(scope, store)
+	op.mu.Unlock()
+	return here && op.mayLookUp()
+}
 
 func (op *Op) mayLookUp() bool {
 	op.mu.Lock()

@@ -204,6 +204,13 @@ func TestTheChainsLookupWaitsForTheLongestSettle(t *testing.T) {
 			ctx, _, _ = policy.Restore(ctx, op.Ticket())
 			return post(ctx)
 		},
+		"of an earlier operation": func(ctx context.Context, base http.RoundTripper, post func(context.Context) error) error {
+			ctx, _ = policy.Begin(ctx, "")
+			first, _ := policy.Begin(ctx, "order-9")
+			callThrough(over(base, long), request(first, "POST", apiURL, "x"))
+			second, _ := policy.Begin(ctx, "order-9")
+			return post(second)
+		},
 		"of Do": func(ctx context.Context, _ http.RoundTripper, post func(context.Context) error) error {
 			_, err := policy.Do(ctx, long, func(ctx context.Context) (int, error) { return 0, post(ctx) })
 			return err
@@ -301,5 +308,35 @@ func TestTheChainsLookupDoesNotSpeakForAFunctionsKeyStore(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+// A helper begins an operation for each provider, under the order's key. The first answer is lost.
+func TestDoubtThatIsTakenOverKeepsItsKeyStore(t *testing.T) {
+	for store, want := range map[string]policy.Outcome{"us": policy.Succeeded, "eu": policy.Unknown} {
+		namedBubble(t, store, func(t *testing.T) {
+			applied := map[string]int{}
+			charge := func(ctx context.Context, at string, options ...policy.DoOption) error {
+				p := once(policy.Unkeyed())
+				p.Key.Store, p.Timeout.Settle = at, time.Second
+				rt := over(baseFunc(func(*http.Request) (*http.Response, error) { applied[at]++; return nil, io.EOF }), p)
+				ctx, _ = policy.Begin(ctx, "order-9")
+				_, err := policy.Do(ctx, p, func(ctx context.Context) (int, error) {
+					return 0, callThrough(rt, request(ctx, "POST", "http://"+at+".test/charges", "x")).Err()
+				}, options...)
+				return err
+			}
+			ctx, _ := policy.Begin(t.Context(), "")
+			_ = charge(ctx, "us")
+			err := charge(ctx, store, policy.Lookup(func(context.Context) (policy.Finding, int, error) {
+				if applied[store] == 0 {
+					return policy.NotFound, 0, nil
+				}
+				return policy.Applied, 0, nil
+			}))
+			if got := policy.OutcomeOf(err); got != want || applied["eu"]+applied["us"] != 1 {
+				t.Errorf("%v and applied %v, want %v and once", got, applied, want)
+			}
+		})
 	}
 }

@@ -33,6 +33,18 @@ func (op *Op) NoteSend(h safety.Hosts, settle, retention time.Duration) {
 	t.Settle, t.Retention = max(t.Settle, settle), t.Within(retention)
 }
 
+func (op *Op) terms() safety.Terms {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl.terms
+}
+
+// takeTerms adds the terms of a write whose doubt the operation takes over. The lock must be held.
+func (op *Op) takeTerms(was safety.Terms) {
+	t := &op.decl.terms
+	t.Settle, t.Retention, t.Store = max(t.Settle, was.Settle), t.Within(was.Retention), cmp.Or(was.Store, t.Store)
+}
+
 // KeepToStore notes the Key.Store of a request that is about to leave from the scope, or
 // refuses it if a function may have made the write under another. The state machine
 // cannot, as it has not seen where that went.

@@ -1,7 +1,6 @@
 package operation
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -141,9 +140,9 @@ func (r *Run) inheritDoubt() {
 	earlier.mu.Lock()
 	m := earlier.state.Memory("")
 	m.Protection, m.Sent = safety.Protection{Key: noKey}, earlier.decl.runs.unprotected()
-	var store string // after a success, the same key may go to another
+	var terms safety.Terms // after a success, the same key may go to another store
 	if earlier.decl.runs.doubted() {
-		store = earlier.decl.terms.Store
+		terms = earlier.decl.terms
 	}
 	earlier.mu.Unlock()
 	if op.hasKeyOf(earlier) {
@@ -160,6 +159,6 @@ func (r *Run) inheritDoubt() {
 			m.FirstSent = own.FirstSent
 		}
 		op.state, op.decl.repeats = safety.Resume(m, time.Now()), true
-		op.decl.terms.Store = cmp.Or(store, op.decl.terms.Store)
+		op.takeTerms(terms)
 	}
 }

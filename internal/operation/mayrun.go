@@ -124,6 +124,5 @@ func (r *Run) CanLookUp(store string) bool {
 		return (!other.Harmless || other.mayWrite) && !other.scope.inside(r)
 	})
 	own := r.sent(op) || d.write == nil && d.runs.doneBy == nil && !d.resumedForTwo()
-	elsewhere := !r.sent(op) && d.isOtherStore(store)
-	return own && !others && !partial && !elsewhere && op.whole().InDoubt()
+	return own && !others && !partial && !d.isOtherStore(store) && op.whole().InDoubt()
 }

@@ -122,11 +122,8 @@ func (op *Op) withOuters(m safety.Memory) safety.Memory {
 // StandIn gives an operation what outer knows of a write, before it makes that write in
 // the place of outer. It changes nothing if the operation knows more, or a repeat is harmless.
 func (op *Op) StandIn(outer *Op) {
-	state, hosts := outer.State(), outer.Hosts()
+	state, hosts, terms := outer.State(), outer.Hosts(), outer.terms()
 	under, _ := state.Under()
-	outer.mu.Lock()
-	terms := outer.decl.terms
-	outer.mu.Unlock()
 	op.mu.Lock()
 	defer op.unlock()
 	op.decl.terms = cmp.Or(op.decl.terms, terms)
@@ -164,7 +161,7 @@ func (op *Op) inheritDoubt(w *Write) {
 	ids := idsOf(w, op.decl.given)
 	for _, earlier := range [...]*Op{n.writes[ids[0]], n.writes[ids[1]], n.writes[ids[2]], n.writes[ids[3]], n.writes[ids[4]], root} {
 		if m, ok := op.repeats(earlier, w); ok {
-			unfinished, hosts := earlier.sending(), earlier.Hosts()
+			unfinished, hosts, terms := earlier.sending(), earlier.Hosts(), earlier.terms()
 			op.mu.Lock()
 			defer op.unlock()
 			// A lookup cannot know when the other's request will have settled.
@@ -174,6 +171,7 @@ func (op *Op) inheritDoubt(w *Write) {
 			}
 			if _, seen := op.state.Under(); !op.state.AtRisk() || !seen && m.Sent && op.attempts == 0 {
 				op.state, op.decl.repeats, op.decl.hosts = safety.Resume(m, time.Now()), true, hosts
+				op.takeTerms(terms)
 				op.addressTo(w.Host)
 			}
 			return

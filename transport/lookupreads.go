@@ -73,7 +73,7 @@ func (x *exchange) noteAnsweredRead(r *result) {
 		asker.ReadReached(x.storeName(), hostHeader(x.req))
 	}
 	if !r.saysNothing() || status/100 == 3 && about != nil && about.hasJob {
-		asker.ReadAnswered(x.asRead(), x.hosts().Called, reached, addressed)
+		asker.ReadAnswered(x.asRead(), x.hosts().Called, x.contract().Key.Store, reached, addressed)
 	}
 }
 

@@ -340,3 +340,39 @@ func TestDoubtThatIsTakenOverKeepsItsKeyStore(t *testing.T) {
 		})
 	}
 }
+
+// Only the transport names the first provider's key store, and not the Do around it.
+func TestALookupsReadsDoNotSpeakForAFunctionsKeyStore(t *testing.T) {
+	for store, want := range map[string]policy.Outcome{"us": policy.Succeeded, "eu": policy.Unknown} {
+		namedBubble(t, store, func(t *testing.T) {
+			applied, named := map[string]int{}, settlingIn(time.Second)
+			named.Key.Store = "us"
+			ctx, op := policy.Begin(t.Context(), "")
+			saved := saving(op)
+			_, _ = policy.Do(ctx, named, func(context.Context) (int, error) {
+				if store != "us" { // otherwise the request is lost, so that NotFound is true
+					applied["us"]++
+				}
+				return 0, io.EOF
+			})
+
+			named.Key.Store = store
+			rt := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+				if req.Method == http.MethodGet {
+					return reply(http.StatusNotFound), nil
+				}
+				applied[store]++
+				return reply(http.StatusCreated), nil
+			}), named)
+			ctx, _ = restore(t, *saved)
+			_, err := policy.Do(ctx, settlingIn(time.Second), func(ctx context.Context) (int, error) {
+				return 0, callThrough(rt, request(ctx, "POST", apiURL, "x")).Err()
+			}, policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+				return policy.NotFound, 0, callThrough(rt, request(ctx, "GET", apiURL, "")).err
+			}))
+			if got := policy.OutcomeOf(err); got != want || applied["eu"]+applied["us"] != 1 {
+				t.Errorf("%v and applied %v, want %v and once", got, applied, want)
+			}
+		})
+	}
+}

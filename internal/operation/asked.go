@@ -71,11 +71,12 @@ func (op *Op) ReadReached(store, host string) {
 
 // ReadAnswered notes the answer to a read that the lookup addressed to the given host.
 // atStore says that it came from the write's key store, and meant that it was meant to.
-func (op *Op) ReadAnswered(r Read, host string, atStore, meant bool) {
+// named is the read's Key.Store, which alone tells of a write that the chain has not seen.
+func (op *Op) ReadAnswered(r Read, host, named string, atStore, meant bool) {
 	op.noteRead(func(a *asked) {
 		a.answered = with(a.answered, r)
 		switch {
-		case atStore:
+		case atStore && (op.AsksAt() != "" || !op.decl.root.decl.isOtherStore(named)):
 			a.atStore = true
 		case meant:
 			a.moved = true

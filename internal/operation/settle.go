@@ -245,7 +245,7 @@ func (op *Op) ForLookup(ctx context.Context) (context.Context, *Op) {
 		asker.decl.asksAt = under.Store
 	}
 	if op.decl != nil {
-		asker.decl.hosts = op.decl.hosts
+		asker.decl.hosts, asker.decl.terms.Store = op.decl.hosts, op.decl.terms.Store
 	}
 	return asker.enterContext(ctx)
 }

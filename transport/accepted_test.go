@@ -70,6 +70,7 @@ func TestAJobIsFollowedToItsEnd(t *testing.T) {
 		"a location is half done":       {[]jobAnswer{atLocation, jobIs("partially_succeeded")}, policy.Unknown},
 		"a location leads on":           {[]jobAnswer{atLocation, {303, "", []string{"Location", "/charges/1"}}, {200, "receipt", nil}}, policy.Succeeded},
 		"a location leads to a login":   {[]jobAnswer{atLocation, {302, "", []string{"Location", "/login"}}}, policy.Unknown},
+		"a 200 only wraps a failure":    {[]jobAnswer{atLocation, {200, `{"statusCode":200,"body":"{\"status\":\"FAILED\"}"}`, nil}}, policy.Unknown},
 		"polls fail for a while":        {[]jobAnswer{atMonitor, {404, "", nil}, {503, "", nil}, jobIs("Succeeded")}, policy.Succeeded},
 		"polls are refused":             {[]jobAnswer{atLocation, {403, `{"status":"failed"}`, nil}}, policy.Unknown},
 		"a poll's answer breaks off":    {[]jobAnswer{atLocation, {200, cutShort, nil}}, policy.Unknown},

@@ -62,7 +62,7 @@ func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 		return policy.Undecided, !s.has(envelope)
 	case s.has(succeeded) && (!s.has(envelope) || !s.has(partStrange|otherStatus)):
 		return policy.Applied, true
-	case !m.HasStatus && !s.has(succeeded|partUnsure|page) && (m.IsResult || !s.has(otherStatus|partStrange)):
+	case !m.HasStatus && !s.has(succeeded|partUnsure|page) && (m.IsResult || !s.has(otherStatus|partStrange|wrapped)):
 		return policy.Applied, true
 	}
 	return policy.Undecided, false

@@ -65,6 +65,7 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 	}
 	for _, body := range []string{
 		`{"id":1,"completed_at":null}`, `{"status":3}`, `{"status":{"code":3}}`, `{"exportStatus":"ARCHIVED"}`, `{"progress":1}`, `{"input":[{"sku":…`, `{"message":"It has failed."}`,
+		`{"statusCode":200,"body":"{\"status\":\"FAILED\"}"}`,
 		`{"success":true,"result":{"status":"on_hold"}}`, `{"payout":{"status":"denied"}}`, `{"status":"completed","result":{"status":"rejected"}}`,
 	} {
 		if got := read(location, "/jobs/1", body); got != policy.Undecided {

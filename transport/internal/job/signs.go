@@ -27,6 +27,7 @@ const (
 	partOff     // that is its status
 	partStrange // something further inside has a status that we do not know
 	envelope    // its status is "success" or "error", which often says only how the poll went
+	wrapped     // it has an HTTP status of 200, which may be that of an envelope
 	named       // it has an id, so it is about a job and not about the poll
 	page        // it is HTML, so it may be a login page
 	unreadable  // it is not JSON, and may hold a status
@@ -181,7 +182,7 @@ func (p place) signOf(value json.Token) signs {
 	case isCode && word >= "400":
 		return trouble
 	case isCode && word == "200":
-		return 0
+		return wrapped
 	case !p.own && (meaning.has(failed|running) && statusLike.MatchString(p.name) || doneName.MatchString(p.name) && word == "false"):
 		return trouble // the job's own status may be only that of an envelope
 	case !p.own && bad && statusLike.MatchString(p.name):

@@ -28,6 +28,7 @@ const (
 	partStrange // something further inside has a status that we do not know
 	envelope    // its status is "success" or "error", which often says only how the poll went
 	wrapped     // it has an HTTP status of 200, which may be that of an envelope
+	retried     // a failure may not be its last word
 	named       // it has an id, so it is about a job and not about the poll
 	page        // it is HTML, so it may be a login page
 	unreadable  // it is not JSON, and may hold a status
@@ -88,7 +89,7 @@ var (
 	errorName   = regexp.MustCompile(`^err$|error|exception|^fault|fail(ed|ure)|^exitcode$|^(decline|refusal)(code|reason)$`)
 	doneName    = regexp.MustCompile(`^(is)?(done|finished|completed?|ready|ok|success|successful|succeeded|paid|applied|processed|approved|authori[sz]ed)$`)
 	endName     = regexp.MustCompile(`^((completed|finished|ended|processed)(at|on)|endtime)$`)
-	retryName   = regexp.MustCompile(`^(willretry|retrying|(next)?retryat|nextattempt(at)?)$`)
+	retryName   = regexp.MustCompile(`^(willretry|retrying|(next)?retry(at|in)|nextattempt(at)?|(retries|attempts)(left|remaining)|(max|remaining)(retries|attempts))$`)
 	idName      = regexp.MustCompile(`^((job|task|operation)?id|name)$`)
 	wrapperName = regexp.MustCompile(`^(job|task|operation|data|attributes)$`)
 	httpStatus  = regexp.MustCompile(`^[1-5]\d\d$`)
@@ -197,8 +198,8 @@ func (p place) signOf(value json.Token) signs {
 		return meaning | envelope
 	case idName.MatchString(p.name):
 		return named
-	case retryName.MatchString(p.name) && word != "false" && word != "":
-		return running
+	case retryName.MatchString(p.name) && word != "false" && word != "" && word != "0", p.name == "final" && word == "false":
+		return retried
 	case statusName.MatchString(p.name):
 		return meaning
 	case (p.name == "done" || p.name == "finished") && word == "false":

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"time"
@@ -89,6 +90,9 @@ func (t *retry) closeKey(x *exchange, last *result) *result {
 			last = x.stillOr(last, r)
 		}
 		if !again || failures == maxFailedCloses || x.sleep(wait) != nil {
+			if status := r.status(); status != 0 && last != r {
+				last.addRemark(fmt.Sprintf("the close of its key got status %d, which settles nothing", status))
+			}
 			return last
 		}
 	}

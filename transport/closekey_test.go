@@ -346,3 +346,13 @@ func TestClosesGoOnWhenRetriesHaveEmptiedTheBudget(t *testing.T) {
 		wantTokensLeft(t, r.rt, 0)
 	})
 }
+
+func TestTheErrorSaysWhatACloseGot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := behindInbox(t, inboxWithAttempts(1), requestLost)
+		r.server = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
+		if got := r.charge(t.Context()); got.Outcome != policy.Unknown || !strings.Contains(got.Err().Error(), "the close of its key got status 401") {
+			t.Errorf("%v: %v", got.Outcome, got.Err())
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package inboxstacks_test
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -165,4 +166,21 @@ func TestGinAnswerWithNoBodyOutranksANotedErrorUnderAnOuterClaim(t *testing.T) {
 		wantTwice(t, h, "declined", 402, "")
 		s.wantLedger(2, 2)
 	})
+}
+
+func TestGinHandlerThatTimesOutInSilenceFailsUnderADeadlineOfItsRoute(t *testing.T) {
+	s, router, limit := newShop(t), gin.New(), 50*time.Millisecond
+	answer := func(c *gin.Context) { <-c.Request.Context().Done() }
+	router.Use(gininbox.Middleware(s.box))
+	router.POST("/charges", func(c *gin.Context) {
+		ctx, cancel := context.WithTimeout(c.Request.Context(), limit)
+		defer cancel()
+		c.Request = c.Request.WithContext(ctx)
+		c.Next()
+	}, func(c *gin.Context) { s.charge(c); answer(c) })
+	wantTwice(t, router, "k", 500, "")
+	s.wantLedger(2, 0)
+	limit, answer = time.Minute, func(*gin.Context) {}
+	wantTwice(t, router, "k", 200, "")
+	s.wantLedger(3, 1)
 }

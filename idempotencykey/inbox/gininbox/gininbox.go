@@ -7,6 +7,7 @@
 package gininbox
 
 import (
+	"context"
 	"errors"
 	"net/http"
 
@@ -96,8 +97,9 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 		}
 	case inner.statusSet || inner.status != http.StatusOK:
 		inner.WriteHeaderNow()
-	case r.Context().Err() != nil:
+	case r.Context().Err() != nil, errors.Is(c.Request.Context().Err(), context.DeadlineExceeded):
 		// The handler gave up in silence. An inbox further out would see only gin's 200.
+		// A context made further in is cancelled after a success too, so only its deadline counts.
 		inner.WriteHeader(http.StatusInternalServerError)
 		inner.WriteHeaderNow()
 	}

@@ -184,3 +184,32 @@ func TestGinHandlerThatTimesOutInSilenceFailsUnderADeadlineOfItsRoute(t *testing
 	wantTwice(t, router, "k", 200, "")
 	s.wantLedger(3, 1)
 }
+
+func TestGinForwardedFailureIsRolledBackThoughMiddlewareRedirects(t *testing.T) {
+	for name, fail := range map[string]gin.HandlerFunc{
+		"an error": func(c *gin.Context) { _ = c.Error(errBank) },
+		"an abort": (*gin.Context).Abort,
+		"a panic":  func(*gin.Context) { panic("boom") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, router := newShop(t), gin.New()
+			toErrorPage := func(c *gin.Context) {
+				c.Redirect(http.StatusFound, "/sorry")
+				c.Abort()
+			}
+			router.Use(gin.RecoveryWithWriter(io.Discard, func(c *gin.Context, _ any) { toErrorPage(c) }), func(c *gin.Context) {
+				c.Next()
+				if !c.Writer.Written() {
+					toErrorPage(c)
+				}
+			}, gininbox.Middleware(s.box))
+			router.POST("/v2/charges", func(c *gin.Context) { s.charge(c); fail(c) })
+			router.POST("/charges", func(c *gin.Context) {
+				c.Request.URL.Path = "/v2/charges"
+				router.HandleContext(c)
+			})
+			wantTwice(t, router, "k", 302, "")
+			s.wantLedger(2, 0)
+		})
+	}
+}

@@ -19,6 +19,9 @@ import (
 
 var errUnanswered = errors.New("the handler left an error for outer middleware to answer")
 
+// failedName is where runChain notes in a gin context whether its chain failed with no answer.
+const failedName = "saferetry/inbox/failed"
+
 // Middleware runs the rest of the chain once for each key, as [inbox.Inbox.Wrap] runs a
 // handler. Put authentication before it. It panics if box is nil.
 //
@@ -57,31 +60,37 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 
 // runChain runs the rest of the chain with the inbox's writer and request. guarded is
 // false if the inbox keeps no record of the request.
-func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bool) error {
+func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bool) (err error) {
 	outer, request, errorsBefore := c.Writer, c.Request, len(c.Errors)
 	inner := &writer{ResponseWriter: outer, to: w, status: outer.Status(), size: unwritten}
 	outerWork, _ := c.Get(work.Name)
 	writtenBefore, returned := outer.Written(), false
 	defer func() {
-		if guarded && !returned && !outer.Written() {
+		panicked := guarded && !returned && !outer.Written()
+		if panicked {
 			// gin's recovery sets no status for a panic that it takes for a broken connection.
 			outer.WriteHeader(http.StatusInternalServerError)
 		}
 		// Also after a panic, so that gin's recovery answers the client and not the inbox.
 		c.Writer, c.Request = outer, request
 		c.Set(work.Name, outerWork)
+		c.Set(failedName, panicked || err != nil)
 	}()
 	c.Writer, c.Request = inner, r
 	c.Set(work.Name, work.From(r.Context()))
 	c.Next()
 	returned = true
 
-	// Engine.HandleContext clears c, so the name is back only if its route has the middleware too.
-	_, judged := c.Get(work.Name)
+	// After Engine.HandleContext, the note is there only if its route has the middleware too.
+	_, judged := c.Get(failedName)
 	switch {
 	case inner.Written():
 	case outer.Written() && !writtenBefore && (judged || len(c.Errors) == 0 || outer.Size() > 0):
-		// Engine.HandleContext has answered past the inbox, which follows that status.
+		// Engine.HandleContext has answered past the inbox, which follows that status,
+		// unless middleware gave it for a failure, as with a redirect to an error page.
+		if c.GetBool(failedName) && outer.Status() < http.StatusBadRequest {
+			return errUnanswered
+		}
 	case guarded && inner.status >= http.StatusBadRequest && work.From(r.Context()).Keep.Load():
 		inner.WriteHeaderNow()
 	case guarded && (len(c.Errors) > errorsBefore || c.IsAborted() && !inner.statusSet):

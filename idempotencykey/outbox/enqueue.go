@@ -107,8 +107,8 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 		return 0, err
 	}
 	if w := stored.asWrite(key); operation.MayHaveMade(ctx, w) || operation.MayHaveMade(m.Request.Context(), w) {
-		return 0, errors.New("the context's operation has sent this write already, and it may have been applied; " +
-			"the relay would take it for a new one, so enqueue it instead of sending it, or only after an outcome of Transient")
+		return 0, errors.New("the context's operation has tried this write itself, and may have applied it or may try it again; " +
+			"the relay would take it for a new one, so either send it or enqueue it")
 	}
 
 	var identity string
@@ -162,7 +162,8 @@ func differenceOf(earlier, second *table.Row) string {
 		return "Ref"
 	}
 	for _, name := range slices.Concat(slices.Sorted(maps.Keys(was.header)), slices.Sorted(maps.Keys(is.header))) {
-		if !slices.Contains(ignoredHeaders, http.CanonicalHeaderKey(name)) && !slices.Equal(was.header[name], is.header[name]) {
+		holdsKey := second.Key != "" && slices.Contains(is.header[name], second.Key) // Resend has taken it out of the earlier one
+		if !holdsKey && !slices.Contains(ignoredHeaders, http.CanonicalHeaderKey(name)) && !slices.Equal(was.header[name], is.header[name]) {
 			return name + " header"
 		}
 	}

@@ -38,8 +38,8 @@ func WroteInside(ctx context.Context, step *Op) {
 	}
 }
 
-// MayHaveMade reports whether the work on ctx has sent w through the chain, and it may have
-// been applied. Whoever sends it by other means would know nothing of that.
+// MayHaveMade reports whether the work on ctx has tried w through the chain, and has perhaps
+// applied it, or may run again and do so. Whoever sends it by other means would not know.
 func MayHaveMade(ctx context.Context, w *Write) bool {
 	op := From(ctx)
 	if op == nil {
@@ -55,14 +55,15 @@ func MayHaveMade(ctx context.Context, w *Write) bool {
 	for ; op != nil; op = op.decl.parent {
 		makers = append(makers, op)
 	}
-	return slices.ContainsFunc(makers, func(maker *Op) bool { return maker != nil && maker.mayHaveMade(w) })
+	again := ForgetsKey(ctx, "")
+	return slices.ContainsFunc(makers, func(maker *Op) bool { return maker != nil && maker.mayMake(w, again) })
 }
 
-func (op *Op) mayHaveMade(w *Write) bool {
+func (op *Op) mayMake(w *Write, again bool) bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	was := op.decl.write
-	if was == nil || !op.busy() || was.Method != w.Method || was.Path != w.Path || was.Host != w.Host {
+	if was == nil || !op.busy() && !again || was.Method != w.Method || was.Path != w.Path || was.Host != w.Host {
 		return false
 	}
 	return w.Key != "" && w.Key == op.key || w.sameURL(was) && w.mayHaveBodyOf(was)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/pgxstore"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
@@ -293,5 +294,34 @@ func TestAWriteThatWasTriedDirectlyIsEnqueuedOnlyIfItWasNotApplied(t *testing.T)
 			}
 			s.add(outbox.Message{Request: post(ctx, server.URL, "another charge")})
 		}
+	}
+}
+
+func TestWorkThatMayRunAgainDoesNotBothSendAndEnqueue(t *testing.T) {
+	s, server := openShop(t, sqlite(t), config{}), unkeyedServer(t, transporttest.Refuse(429))
+	p := policy.Unkeyed()
+	p.Retry.MaxAttempts = 1
+	ctx, _ := policy.Begin(t.Context(), "job-17")
+	resp, err := client(t, p).Do(post(ctx, server.URL, "charge"))
+	must(t, err)
+	must(t, resp.Body.Close())
+	_, err = s.try(outbox.Message{Request: post(ctx, server.URL, "charge"), Key: idempotencykey.Derive("order-9", "pay")})
+	wantError(t, err, "either send it or enqueue it")
+}
+
+func TestAKeyInAVendorsHeaderDoesNotTellAResentMessageFromItsRedelivery(t *testing.T) {
+	s, server := openShop(t, sqlite(t), config{Client: client(t, policy.PayPal())}), unkeyedServer(t, transporttest.Refuse(422))
+	charge := func() outbox.Message {
+		m := message(server.URL, "charge")
+		m.Key = "order-9"
+		m.Request.Header.Set("PayPal-Request-Id", m.Key)
+		return m
+	}
+	s.start()
+	first := s.ends(s.add(charge()), outbox.Rejected)
+	must(t, s.Resend(t.Context(), first.ID, first.Revision, policy.Undecided))
+	s.ends(first.ID, outbox.Delivered)
+	if again := s.add(charge()); again != first.ID {
+		t.Errorf("the redelivery is message %d, want %d", again, first.ID)
 	}
 }

@@ -167,3 +167,28 @@ func TestAJobThatOutlastsItsCallCanBeSettledLater(t *testing.T) {
 		}
 	})
 }
+
+// The job's first try has failed, and so will its last: nothing is ever applied.
+func TestAJobThatWillBeRetriedHasNotSucceeded(t *testing.T) {
+	for _, body := range []string{
+		`{"status":"success","data":{"id":1,"will_retry":true}}`,
+		`{"status":"success","data":{"id":1,"attempts":1,"next_retry_at":"2027-01-01T00:00:00Z"}}`,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &jobServer{answers: []jobAnswer{atLocation, {200, body, nil}, jobIs("failed")}}
+			callThrough(over(s, following(policy.Keyed())), request(t.Context(), http.MethodPost, apiURL, "order 9")).want(t, policy.Permanent, 1)
+		})
+	}
+}
+
+func TestALimitOnRetriesDoesNotKeepAJobRunning(t *testing.T) {
+	for _, answers := range [][]jobAnswer{
+		{atLocation, {200, `{"id":1,"done":true,"max_attempts":3}`, nil}},
+		{atLocation, {303, "", []string{"Location", "/webhooks/1"}}, {200, `{"id":1,"status":"active","max_retries":3}`, nil}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &jobServer{answers: answers}
+			callThrough(over(s, following(policy.Keyed())), request(t.Context(), http.MethodPost, apiURL, "order 9")).want(t, policy.Succeeded, 1)
+		})
+	}
+}

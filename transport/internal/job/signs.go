@@ -89,7 +89,8 @@ var (
 	errorName   = regexp.MustCompile(`^err$|error|exception|^fault|fail(ed|ure)|^exitcode$|^(decline|refusal)(code|reason)$`)
 	doneName    = regexp.MustCompile(`^(is)?(done|finished|completed?|ready|ok|success|successful|succeeded|paid|applied|processed|approved|authori[sz]ed)$`)
 	endName     = regexp.MustCompile(`^((completed|finished|ended|processed)(at|on)|endtime)$`)
-	retryName   = regexp.MustCompile(`^(willretry|retrying|(next)?retry(at|in)|nextattempt(at)?|(retries|attempts)(left|remaining)|(max|remaining)(retries|attempts))$`)
+	retryName   = regexp.MustCompile(`^(willretry|retrying|(next)?retry(at|in)|nextattempt(at)?)$`)
+	triesName   = regexp.MustCompile(`^((retries|attempts)(left|remaining)|(max|remaining)(retries|attempts))$`)
 	idName      = regexp.MustCompile(`^((job|task|operation)?id|name)$`)
 	wrapperName = regexp.MustCompile(`^(job|task|operation|data|attributes)$`)
 	httpStatus  = regexp.MustCompile(`^[1-5]\d\d$`)
@@ -198,7 +199,9 @@ func (p place) signOf(value json.Token) signs {
 		return meaning | envelope
 	case idName.MatchString(p.name):
 		return named
-	case retryName.MatchString(p.name) && word != "false" && word != "" && word != "0", p.name == "final" && word == "false":
+	case retryName.MatchString(p.name) && word != "false" && word != "" && word != "0":
+		return running
+	case triesName.MatchString(p.name) && word != "false" && word != "" && word != "0", p.name == "final" && word == "false":
 		return retried
 	case statusName.MatchString(p.name):
 		return meaning

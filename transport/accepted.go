@@ -73,7 +73,7 @@ type jobPlace struct {
 func (x *exchange) followJob(accepted *result) *result {
 	accepted.Stop = policy.ReasonAccepted
 	sent := accepted.from
-	if accepted.resp == nil || sent == nil || !x.canLookUp() {
+	if accepted.resp == nil || sent == nil || !x.canLookUp(accepted) {
 		return accepted
 	}
 	p := &poller{x: x, sent: sent, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: sent.hasOnlyJob(accepted)}

@@ -71,6 +71,8 @@ type rare struct {
 	stream *rpcStream
 	quota  string // as a classifier named it
 	remark string // see remark.go
+
+	refusedUnder *policy.Policy // the contract at the last step, if the operation refused the write there
 }
 
 // reclassify has one chain's error format and classifiers correct the verdict.

@@ -122,7 +122,7 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 		sender, sent = aimed, aimed.req
 	}
 	p, err := sender.protection()
-	if err != nil || !x.canLookUp() || !x.call.op.State().Concerns(p) {
+	if err != nil || !x.canLookUp(last) || !x.call.op.State().Concerns(p) {
 		return nil, false
 	}
 	write := sent.Clone(context.Background())
@@ -137,8 +137,12 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 }
 
 // canLookUp reports whether this downstream can speak of all the operation's doubt.
-func (x *exchange) canLookUp() bool {
-	return x.call.op.CanLookUp(operation.ScopeOf(x.req.Context()), x.contract().Key.Store)
+func (x *exchange) canLookUp(last *result) bool {
+	contract := x.contract()
+	if last.rare != nil && last.rare.refusedUnder != nil {
+		contract = last.rare.refusedUnder // a chain below may name the key store
+	}
+	return x.call.op.CanLookUp(operation.ScopeOf(x.req.Context()), contract.Key.Store)
 }
 
 // rewrites reports whether the layers below an attempt have changed something that a

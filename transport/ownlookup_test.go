@@ -376,3 +376,18 @@ func TestALookupsReadsDoNotSpeakForAFunctionsKeyStore(t *testing.T) {
 		})
 	}
 }
+
+// The lookup is the upper chain's, and only the lower one names the key store.
+func TestTheLookupOfAStackedChainIsAskedUnderResume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base, named := answering(reply(http.StatusCreated)), policy.Unkeyed()
+		named.Key.Store = "us"
+		rt := over(over(base, named), settlingIn(time.Second), transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+			return policy.NotFound, nil, nil
+		}))
+		ctx, _ := policy.Resume(t.Context(), "order-9")
+		if got := callThrough(rt, request(ctx, "POST", apiURL, "x")); got.Outcome != policy.Succeeded || base.sent() != 1 {
+			t.Errorf("%v with %d sent, want it sent once", got.Outcome, base.sent())
+		}
+	})
+}

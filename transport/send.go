@@ -41,7 +41,9 @@ func (s *send) roundTrip(x *exchange) *result {
 	a.x, a.began, a.deadline, a.below, a.tentative = x, now, until, s.below, x.handsOn(s.below)
 	var under safety.Protection
 	if err := a.admit(date, &under); errors.Is(err, ErrOperation) {
-		return x.refuse(policy.Permanent, policy.ReasonUnsafe, err)
+		refusal := x.refuse(policy.Permanent, policy.ReasonUnsafe, err)
+		refusal.rare = &rare{refusedUnder: x.contract()}
+		return refusal
 	} else if err != nil {
 		return x.refuse(policy.Permanent, policy.ReasonPermanent, err)
 	}

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/parts"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/internal/rpcstatus"
 	"github.com/saferetry/saferetry/internal/safety"
@@ -133,15 +134,15 @@ func (x *exchange) describeWrite() (_ *operation.Write, err error) {
 		write.Key = found.value
 	}
 	var also io.Writer
-	parts := replay.PartsOf(req.Header.Get("Content-Type"))
-	if parts != nil {
-		also = parts
+	form := parts.Of(req.Header.Get("Content-Type"))
+	if form != nil {
+		also = form
 	}
 	if write.Digest, write.Digested, err = c.body.Digest(req.Context(), deadline.After(0, x.timeouts().Total), also); err != nil {
 		err = fmt.Errorf("reading the request's body: %w", cmp.Or(interruption(req), redact.Error(err, req.URL)))
 	}
-	if write.Content = write.Digest; parts != nil && write.Digested {
-		write.Content = parts.Sum()
+	if write.Content = write.Digest; form != nil && write.Digested {
+		write.Content = form.Sum()
 	}
 	return write, err
 }

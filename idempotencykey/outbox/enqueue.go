@@ -21,6 +21,7 @@ import (
 	"github.com/saferetry/saferetry/internal/field"
 	"github.com/saferetry/saferetry/internal/later"
 	"github.com/saferetry/saferetry/internal/operation"
+	"github.com/saferetry/saferetry/internal/parts"
 	"github.com/saferetry/saferetry/internal/redact"
 	"github.com/saferetry/saferetry/internal/route"
 )
@@ -134,9 +135,14 @@ func (o *Outbox[Tx]) enqueue(ctx context.Context, tx Tx, m Message) (int64, erro
 // asWrite describes the request as the chain would.
 func (s *storedRequest) asWrite(key string) *operation.Write {
 	host, digest := route.Host(&url.URL{Scheme: s.url.Scheme, Host: cmp.Or(s.Host, s.url.Host)}), sha256.Sum256(s.body)
+	content := digest
+	if form := parts.Of(s.header.Get("Content-Type")); form != nil {
+		_, _ = form.Write(s.body)
+		content = form.Sum()
+	}
 	return &operation.Write{
 		Method: s.Method, Host: host, Store: host, Path: s.url.EscapedPath(), Query: s.url.RawQuery, Key: key,
-		Digest: digest, Content: digest, Digested: true,
+		Digest: digest, Content: content, Digested: true,
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"io"
+	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -323,5 +324,32 @@ func TestAKeyInAVendorsHeaderDoesNotTellAResentMessageFromItsRedelivery(t *testi
 	s.ends(first.ID, outbox.Delivered)
 	if again := s.add(charge()); again != first.ID {
 		t.Errorf("the redelivery is message %d, want %d", again, first.ID)
+	}
+}
+
+func TestAFormThatMayHaveBeenAppliedDirectlyIsNotEnqueued(t *testing.T) {
+	p := policy.Unkeyed()
+	p.Retry.MaxAttempts = 1
+	server := unkeyedServer(t, transporttest.ApplyThenDrop)
+	s := openShop(t, sqlite(t), config{Client: client(t, p)})
+	s.start()
+	ctx, _ := policy.Begin(t.Context(), "")
+	mail := func(to string) *http.Request {
+		var body strings.Builder
+		form := multipart.NewWriter(&body)
+		must(t, errors.Join(form.WriteField("to", to), form.Close()))
+		req := post(ctx, server.URL, body.String())
+		req.Header.Set("Content-Type", form.FormDataContentType())
+		return req
+	}
+	if resp, err := client(t, p).Do(mail("alice")); err == nil {
+		must(t, resp.Body.Close())
+	}
+	if id, err := s.try(outbox.Message{Request: mail("alice")}); err == nil {
+		s.ends(id, outbox.Delivered)
+	}
+	s.ends(s.add(outbox.Message{Request: mail("bob")}), outbox.Delivered)
+	if got := applied(server); len(got) != 2 {
+		t.Errorf("applied %q, want one mail to each", got)
 	}
 }

@@ -1,4 +1,5 @@
-package replay
+// Package parts compares multipart bodies.
+package parts
 
 import (
 	"bytes"
@@ -28,8 +29,8 @@ const (
 	maxPartDepth  = 4
 )
 
-// PartsOf returns nil unless the content type is multipart.
-func PartsOf(contentType string) *Parts {
+// Of returns nil unless the content type is multipart.
+func Of(contentType string) *Parts {
 	if !strings.HasPrefix(contentType, "multipart/") {
 		return nil
 	}
@@ -77,7 +78,7 @@ func (p *Parts) beginBody(header []byte) {
 	p.inBody = true
 	for line := range strings.Lines(strings.NewReplacer("\r\n ", " ", "\r\n\t", " ").Replace(string(header))) {
 		if name, value, _ := strings.Cut(line, ":"); strings.EqualFold(name, "Content-Type") && p.depth < maxPartDepth {
-			p.inner = PartsOf(strings.TrimSpace(value))
+			p.inner = Of(strings.TrimSpace(value))
 		}
 	}
 	if p.inner != nil {

@@ -66,5 +66,10 @@ func (op *Op) mayMake(w *Write, again bool) bool {
 	if was == nil || !op.busy() && !again || was.Method != w.Method || was.Path != w.Path || was.Host != w.Host {
 		return false
 	}
-	return w.Key != "" && w.Key == op.key || w.sameURL(was) && w.mayHaveBodyOf(was)
+	if w.Key != "" && w.Key == op.key {
+		return true
+	}
+	// A write in doubt may be handed over under another key, but nobody falls back after a success.
+	another := op.state.Applied() && op.userKeyOf(was).named && isDerived(w.Key)
+	return !another && w.sameURL(was) && w.mayHaveBodyOf(was)
 }

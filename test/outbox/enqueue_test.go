@@ -353,3 +353,18 @@ func TestAFormThatMayHaveBeenAppliedDirectlyIsNotEnqueued(t *testing.T) {
 		t.Errorf("applied %q, want one mail to each", got)
 	}
 }
+
+// The first instalment is charged at once, and the second is enqueued.
+func TestAWriteLikeOneThatHasSucceededIsEnqueuedUnderItsOwnDerivedKey(t *testing.T) {
+	server := transporttest.NewServer(t)
+	s := openShop(t, sqlite(t), config{Client: client(t, policy.Keyed())})
+	s.start()
+	job, _ := policy.Resume(t.Context(), "order-9")
+	first, _ := policy.Resume(job, idempotencykey.Derive("order-9", "instalment 1"))
+	resp, err := client(t, policy.Keyed()).Do(post(first, server.URL, "charge"))
+	must(t, err)
+	must(t, resp.Body.Close())
+	second := outbox.Message{Request: post(job, server.URL, "charge"), Key: idempotencykey.Derive("order-9", "instalment 2")}
+	s.ends(s.add(second), outbox.Delivered)
+	wantApplied(t, server, "charge", "charge")
+}

@@ -245,8 +245,13 @@ func TestAWriteThatAFallbackHasMadeGoesToNoOtherKeyStore(t *testing.T) {
 func TestSettleCountsAgainstTheRetention(t *testing.T) {
 	p := once(policy.Keyed())
 	p.Key.Retention, p.Timeout.Settle = time.Hour, 10*time.Minute
-	for _, way := range []string{"chain", "function"} {
-		namedBubble(t, way, func(t *testing.T) {
+	for _, name := range []string{"chain", "function", "chain, with no timeout", "function, with no timeout"} {
+		namedBubble(t, name, func(t *testing.T) {
+			p := p
+			way, _, unlimited := strings.Cut(name, ",")
+			if unlimited {
+				p.Timeout.Attempt, p.Timeout.Total = policy.Forever, policy.Forever
+			}
 			applied, keptUntil := 0, time.Time{}
 			write := func(ctx context.Context, onItsWay time.Duration) {
 				arrive := func() error {
@@ -263,7 +268,7 @@ func TestSettleCountsAgainstTheRetention(t *testing.T) {
 			}
 			ctx, op := policy.Begin(t.Context(), "")
 			write(ctx, 0)
-			time.Sleep(55 * time.Minute)
+			time.Sleep(53 * time.Minute)
 			ctx, _ = restore(t, op.Ticket())
 			if write(ctx, 8*time.Minute); applied != 1 {
 				t.Errorf("applied %d times", applied)

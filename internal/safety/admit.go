@@ -8,6 +8,7 @@ type Attempt struct {
 	Now       time.Time
 	Takes     time.Duration // the longest that it may take
 	Retention time.Duration // how long the downstream keeps a key; 0 if that is not known
+	settle    time.Duration // see [Attempt.Settling]
 
 	// ManyStores says that the downstream has other key stores than this attempt's.
 	ManyStores bool
@@ -53,14 +54,14 @@ var conditions = []struct {
 	{NoStore, func(s State, _ Protection, a Attempt) bool { return !s.presumed || !a.ManyStores }},
 	{Overlap, func(s State, _ Protection, a Attempt) bool { return a.Basis != KeyOnSuccess || s.inFlight == 0 }},
 	{Expired, func(s State, _ Protection, a Attempt) bool {
-		return a.Basis == Method || a.Retention == 0 || s.firstSent.IsZero() || max(a.Now.Sub(s.firstSent), 0) < a.Retention-a.takes()
+		return a.Basis == Method || a.Retention == 0 || s.firstSent.IsZero() || max(a.Now.Sub(s.firstSent), 0) < a.Retention-a.takes()-a.settle
 	}},
 }
 
 // Settling adds the time for which a request may still be on its way after the attempt has ended.
 func (a Attempt) Settling(settle time.Duration) Attempt {
-	if a.Takes < NoLimit/2 && settle < NoLimit/2 {
-		a.Takes += settle
+	if settle < NoLimit/2 {
+		a.settle = settle
 	}
 	return a
 }

@@ -388,6 +388,31 @@ func TestTheLookupOfAStackedChainIsAskedUnderResume(t *testing.T) {
 		ctx, _ := policy.Resume(t.Context(), "order-9")
 		if got := callThrough(rt, request(ctx, "POST", apiURL, "x")); got.Outcome != policy.Succeeded || base.sent() != 1 {
 			t.Errorf("%v with %d sent, want it sent once", got.Outcome, base.sent())
+	}
+}
+
+// The first provider rejects the charge, and the second one's answer is lost.
+func TestTheLookupOfARejectedRequestsFallbackIsAsked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		applied := 0
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Host == "eu.test" {
+				return reply(http.StatusForbidden), nil
+			}
+			applied++
+			return nil, io.EOF
+		})
+		charge := func(ctx context.Context, at string) error {
+			return callThrough(over(base, once(policy.Unkeyed())), request(ctx, "POST", "http://"+at+".test/charges", "x")).Err()
+		}
+		eu, us := settlingIn(time.Second), settlingIn(time.Second)
+		eu.Key.Store, us.Key.Store = "eu", "us"
+		ctx, _ := policy.Begin(t.Context(), "")
+		_, _ = policy.Do(ctx, eu, func(ctx context.Context) (int, error) { return 0, charge(ctx, "eu") })
+		_, err := policy.Do(ctx, us, func(ctx context.Context) (int, error) { return 0, charge(ctx, "us") },
+			policy.Lookup(func(context.Context) (policy.Finding, int, error) { return policy.Applied, 0, nil }))
+		if err != nil || applied != 1 {
+			t.Errorf("applied %d times, and then %v; want once, and no error", applied, err)
 		}
 	})
 }

@@ -276,3 +276,51 @@ func TestSettleCountsAgainstTheRetention(t *testing.T) {
 		})
 	}
 }
+
+// The first provider turns the mail down, and has recovered when the loop comes back to it.
+func TestALoopDoesNotGoBackOnItsFallback(t *testing.T) {
+	eu, us := once(policy.Keyed()), once(policy.Unkeyed())
+	eu.Key.Store, us.Key.Store = "eu", "us"
+	fallbacks := map[string]error{"succeeds": nil, "is in doubt": io.EOF, "is refused": policy.Mark(io.EOF, policy.Transient)}
+	for _, turnedDown := range []int{http.StatusTooManyRequests, http.StatusForbidden} {
+		for _, way := range []string{"request", "request in Do"} {
+			for ends, fallbackErr := range fallbacks {
+				namedBubble(t, http.StatusText(turnedDown)+" to a "+way+", fallback "+ends, func(t *testing.T) {
+					applied, status := map[string]int{}, turnedDown
+					api := over(baseFunc(func(*http.Request) (*http.Response, error) {
+						if status == http.StatusCreated {
+							applied["eu"]++
+						}
+						return reply(status), nil
+					}), eu)
+					post := func(ctx context.Context) (bool, error) {
+						return true, callThrough(api, request(ctx, "POST", apiURL, "x")).Err()
+					}
+					mail := func(ctx context.Context) (err error) {
+						if way == "request" {
+							_, err = post(ctx)
+						} else {
+							_, err = policy.Do(ctx, eu, post)
+						}
+						if got := policy.OutcomeOf(err); got == policy.Transient || got == policy.Permanent {
+							_, err = policy.Do(ctx, us, func(context.Context) (bool, error) {
+								if ends != "is refused" {
+									applied["us"]++
+								}
+								return true, fallbackErr
+							})
+						}
+						return err
+					}
+					ctx, op := policy.Begin(t.Context(), "")
+					for try := 0; try < 3 && op.Report(mail(ctx)).Outcome != policy.Succeeded; try++ {
+						status = http.StatusCreated
+					}
+					if applied["eu"]+applied["us"] != 1 {
+						t.Errorf("applied %v, want once", applied)
+					}
+				})
+			}
+		}
+	}
+}

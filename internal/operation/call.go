@@ -81,7 +81,7 @@ func (op *Op) Bind(ctx context.Context, w *Write) (*Op, error) {
 	op.credit(scope, owner)
 	if err == nil {
 		owner.inheritDoubt(w)
-		owner.outgrow()
+		owner.outgrow("")
 	}
 	return owner, err
 }

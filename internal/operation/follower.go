@@ -106,10 +106,14 @@ func (u *uses) follower(r *Run) *Op {
 }
 
 // outgrow notes that a follower may write, for the ticket of the operation that it follows.
-func (op *Op) outgrow() {
+// If that one was rejected, this may be its fallback, so store becomes the write's Key.Store.
+func (op *Op) outgrow(store string) {
 	if earlier := op.decl.follows; earlier != nil {
 		earlier.mu.Lock()
 		defer earlier.mu.Unlock()
+		if store != "" && !earlier.state.AtRisk() && !earlier.fellBack() {
+			earlier.decl.terms.Store = store
+		}
 		earlier.decl.runs.outgrown = true
 	}
 }

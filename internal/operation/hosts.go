@@ -75,8 +75,14 @@ func (op *Op) leftElsewhere(scope *Scope, named string) bool {
 	if !op.goesByName(scope) || d.terms.Store == "" || d.terms.Store == named {
 		return false
 	}
-	fellBack := d.runs.wrote && d.last.Outcome.NotApplied() // a function has written where the request did not
-	return op.state.InDoubt() || d.runs.doubted() || fellBack
+	return op.state.InDoubt() || d.runs.doubted() || op.fellBack()
+}
+
+// fellBack reports whether a function has written where the request did not. After a
+// rejection it does so in a follower. The lock must be held.
+func (op *Op) fellBack() bool {
+	d := op.decl
+	return !op.state.AtRisk() && d.last.Outcome.NotApplied() && (d.runs.wrote || d.runs.outgrown && op.NestedAtRisk())
 }
 
 // Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.

@@ -35,6 +35,8 @@ func (r *Run) Refuses(a safety.Attempt) error {
 		return errors.New("another function is running in the context's operation; " + d.eachItsOwn() + orAQuery)
 	case d.resumedForTwo():
 		return errors.New(resumedForTwo + orAQuery)
+	case op.fellBack() && d.isOtherStore(a.Store):
+		return errors.New(otherNamedStore)
 	}
 
 	// What has lifted a resumed operation's doubt may have spoken of another write.

@@ -167,7 +167,7 @@ func (r *Run) Admit(a safety.Attempt) error {
 	}
 	op := r.scope.op
 	if !r.Harmless {
-		op.outgrow()
+		op.outgrow(a.Store)
 	}
 	op.mu.Lock()
 	defer op.mu.Unlock()

@@ -160,7 +160,7 @@ func TestWritesThatShareAContextAreNeverRepeatedNorConfused(t *testing.T) {
 		}
 	})
 	for _, outcome := range []policy.Outcome{policy.Succeeded, policy.Transient, policy.Permanent, policy.Unknown} {
-		if !t.Failed() && seen[outcome] < 20 {
+		if !t.Failed() && !testing.Short() && seen[outcome] < 20 { // -short runs too few scenarios
 			t.Errorf("only %d verdicts are %v", seen[outcome], outcome)
 		}
 	}

@@ -264,3 +264,36 @@ func TestAStepsSettleCountsAgainstItsRetention(t *testing.T) {
 		api.want(t, resume(t, s, state), saga.Halted, "pay")
 	})
 }
+
+// slowQueue drops its key after an hour. It answers 504, and takes each repeat four minutes late.
+type slowQueue struct{ applied []time.Time }
+
+func (f *slowQueue) RoundTrip(req *http.Request) (*http.Response, error) {
+	if len(f.applied) == 0 {
+		f.applied = append(f.applied, time.Now())
+	} else if lands := time.Now().Add(4 * time.Minute); lands.Sub(f.applied[len(f.applied)-1]) > time.Hour {
+		f.applied = append(f.applied, lands)
+	}
+	return &http.Response{StatusCode: http.StatusGatewayTimeout, Body: http.NoBody, Request: req}, nil
+}
+
+func TestAStepsSettleCountsAgainstItsClientsRetention(t *testing.T) {
+	for _, crashes := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			api, ledger := newShop(t, true), new(slowQueue)
+			p := policy.Policy{Keyed: true, Key: policy.Key{Retention: time.Hour}, Retry: policy.Retries{MaxAttempts: 1}}
+			api.client = &http.Client{Transport: transport.MustNew(p, transport.WithBase(ledger))}
+			s := define(t, api.checkout(func(_ *shop, c *config) { c.Steps[0].Settle, c.Timeout = 5*time.Minute, policy.Forever }))
+			state := start(t, s)
+			if crashes {
+				state = crash(t, s, state, true)
+			} else {
+				state = stored(t, s.Advance(t.Context(), state, time.Now()))
+			}
+			time.Sleep(58 * time.Minute)
+			if rep := resume(t, s, state); rep.Status != saga.Halted || len(ledger.applied) != 1 {
+				t.Errorf("crash %t: it is %s, and was applied %d times", crashes, rep.Status, len(ledger.applied))
+			}
+		})
+	}
+}

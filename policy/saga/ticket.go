@@ -68,10 +68,10 @@ func (p *progress) write() safety.State {
 
 // refusal asks the state machine about a run that would begin at the given time.
 // The run is taken to send its write as the last one did. The chain asks again
-// about the attempt that really leaves, with its own policy's Key.Retention.
+// about the attempt that really leaves, but does not know the step's Settle.
 func (m *move[T]) refusal(t task[T], at time.Time) safety.Refusal {
 	was := m.memory()
-	a := safety.Attempt{Protection: was.Protection, Now: at, Takes: m.Limit, Retention: t.policy.Key.Retention}.Settling(m.settle())
+	a := safety.Attempt{Protection: was.Protection, Now: at, Takes: m.Limit, Retention: was.Terms.Within(t.policy.Key.Retention)}.Settling(m.settle())
 	switch {
 	case !t.policy.Keyed:
 		a.Basis = safety.Nothing

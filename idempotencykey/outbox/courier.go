@@ -138,7 +138,7 @@ func (c *courier) Admit(call later.Call) error {
 func (c *courier) sender() *operation.Op {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.trip.op == nil || c.op.Used() && c.op.State().AtRisk() {
+	if c.trip.op == nil || (c.op.Used() || c.trip.strayed) && c.op.State().AtRisk() {
 		return c.op
 	}
 	return c.trip.op

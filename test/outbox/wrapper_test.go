@@ -641,3 +641,17 @@ func TestAWrapperThatBeginsAnOperationForEveryRequestPassesTheProbe(t *testing.T
 	s.ends(s.add(message(server.URL, "charge")), outbox.Delivered)
 	wantApplied(t, server, "charge")
 }
+
+func TestASendPastTheChainIsRememberedWhenTheWrappersOperationGetsA401(t *testing.T) {
+	d, server := sqlite(t), unkeyedServer(t, transporttest.ApplyThenDrop, transporttest.Refuse(401))
+	wrap := wrapper(func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+		ctx, _ := policy.Begin(req.Context(), "")
+		return directFirst(req.WithContext(ctx), chain, plain)
+	})
+	s := openShop(t, d, config{Client: wrap.around(t, policy.Unkeyed())})
+	s.start()
+	id := s.add(message(server.URL, "charge"))
+	eventually(t, "the message ends", func() bool { return s.get(id).State != outbox.Waiting })
+	wantApplied(t, server, "charge")
+	s.ends(id, outbox.InDoubt)
+}

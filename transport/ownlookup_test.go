@@ -388,7 +388,8 @@ func TestTheLookupOfAStackedChainIsAskedUnderResume(t *testing.T) {
 		ctx, _ := policy.Resume(t.Context(), "order-9")
 		if got := callThrough(rt, request(ctx, "POST", apiURL, "x")); got.Outcome != policy.Succeeded || base.sent() != 1 {
 			t.Errorf("%v with %d sent, want it sent once", got.Outcome, base.sent())
-	}
+		}
+	})
 }
 
 // The first provider rejects the charge, and the second one's answer is lost.

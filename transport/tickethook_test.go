@@ -324,3 +324,30 @@ func TestALoopDoesNotGoBackOnItsFallback(t *testing.T) {
 		}
 	}
 }
+
+// The same loop, with a Do around the request and a fallback that takes no key.
+func TestADoTakesNoWriteAwayFromItsFallbacksKeyStore(t *testing.T) {
+	eu, us := once(policy.Unkeyed()), once(policy.Unkeyed())
+	eu.Key.Store, us.Key.Store = "eu", "us"
+	applied, down := map[string]int{}, true
+	api := over(baseFunc(func(*http.Request) (*http.Response, error) {
+		if down {
+			return reply(http.StatusTooManyRequests), nil
+		}
+		applied["eu"]++
+		return reply(http.StatusCreated), nil
+	}), eu)
+	ctx, op := policy.Begin(t.Context(), "")
+	for range 3 {
+		_, err := policy.Do(ctx, eu, func(ctx context.Context) (int, error) {
+			return 0, callThrough(api, request(ctx, "POST", apiURL, "x")).Err()
+		})
+		if policy.OutcomeOf(err) == policy.Transient {
+			_, err = policy.Do(ctx, us, func(context.Context) (int, error) { applied["us"]++; return 0, nil })
+		}
+		if got := op.Report(err).Outcome; applied["eu"]+applied["us"] != 1 || got != policy.Unknown {
+			t.Fatalf("applied %v, and %v; want once, and unknown", applied, got)
+		}
+		down = false
+	}
+}

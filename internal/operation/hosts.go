@@ -33,7 +33,8 @@ func (op *Op) NoteSend(h safety.Hosts, settle, retention time.Duration) {
 	t.Settle, t.Retention = max(t.Settle, settle), t.Within(retention)
 }
 
-func (op *Op) terms() safety.Terms {
+// Terms returns what the policies of the write's attempts have said.
+func (op *Op) Terms() safety.Terms {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	return op.decl.terms

@@ -122,7 +122,7 @@ func (op *Op) withOuters(m safety.Memory) safety.Memory {
 // StandIn gives an operation what outer knows of a write, before it makes that write in
 // the place of outer. It changes nothing if the operation knows more, or a repeat is harmless.
 func (op *Op) StandIn(outer *Op) {
-	state, hosts, terms := outer.State(), outer.Hosts(), outer.terms()
+	state, hosts, terms := outer.State(), outer.Hosts(), outer.Terms()
 	under, _ := state.Under()
 	op.mu.Lock()
 	defer op.unlock()
@@ -161,7 +161,7 @@ func (op *Op) inheritDoubt(w *Write) {
 	ids := idsOf(w, op.decl.given)
 	for _, earlier := range [...]*Op{n.writes[ids[0]], n.writes[ids[1]], n.writes[ids[2]], n.writes[ids[3]], n.writes[ids[4]], root} {
 		if m, ok := op.repeats(earlier, w); ok {
-			unfinished, hosts, terms := earlier.sending(), earlier.Hosts(), earlier.terms()
+			unfinished, hosts, terms := earlier.sending(), earlier.Hosts(), earlier.Terms()
 			op.mu.Lock()
 			defer op.unlock()
 			// A lookup cannot know when the other's request will have settled.

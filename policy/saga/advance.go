@@ -175,7 +175,7 @@ func (m *move[T]) learn(t task[T], record *operation.Op, rep policy.Report) {
 	m.ran(rep.Outcome, attemptsOf(rep), m.now)
 	r, memory := m.current(), record.State().Memory(record.Key())
 	r.Replayed, memory.Outgrown, memory.Hosts = rep.Replayed, record.Outgrown(), record.Hosts()
-	memory.Terms.Retention = record.Memory().Terms.Retention
+	memory.Terms.Retention = record.Terms().Retention
 	if !confirmed {
 		r.SettledBy = rep.SettledBy
 	}

@@ -25,6 +25,7 @@ var sampled = []safety.Memory{
 	{Protection: safety.Protection{Key: "order-9"}, FirstSent: firstSent, Outgrown: true},
 	{Protection: safety.Protection{Key: "order-9"}, FirstSent: firstSent, Hosts: safety.Hosts{Called: "pay.test", Sent: "eu.pay.test", Tried: "old.test pay.test", Rewritten: true}, Target: 4000000001, Nested: true, Keyless: true},
 	{Protection: safety.Protection{Key: "\x9f\x86\xd0"}},
+	{Protection: safety.Protection{Key: "order-9"}, OtherJob: true, Terms: safety.Terms{Settle: time.Minute, Retention: time.Hour, Store: "eu"}},
 }
 
 func TestTicketsOfVersion1Open(t *testing.T) {

@@ -82,6 +82,7 @@ func (o *Operation) Ticket() string { return o.op.Ticket() }
 // OnTicket has save called with the operation's ticket before each attempt of its
 // write leaves, and before each run by [Do]. If save fails, nothing is sent. So
 // when no ticket is stored, the write has certainly not been sent with this context.
+// If it is called again, each hook runs in turn.
 //
 // It is called once more when an answer changes the ticket, as a 500 does under
 // [Key.SuccessOnly]. An error from that call has nothing to stop, and is dropped,

@@ -351,3 +351,14 @@ func TestADoTakesNoWriteAwayFromItsFallbacksKeyStore(t *testing.T) {
 		down = false
 	}
 }
+
+func TestASecondHookDoesNotReplaceTheFirst(t *testing.T) {
+	var stored, logged string
+	ctx, op := policy.Begin(t.Context(), "")
+	op.OnTicket(func(_ context.Context, ticket string) error { stored = ticket; return nil })
+	op.OnTicket(func(_ context.Context, ticket string) error { logged = ticket; return nil })
+	callThrough(over(answering(reply(201)), policy.Keyed()), request(ctx, "POST", apiURL, "x"))
+	if stored == "" || logged != stored {
+		t.Errorf("the hooks got %q and %q, want one ticket", stored, logged)
+	}
+}

@@ -131,7 +131,7 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 // eachItsOwn is the advice for a second write. Work that can be delivered again would
 // make that write on each delivery if it took a plain Begin.
 func (d *declaration) eachItsOwn() string {
-	if d.resumed || d.ticketed || d.save != nil {
+	if d.resumed || d.ticketed || d.hooks != nil {
 		return "give each write its own ticket or, if the downstream honours keys, its own policy.Resume with a derived key"
 	}
 	return "give each write its own policy.Begin, outside any loop that retries it"

@@ -140,7 +140,7 @@ func (op *Op) StandIn(outer *Op) {
 // spendOuters tells the tickets around an operation that its key has been spent.
 // One that saves its own ticket keeps that to itself. The lock must be held.
 func (op *Op) spendOuters() {
-	if op.decl != nil && op.decl.save != nil {
+	if op.decl != nil && op.decl.hooks != nil {
 		return
 	}
 	for ; op.decl != nil && op.decl.parent != nil; op = op.decl.parent {

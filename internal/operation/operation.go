@@ -79,9 +79,9 @@ type declaration struct {
 	repeats      bool           // it took over the doubt of another operation
 	otherHost    bool           // the latest call names another host than the one that put the write at risk
 	readOnly     bool
-	announced    bool // the operations around it count it as possibly applied
-	save         func(context.Context, string) error
-	saving       chan struct{} // full while save runs
+	announced    bool                                  // the operations around it count it as possibly applied
+	hooks        []func(context.Context, string) error // that save its ticket
+	saving       chan struct{}                         // full while they run
 	closeKey     func(context.Context)
 }
 

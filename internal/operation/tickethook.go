@@ -12,17 +12,20 @@ import (
 // longestSave is how long one save of a ticket waits for another.
 const longestSave = 30 * time.Second
 
-// OnTicket sets the hook that saves the operation's ticket.
+// OnTicket adds a hook that saves the operation's ticket.
 func (op *Op) OnTicket(save func(context.Context, string) error) {
 	op.mu.Lock()
 	defer op.unlock()
 	d := op.decl
-	if d.save = save; d.saving == nil {
+	if save == nil {
+		return
+	}
+	if d.hooks = append(d.hooks, save); d.saving == nil {
 		d.saving = make(chan struct{}, 1)
 	}
 	// Whoever keeps this write's tickets calls Begin only if there is none. That
 	// says more than an operation around it can.
-	if untouched := d.write == nil && len(d.runs.doubts) == 0 && !d.runs.succeeded && d.found == safety.Undecided; d.presumed && untouched && save != nil {
+	if untouched := d.write == nil && len(d.runs.doubts) == 0 && !d.runs.succeeded && d.found == safety.Undecided; d.presumed && untouched {
 		op.state, d.resumed, d.repeats, d.underResume, d.presumed = safety.State{}, false, false, false, false
 	}
 }
@@ -64,16 +67,13 @@ func (op *Op) isJob() bool {
 func (op *Op) savesTickets() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	return op.decl.save != nil
+	return op.decl.hooks != nil
 }
 
 func (op *Op) saveTicket(ctx context.Context) error {
 	op.mu.Lock()
-	save, saving := op.decl.save, op.decl.saving
+	hooks, saving := op.decl.hooks, op.decl.saving
 	op.mu.Unlock()
-	if save == nil {
-		return nil
-	}
 	var why error
 	select { // an older ticket must not overwrite a newer one
 	case saving <- struct{}{}:
@@ -84,7 +84,13 @@ func (op *Op) saveTicket(ctx context.Context) error {
 		return fmt.Errorf("an earlier save has not returned; the hook must use the context that it is given: %w", why)
 	}
 	defer func() { <-saving }()
-	return save(Detach(ctx), op.Ticket())
+	ctx, ticket := Detach(ctx), op.Ticket()
+	for _, save := range hooks {
+		if err := save(ctx, ticket); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func awaitTurn(ctx context.Context, turn chan<- struct{}) error {

@@ -192,3 +192,16 @@ func TestALimitOnRetriesDoesNotKeepAJobRunning(t *testing.T) {
 		})
 	}
 }
+
+// The job has yet to make its last try, which fails: nothing is ever applied.
+func TestAJobThatIsNotFinalHasNotSucceeded(t *testing.T) {
+	for _, body := range []string{
+		`{"id":1,"final":false}`,
+		`{"status":"success","data":{"id":1,"final":false}}`,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &jobServer{answers: []jobAnswer{atLocation, {200, body, nil}, jobIs("failed")}}
+			callThrough(over(s, following(policy.Keyed())), request(t.Context(), http.MethodPost, apiURL, "order 9")).want(t, policy.Permanent, 1)
+		})
+	}
+}

@@ -201,11 +201,11 @@ func (p place) signOf(value json.Token) signs {
 		return named
 	case retryName.MatchString(p.name) && word != "false" && word != "" && word != "0":
 		return running
-	case triesName.MatchString(p.name) && word != "false" && word != "" && word != "0", p.name == "final" && word == "false":
+	case triesName.MatchString(p.name) && word != "false" && word != "" && word != "0":
 		return retried
 	case statusName.MatchString(p.name):
 		return meaning
-	case (p.name == "done" || p.name == "finished") && word == "false":
+	case (p.name == "done" || p.name == "finished" || p.name == "final") && word == "false":
 		return running
 	case doneName.MatchString(p.name) && word == "false":
 		return trouble

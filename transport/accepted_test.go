@@ -205,3 +205,18 @@ func TestAJobThatIsNotFinalHasNotSucceeded(t *testing.T) {
 		})
 	}
 }
+
+// The job's row keeps the time of the try that applied the write.
+func TestTheTimeOfATryDoesNotKeepAFinishedJobRunning(t *testing.T) {
+	for _, answers := range [][]jobAnswer{
+		{atMonitor, {200, `{"id":1,"status":"Succeeded","next_attempt_at":"2000-01-01T00:00:00Z"}`, nil}},
+		{atLocation, {200, `{"id":1,"status":"completed","attempts":2,"retry_at":"2000-01-01T00:00:00Z"}`, nil}},
+		{atLocation, {200, `{"id":1,"status":"done","retry_in":5}`, nil}},
+		{atLocation, {200, `{"id":1,"status":"completed","data":{"invoice":9,"final":false}}`, nil}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &jobServer{answers: answers}
+			callThrough(over(s, following(policy.Keyed())), request(t.Context(), http.MethodPost, apiURL, "order 9")).want(t, policy.Succeeded, 1)
+		})
+	}
+}

@@ -47,7 +47,8 @@ func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 	s := signsIn(a)
 	unclear := s.has(strange) && !m.IsResult || s.has(unreadable)
 	switch {
-	case s.has(running), unclear && !s.has(failed|calledOff), s.has(retried) && s.has(failed|calledOff),
+	case s.has(running), unclear && !s.has(failed|calledOff), s.has(retried|nextTry) && s.has(failed|calledOff),
+		s.has(nextTry) && (!s.has(succeeded) || s.has(envelope)),
 		s.has(failed) && s.has(envelope) && !s.has(named|succeeded):
 		return policy.Undecided, false
 	case s.has(failed | calledOff):

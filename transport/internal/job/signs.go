@@ -11,7 +11,7 @@ import (
 )
 
 // signs is the set of things that a body shows about its job.
-type signs uint16
+type signs uint32
 
 const (
 	// These come from the job's own status.
@@ -29,6 +29,7 @@ const (
 	envelope    // its status is "success" or "error", which often says only how the poll went
 	wrapped     // it has an HTTP status of 200, which may be that of an envelope
 	retried     // a failure may not be its last word
+	nextTry     // it hints at another try, as a job that has succeeded may still do
 	named       // it has an id, so it is about a job and not about the poll
 	page        // it is HTML, so it may be a login page
 	unreadable  // it is not JSON, and may hold a status
@@ -89,7 +90,8 @@ var (
 	errorName   = regexp.MustCompile(`^err$|error|exception|^fault|fail(ed|ure)|^exitcode$|^(decline|refusal)(code|reason)$`)
 	doneName    = regexp.MustCompile(`^(is)?(done|finished|completed?|ready|ok|success|successful|succeeded|paid|applied|processed|approved|authori[sz]ed)$`)
 	endName     = regexp.MustCompile(`^((completed|finished|ended|processed)(at|on)|endtime)$`)
-	retryName   = regexp.MustCompile(`^(willretry|retrying|(next)?retry(at|in)|nextattempt(at)?)$`)
+	retryName   = regexp.MustCompile(`^(willretry|retrying)$`)
+	nextTryName = regexp.MustCompile(`^((next)?retry(at|in)|nextattempt(at)?)$`)
 	triesName   = regexp.MustCompile(`^((retries|attempts)(left|remaining)|(max|remaining)(retries|attempts))$`)
 	idName      = regexp.MustCompile(`^((job|task|operation)?id|name)$`)
 	wrapperName = regexp.MustCompile(`^(job|task|operation|data|attributes)$`)
@@ -173,11 +175,12 @@ func (p place) signOf(value json.Token) signs {
 	}
 	word := plain(fmt.Sprint(value))
 	meaning := meaningOf(word)
+	isSet := word != "" && word != "0" && word != "false"
 	bad := meaning.has(failed | calledOff | running)
 	// An HTTP status beside the job's own is that of the work, or of the poll.
 	isCode := statusLike.MatchString(p.name) && httpStatus.MatchString(word) && (!p.own || !statusName.MatchString(p.name))
 	switch {
-	case p.inError && word != "" && word != "0" && word != "false":
+	case p.inError && isSet:
 		return trouble
 	case p.inError:
 		return 0
@@ -199,13 +202,15 @@ func (p place) signOf(value json.Token) signs {
 		return meaning | envelope
 	case idName.MatchString(p.name):
 		return named
-	case retryName.MatchString(p.name) && word != "false" && word != "" && word != "0":
+	case retryName.MatchString(p.name) && isSet:
 		return running
-	case triesName.MatchString(p.name) && word != "false" && word != "" && word != "0":
+	case nextTryName.MatchString(p.name) && isSet, p.name == "final" && word == "false":
+		return nextTry
+	case triesName.MatchString(p.name) && isSet:
 		return retried
 	case statusName.MatchString(p.name):
 		return meaning
-	case (p.name == "done" || p.name == "finished" || p.name == "final") && word == "false":
+	case (p.name == "done" || p.name == "finished") && word == "false":
 		return running
 	case doneName.MatchString(p.name) && word == "false":
 		return trouble

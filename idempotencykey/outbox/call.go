@@ -50,7 +50,7 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 	}
 	switch {
 	case trip.sent, trip.taken && !passedOn, trip.op == nil && resp != nil, trip.changed && err != nil && !chainsError,
-		trip.strayed && own.Outcome != policy.Succeeded:
+		trip.dialled && own.Outcome != policy.Succeeded:
 		if trip.op != nil && !trip.changed && !trip.copied && trip.op.State().Applied() {
 			report = reportOf(trip.op)
 			doubtFailedJob(trip.op, own.Status, err, request, &report)

@@ -52,8 +52,8 @@ type trip struct {
 	changed bool          // it had another body then, so it may have been another write
 	taken   bool          // since then, or since the start, the client has had the means to send it
 	sent    bool          // net/http has written its body outside a chain
-	dialled bool          // once taken, the client has used a connection outside a chain
-	strayed bool          // it did so before a chain last received it, so that chain's failure proves nothing
+	dialled bool          // once taken, the client has used a connection outside a chain, so no chain's failure proves anything
+	strayed bool          // it did so before a chain last received it
 	left    bool          // an operation that had it before op is in doubt
 	refused error         // of a write that was not the message
 }
@@ -138,7 +138,7 @@ func (c *courier) Admit(call later.Call) error {
 func (c *courier) sender() *operation.Op {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.trip.op == nil || (c.op.Used() || c.trip.strayed) && c.op.State().AtRisk() {
+	if c.trip.op == nil || (c.op.Used() || c.trip.dialled) && c.op.State().AtRisk() {
 		return c.op
 	}
 	return c.trip.op

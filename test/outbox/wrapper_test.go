@@ -655,3 +655,39 @@ func TestASendPastTheChainIsRememberedWhenTheWrappersOperationGetsA401(t *testin
 	wantApplied(t, server, "charge")
 	s.ends(id, outbox.InDoubt)
 }
+
+// legacyLast falls back on the plain transport, and returns the chain's answer if that fails too.
+func legacyLast(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+	body, _ := io.ReadAll(req.Body)
+	first, err := chain.RoundTrip(post(req.Context(), req.URL.String(), string(body)))
+	if err == nil && first.StatusCode < http.StatusMultipleChoices {
+		return first, nil
+	}
+	if second, err := plain.RoundTrip(post(req.Context(), req.URL.String(), string(body))); err == nil {
+		return second, nil
+	}
+	return first, err
+}
+
+func TestASendPastTheChainCountsWhenTheWrapperReturnsTheChainsEarlierFailure(t *testing.T) {
+	t.Parallel()
+	begins := func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+		ctx, _ := policy.Begin(req.Context(), "")
+		return legacyLast(req.WithContext(ctx), chain, plain)
+	}
+	for how, wrap := range map[string]wrapper{"the relay's operation": legacyLast, "its own operation": begins} {
+		for name, p := range map[string]policy.Policy{"unkeyed": policy.Unkeyed(), "keyed": policy.Keyed()} {
+			for _, status := range []int{401, 422, 429} {
+				t.Run(how+", "+name+", "+strconv.Itoa(status), func(t *testing.T) {
+					d, server := sqlite(t), transporttest.NewServer(t, transporttest.Refuse(status), transporttest.ApplyThenDrop)
+					s := openShop(t, d, config{Client: wrap.around(t, p)})
+					s.start()
+					id := s.add(message(server.URL, "charge"))
+					eventually(t, "the message ends", func() bool { return s.get(id).State != outbox.Waiting })
+					wantApplied(t, server, "charge")
+					s.ends(id, outbox.InDoubt)
+				})
+			}
+		}
+	}
+}

@@ -362,3 +362,98 @@ func TestASecondHookDoesNotReplaceTheFirst(t *testing.T) {
 		t.Errorf("the hooks got %q and %q, want one ticket", stored, logged)
 	}
 }
+
+// The first provider's answer is lost, and only a later question shows that the write has failed there.
+func TestALoopDoesNotGoBackOnAFallbackAfterSettledDoubt(t *testing.T) {
+	for _, way := range []string{"Settle", "failed", "not found"} {
+		namedBubble(t, way, func(t *testing.T) {
+			eu, us := once(policy.Unkeyed()), once(policy.Unkeyed())
+			eu.Key.Store, us.Key.Store, eu.Timeout.Settle = "eu", "us", time.Second
+			applied, status := map[string]int{}, http.StatusGatewayTimeout
+			findings := map[string]policy.Finding{"failed": policy.Failed, "not found": policy.NotFound}
+			api := over(baseFunc(func(*http.Request) (*http.Response, error) {
+				if status == http.StatusCreated {
+					applied["eu"]++
+				}
+				return reply(status), nil
+			}), eu, transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+				return findings[way], nil, nil
+			}))
+			ctx, op := policy.Begin(t.Context(), "")
+			for range 3 {
+				err := callThrough(api, request(ctx, "POST", apiURL, "x")).Err()
+				if way == "Settle" && status != http.StatusCreated {
+					if err := op.Settle(policy.Failed); err != nil {
+						t.Fatal(err)
+					}
+				}
+				if got := op.Report(err).Outcome; got == policy.Transient || got == policy.Permanent {
+					_, err = policy.Do(ctx, us, func(context.Context) (int, error) { applied["us"]++; return 0, nil })
+				}
+				if op.Report(err).Outcome == policy.Succeeded {
+					break
+				}
+				status = http.StatusCreated
+			}
+			if applied["eu"] != 0 || applied["us"] != 1 {
+				t.Errorf("applied %v, want once, by the fallback", applied)
+			}
+		})
+	}
+}
+
+func TestARejectedWriteStaysWithItsFallback(t *testing.T) {
+	for _, way := range []string{"the rejection is logged first", "the repeat is in a Do"} {
+		namedBubble(t, way, func(t *testing.T) {
+			eu, us := once(policy.Unkeyed()), once(policy.Unkeyed())
+			eu.Key.Store, us.Key.Store = "eu", "us"
+			applied, status := map[string]int{}, http.StatusForbidden
+			api := over(baseFunc(func(*http.Request) (*http.Response, error) {
+				if status == http.StatusCreated {
+					applied["eu"]++
+				}
+				return reply(status), nil
+			}), eu)
+			post := func(ctx context.Context) (int, error) {
+				return 0, callThrough(api, request(ctx, "POST", apiURL, "x")).Err()
+			}
+			ctx, _ := policy.Begin(t.Context(), "")
+			_, _ = post(ctx)
+			if way == "the rejection is logged first" {
+				_, _ = policy.Do(ctx, policy.Unkeyed(), func(context.Context) (int, error) { return 0, nil })
+			}
+			_, _ = policy.Do(ctx, us, func(context.Context) (int, error) { applied["us"]++; return 0, nil })
+			if status = http.StatusCreated; way == "the repeat is in a Do" {
+				_, _ = policy.Do(ctx, eu, post)
+			} else {
+				_, _ = post(ctx)
+			}
+			if applied["eu"] != 0 || applied["us"] != 1 {
+				t.Errorf("applied %v, want once, by the fallback", applied)
+			}
+		})
+	}
+}
+
+func TestALoopInsideANamedDoDoesNotGoBackOnItsFallback(t *testing.T) {
+	eu, us := once(policy.Keyed()), once(policy.Keyed())
+	eu.Key.Store, us.Key.Store = "eu", "us"
+	for _, fallbackErr := range []error{nil, io.EOF} {
+		applied, status := map[string]int{}, http.StatusTooManyRequests
+		api := over(baseFunc(func(*http.Request) (*http.Response, error) {
+			if status == http.StatusCreated {
+				applied["eu"]++
+			}
+			return reply(status), nil
+		}), eu)
+		_, _ = policy.Do(t.Context(), eu, func(ctx context.Context) (int, error) {
+			_ = callThrough(api, request(ctx, "POST", apiURL, "x")).Err()
+			_, _ = policy.Do(ctx, us, func(ctx context.Context) (string, error) { applied["us"]++; return policy.KeyOf(ctx), fallbackErr })
+			status = http.StatusCreated
+			return 0, callThrough(api, request(ctx, "POST", apiURL, "x")).Err()
+		})
+		if applied["eu"] != 0 || applied["us"] != 1 {
+			t.Errorf("the fallback returns %v: applied %v, want once, by the fallback", fallbackErr, applied)
+		}
+	}
+}

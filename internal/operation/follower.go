@@ -111,7 +111,8 @@ func (op *Op) outgrow(store string) {
 	if earlier := op.decl.follows; earlier != nil {
 		earlier.mu.Lock()
 		defer earlier.mu.Unlock()
-		if store != "" && !earlier.state.AtRisk() && !earlier.fellBack() {
+		moved := earlier.fellBack() && earlier.decl.terms.Store != earlier.decl.write.Store
+		if store != "" && !earlier.state.AtRisk() && !moved {
 			earlier.decl.terms.Store = store
 		}
 		earlier.decl.runs.outgrown = true

@@ -73,17 +73,18 @@ func (op *Op) goesByName(scope *Scope) bool {
 // Key.Store than that of a request from the scope. The lock must be held.
 func (op *Op) leftElsewhere(scope *Scope, named string) bool {
 	d := op.decl
-	if !op.goesByName(scope) || d.terms.Store == "" || d.terms.Store == named {
-		return false
+	if !op.goesByName(scope) { // the fallback may have run after the Do had asked
+		return d != nil && op.fellBack() && d.isOtherStore(named)
 	}
-	return op.state.InDoubt() || d.runs.doubted() || op.fellBack()
+	return d.terms.Store != "" && d.terms.Store != named && (op.state.InDoubt() || d.runs.doubted() || op.fellBack())
 }
 
-// fellBack reports whether a function has written where the request did not. After a
+// fellBack reports whether a function may have written where the request did not. After a
 // rejection it does so in a follower. The lock must be held.
 func (op *Op) fellBack() bool {
 	d := op.decl
-	return !op.state.AtRisk() && d.last.Outcome.NotApplied() && (d.runs.wrote || d.runs.outgrown && op.NestedAtRisk())
+	failed := !op.state.AtRisk() && (d.last.Outcome.NotApplied() || op.settledBy != NotSettled)
+	return failed && (d.runs.wrote || d.runs.doubted() || d.runs.outgrown && op.NestedAtRisk())
 }
 
 // Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.

@@ -111,7 +111,7 @@ func (op *Op) outgrow(store string) {
 	if earlier := op.decl.follows; earlier != nil {
 		earlier.mu.Lock()
 		defer earlier.mu.Unlock()
-		moved := earlier.fellBack() && earlier.decl.terms.Store != earlier.decl.write.Store
+		moved := earlier.decl.write != nil && earlier.fellBack() && earlier.decl.terms.Store != earlier.decl.write.Store
 		if store != "" && !earlier.state.AtRisk() && !moved {
 			earlier.decl.terms.Store = store
 		}

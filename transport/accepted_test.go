@@ -220,3 +220,20 @@ func TestTheTimeOfATryDoesNotKeepAFinishedJobRunning(t *testing.T) {
 		})
 	}
 }
+
+// The job has applied the write, and says so inside an envelope or by leading to its result.
+func TestAHintDoesNotOutweighTheEndOfAJob(t *testing.T) {
+	toResult := jobAnswer{303, "", []string{"Location", "/invoices/9"}}
+	for name, answers := range map[string][]jobAnswer{
+		"not final in an envelope": {atLocation, {200, `{"status":"success","data":{"status":"completed","final":false}}`, nil}},
+		"a time in an envelope":    {atLocation, {200, `{"status":"success","data":{"status":"completed","retry_at":"2000-01-01T00:00:00Z"}}`, nil}},
+		"a draft as the result":    {atLocation, toResult, {200, `{"id":9,"final":false}`, nil}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := &jobServer{answers: answers}
+				callThrough(over(s, following(policy.Keyed())), request(t.Context(), http.MethodPost, apiURL, "order 9")).want(t, policy.Succeeded, 1)
+			})
+		})
+	}
+}

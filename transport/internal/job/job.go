@@ -46,9 +46,10 @@ type Answer struct {
 func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 	s := signsIn(a)
 	unclear := s.has(strange) && !m.IsResult || s.has(unreadable)
+	mayGoOn := s.has(nextTry) || s.has(notFinal) && !m.IsResult
 	switch {
-	case s.has(running), unclear && !s.has(failed|calledOff), s.has(retried|nextTry) && s.has(failed|calledOff),
-		s.has(nextTry) && (!s.has(succeeded) || s.has(envelope)),
+	case s.has(running), unclear && !s.has(failed|calledOff), s.has(retried|nextTry|notFinal) && s.has(failed|calledOff),
+		mayGoOn && !s.has(finished),
 		s.has(failed) && s.has(envelope) && !s.has(named|succeeded):
 		return policy.Undecided, false
 	case s.has(failed | calledOff):

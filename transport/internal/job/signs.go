@@ -30,6 +30,8 @@ const (
 	wrapped     // it has an HTTP status of 200, which may be that of an envelope
 	retried     // a failure may not be its last word
 	nextTry     // it hints at another try, as a job that has succeeded may still do
+	notFinal    // it says so, as a result that is a draft may also do
+	finished    // it has succeeded, in a word that is not an envelope's
 	named       // it has an id, so it is about a job and not about the poll
 	page        // it is HTML, so it may be a login page
 	unreadable  // it is not JSON, and may hold a status
@@ -204,10 +206,14 @@ func (p place) signOf(value json.Token) signs {
 		return named
 	case retryName.MatchString(p.name) && isSet:
 		return running
-	case nextTryName.MatchString(p.name) && isSet, p.name == "final" && word == "false":
+	case nextTryName.MatchString(p.name) && isSet:
 		return nextTry
+	case p.name == "final" && word == "false":
+		return notFinal
 	case triesName.MatchString(p.name) && isSet:
 		return retried
+	case statusName.MatchString(p.name) && meaning == succeeded:
+		return succeeded | finished
 	case statusName.MatchString(p.name):
 		return meaning
 	case (p.name == "done" || p.name == "finished") && word == "false":

@@ -237,3 +237,15 @@ func TestAHintDoesNotOutweighTheEndOfAJob(t *testing.T) {
 		})
 	}
 }
+
+// Only the poll was successful. The job has yet to make its last try, which fails: nothing is ever applied.
+func TestASuccessfulPollDoesNotOutweighANextTry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &jobServer{answers: []jobAnswer{
+			atLocation,
+			{200, `{"status":"successful","data":{"id":1,"attempts":1,"retry_at":"2000-01-01T00:00:01Z"}}`, nil},
+			{200, `{"status":"successful","data":{"id":1,"attempts":2,"retry_at":null,"error":"declined"}}`, nil},
+		}}
+		callThrough(over(s, following(policy.Keyed())), request(t.Context(), http.MethodPost, apiURL, "order 9")).want(t, policy.Unknown, 1)
+	})
+}

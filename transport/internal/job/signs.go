@@ -212,7 +212,7 @@ func (p place) signOf(value json.Token) signs {
 		return notFinal
 	case triesName.MatchString(p.name) && isSet:
 		return retried
-	case statusName.MatchString(p.name) && meaning == succeeded:
+	case statusName.MatchString(p.name) && meaning == succeeded && (word != "successful" || p.depth > 1):
 		return succeeded | finished
 	case statusName.MatchString(p.name):
 		return meaning

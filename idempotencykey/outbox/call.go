@@ -44,20 +44,22 @@ func (t *try[Tx]) call(ctx context.Context, op *operation.Op, request *storedReq
 	_, chainsError := errors.AsType[*policy.Error](err)
 	// A wrapper that passes on what the chain returned may have read the body only to log it.
 	passedOn := trip.op != nil && (chainsError || own.Request != "")
+	wentPast := trip.sent || trip.taken && !passedOn
+	applied := trip.op != nil && trip.op.State().Applied()
 	report := policy.Report{Outcome: policy.Transient, Key: t.row.Key, Request: redact.Label(request.Method, request.url)}
 	if err != nil {
 		report.Cause = redact.Error(err, request.url)
 	}
 	switch {
-	case trip.sent, trip.taken && !passedOn, trip.op == nil && resp != nil, trip.changed && err != nil && !chainsError,
-		trip.dialled && own.Outcome != policy.Succeeded:
-		if trip.op != nil && !trip.changed && !trip.copied && trip.op.State().Applied() {
+	case wentPast, trip.op == nil && resp != nil, trip.changed && err != nil && !chainsError,
+		trip.dialled && (own.Outcome != policy.Succeeded || !applied): // the success may be that of a read
+		if applied && !trip.changed && !trip.copied {
 			report = reportOf(trip.op)
 			doubtFailedJob(trip.op, own.Status, err, request, &report)
 			return report, answer
 		}
 		t.doubt(op, request, &report)
-		if report.Status = own.Status; own.Outcome == policy.Succeeded && (trip.taken || trip.sent) && trip.refused == nil {
+		if report.Status = own.Status; own.Outcome == policy.Succeeded && wentPast && trip.refused == nil {
 			report.Outcome = policy.Succeeded
 		}
 		return report, answer

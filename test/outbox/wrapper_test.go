@@ -691,3 +691,27 @@ func TestASendPastTheChainCountsWhenTheWrapperReturnsTheChainsEarlierFailure(t *
 		}
 	}
 }
+
+func TestASendPastTheChainCountsWhenTheWrapperReturnsAReadFromTheChain(t *testing.T) {
+	t.Parallel()
+	for _, status := range []int{401, 422, 429} {
+		t.Run(strconv.Itoa(status), func(t *testing.T) {
+			d, server := sqlite(t), transporttest.NewServer(t, transporttest.Refuse(status))
+			readsBack := wrapper(func(req *http.Request, chain, plain http.RoundTripper) (*http.Response, error) {
+				resp, err := legacyLast(req, chain, plain)
+				if err != nil || resp.StatusCode >= http.StatusMultipleChoices {
+					return resp, err
+				}
+				resp.Body.Close()
+				read, _ := http.NewRequestWithContext(req.Context(), http.MethodGet, server.URL, nil)
+				return chain.RoundTrip(read)
+			})
+			s := openShop(t, d, config{Client: readsBack.around(t, policy.Unkeyed())})
+			s.start()
+			id := s.add(message(server.URL, "charge"))
+			eventually(t, "the message ends", func() bool { return s.get(id).State != outbox.Waiting })
+			wantApplied(t, server, "charge")
+			s.ends(id, outbox.InDoubt)
+		})
+	}
+}

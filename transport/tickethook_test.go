@@ -457,3 +457,38 @@ func TestALoopInsideANamedDoDoesNotGoBackOnItsFallback(t *testing.T) {
 		}
 	}
 }
+
+// A function is tried first and a request second, inside a Do that has the function's policy.
+func TestANamedDoKeepsAFunctionAndItsFallbackRequestApart(t *testing.T) {
+	for _, lostAt := range []string{"eu", "us"} {
+		namedBubble(t, "the answer is lost at "+lostAt, func(t *testing.T) {
+			eu, us := once(policy.Keyed()), once(policy.Keyed())
+			eu.Key.Store, us.Key.Store = "eu", "us"
+			applied, down := map[string]bool{}, lostAt == "us" // each store applies the key once
+			api := over(baseFunc(func(*http.Request) (*http.Response, error) {
+				applied["us"] = true
+				return reply(http.StatusGatewayTimeout), nil
+			}), us)
+			publish := func(ctx context.Context) (string, error) {
+				if down {
+					return "", policy.Mark(io.EOF, policy.Transient)
+				}
+				applied["eu"] = true
+				return policy.KeyOf(ctx), io.EOF
+			}
+			ctx, _ := policy.Begin(t.Context(), "")
+			for range 2 {
+				_, _ = policy.Do(ctx, eu, func(ctx context.Context) (int, error) {
+					if _, err := policy.Do(ctx, eu, publish); err == nil {
+						return 0, nil
+					}
+					return 0, callThrough(api, request(ctx, "POST", apiURL, "x")).Err()
+				})
+				down = false
+			}
+			if len(applied) != 1 || !applied[lostAt] {
+				t.Errorf("applied at %v, want %s alone", applied, lostAt)
+			}
+		})
+	}
+}

@@ -56,24 +56,30 @@ func (op *Op) KeepToStore(scope *Scope, named string) error {
 		op.blind = true // a lookup here could not find it either
 		return op.refusal(otherNamedStore)
 	}
-	if op.goesByName(scope) {
+	if op.goesByName(scope, named) {
 		op.decl.terms.Store = named
 	}
 	return nil
 }
 
 // goesByName reports whether only its Key.Store tells if a request from the scope keeps to the
-// write's key store. A Do that names one has asked already. The lock must be held.
-func (op *Op) goesByName(scope *Scope) bool {
-	_, seen := op.state.Under()
-	return op.decl != nil && !seen && !scope.within(func(r *Run) bool { return r.namesStore.Load() })
+// write's key store. A Do that names one has asked already, unless another has named one
+// since. The lock must be held.
+func (op *Op) goesByName(scope *Scope, named string) bool {
+	if _, seen := op.state.Under(); seen || op.decl == nil {
+		return false
+	}
+	if named != "" {
+		return !scope.within(func(r *Run) bool { return r == op.decl.runs.namedBy })
+	}
+	return !scope.within(func(r *Run) bool { return r.namesStore.Load() })
 }
 
 // leftElsewhere reports whether a function may have made the write under another
 // Key.Store than that of a request from the scope. The lock must be held.
 func (op *Op) leftElsewhere(scope *Scope, named string) bool {
 	d := op.decl
-	if !op.goesByName(scope) { // the fallback may have run after the Do had asked
+	if !op.goesByName(scope, named) { // the fallback may have run after the Do had asked
 		return d != nil && op.fellBack() && d.isOtherStore(named)
 	}
 	return d.terms.Store != "" && d.terms.Store != named && (op.state.InDoubt() || d.runs.doubted() || op.fellBack())

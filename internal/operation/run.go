@@ -29,6 +29,7 @@ type runs struct {
 	lastEnd time.Time // of the last run that raised a doubt
 	doneBy  *Run      // the one whose write by other means was the operation's own
 	foundBy *Run      // the one whose lookup has spoken for the operation
+	namedBy *Run      // the last one to run under a Key.Store
 
 	wrote       bool // a function has made a write by other means
 	succeeded   bool // a function succeeded without the chain, be it only a query
@@ -178,7 +179,10 @@ func (r *Run) Admit(a safety.Attempt) error {
 	}
 	if !r.Harmless {
 		d.terms.Retention, d.terms.Store = d.terms.Within(a.Retention), cmp.Or(a.Store, d.terms.Store)
-		r.namesStore.Store(a.Store != "")
+		if a.Store != "" {
+			r.namesStore.Store(true)
+			d.runs.namedBy = r
+		}
 		d.runs.unkeyed = r.Basis == safety.Nothing && !op.state.AtRisk()
 	}
 	op.state = op.state.Leave(a.Now)

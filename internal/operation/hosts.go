@@ -33,66 +33,6 @@ func (op *Op) NoteSend(h safety.Hosts, settle, retention time.Duration) {
 	t.Settle, t.Retention = max(t.Settle, settle), t.Within(retention)
 }
 
-// Terms returns what the policies of the write's attempts have said.
-func (op *Op) Terms() safety.Terms {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.decl.terms
-}
-
-// takeTerms adds the terms of a write whose doubt the operation takes over. The lock must be held.
-func (op *Op) takeTerms(was safety.Terms) {
-	t := &op.decl.terms
-	t.Settle, t.Retention, t.Store = max(t.Settle, was.Settle), t.Within(was.Retention), cmp.Or(was.Store, t.Store)
-}
-
-// KeepToStore notes the Key.Store of a request that is about to leave from the scope, or
-// refuses it if a function may have made the write under another. The state machine
-// cannot, as it has not seen where that went.
-func (op *Op) KeepToStore(scope *Scope, named string) error {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	if op.leftElsewhere(scope, named) {
-		op.blind = true // a lookup here could not find it either
-		return op.refusal(otherNamedStore)
-	}
-	if op.goesByName(scope, named) {
-		op.decl.terms.Store = named
-	}
-	return nil
-}
-
-// goesByName reports whether only its Key.Store tells if a request from the scope keeps to the
-// write's key store. A Do that names one has asked already, unless another has named one
-// since. The lock must be held.
-func (op *Op) goesByName(scope *Scope, named string) bool {
-	if _, seen := op.state.Under(); seen || op.decl == nil {
-		return false
-	}
-	if named != "" {
-		return !scope.within(func(r *Run) bool { return r == op.decl.runs.namedBy })
-	}
-	return !scope.within(func(r *Run) bool { return r.namesStore.Load() })
-}
-
-// leftElsewhere reports whether a function may have made the write under another
-// Key.Store than that of a request from the scope. The lock must be held.
-func (op *Op) leftElsewhere(scope *Scope, named string) bool {
-	d := op.decl
-	if !op.goesByName(scope, named) { // the fallback may have run after the Do had asked
-		return d != nil && op.fellBack() && d.isOtherStore(named)
-	}
-	return d.terms.Store != "" && d.terms.Store != named && (op.state.InDoubt() || d.runs.doubted() || op.fellBack())
-}
-
-// fellBack reports whether a function may have written where the request did not. After a
-// rejection it does so in a follower. The lock must be held.
-func (op *Op) fellBack() bool {
-	d := op.decl
-	failed := !op.state.AtRisk() && (d.last.Outcome.NotApplied() || op.settledBy != NotSettled)
-	return failed && (d.runs.wrote || d.runs.doubted() || d.runs.outgrown && op.NestedAtRisk())
-}
-
 // Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.
 func (op *Op) Hosts() safety.Hosts {
 	if op == nil || op.decl == nil {

@@ -79,11 +79,6 @@ func (op *Op) refusesRepeat(a safety.Attempt) error {
 	return nil
 }
 
-// isOtherStore reports whether a function's Key.Store is not the one that the write was made under.
-func (d *declaration) isOtherStore(store string) bool {
-	return store != "" && d.terms.Store != "" && store != d.terms.Store
-}
-
 // refusesAfterDo asks the state machine about an attempt of the chain's, which may
 // repeat what an earlier use of Do has left in doubt.
 func (op *Op) refusesAfterDo(a safety.Attempt) safety.Refusal {

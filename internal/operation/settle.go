@@ -126,29 +126,6 @@ type Lookup struct {
 	For *Run
 }
 
-// LongestSettle returns the given Timeout.Settle, or that of an attempt if it is longer.
-// Zero stays zero, since it says that a lookup's NotFound is never to be believed.
-func (op *Op) LongestSettle(settle time.Duration) time.Duration {
-	if settle == 0 || op.decl == nil {
-		return settle
-	}
-	return max(settle, op.SentSettle())
-}
-
-// NoteSettle notes the Timeout.Settle under which Do is about to run a function.
-func (op *Op) NoteSettle(settle time.Duration) {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	op.decl.terms.Settle = max(op.decl.terms.Settle, settle)
-}
-
-// SentSettle returns the longest Timeout.Settle of the operation's attempts.
-func (op *Op) SentSettle() time.Duration {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.decl.terms.Settle
-}
-
 // LookUp asks until a finding is believed, and returns that, or else Undecided.
 func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 	ctx, asker := op.ForLookup(ctx)

@@ -9,7 +9,7 @@ require (
 	github.com/riverqueue/river/riverdriver/riverdatabasesql v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/riverqueue/river/riverdriver/riversqlite v0.51.2
-	github.com/saferetry/saferetry v0.0.0-20261231041907-180b235d3741
+	github.com/saferetry/saferetry v0.0.0-20261231082350-508497cc2d5a
 )
 
 require (

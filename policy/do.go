@@ -156,11 +156,8 @@ func (r *runner) try(ctx context.Context, fn func() error, last error) (Report, 
 
 func (r *runner) admit(ctx context.Context) (Reason, error) {
 	firstSent, _ := r.record.Op().State().FirstSent() // zero if this run starts the key's age
-	if err := r.record.Admit(r.attemptAt(time.Now())); err != nil {
+	if err := r.record.Admit(r.attemptAt(time.Now()), r.policy.Timeout.Settle); err != nil {
 		return ReasonUnsafe, fmt.Errorf("not run: %w", err)
-	}
-	if !r.record.Harmless {
-		r.record.Op().NoteSettle(r.policy.Timeout.Settle)
 	}
 	reason, err := ReasonTicket, r.record.Op().SaveTickets(ctx)
 	if err == nil {

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/saferetry/saferetry/internal/keyrecord"
 	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
 	"github.com/saferetry/saferetry/transport/internal/job"
 	"github.com/saferetry/saferetry/transport/internal/peek"
 )
@@ -100,8 +100,7 @@ func (x *exchange) followJob(accepted *result) *result {
 
 // hasOnlyJob reports whether no earlier attempt can have begun another job than the one in this 202.
 func (a *attempt) hasOnlyJob(accepted *result) bool {
-	age, known := (*details)(a).KeyAge()
-	forgotten := known && !keyrecord.Remembers(accepted.resp.Header, age) // an earlier job's record may be lost
+	forgotten := classify.OutlivesMemory(accepted.resp.Header, (*details)(a)) // an earlier job's record may be lost
 	return a.facts.Keyed && !forgotten || !a.facts.InDoubt && !a.wasRepeated()
 }
 

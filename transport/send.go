@@ -93,10 +93,10 @@ func (a *attempt) admit(now time.Time, p *safety.Protection) error {
 		if err = cmp.Or(err, x.checkFirstSent(p.Key)); err != nil {
 			return err
 		}
-		if !a.tentative && x.req.Response == nil && c.op.Declared() {
-			c.op.LeavesFor(p.Store, hostHeader(x.req))
-		}
 		if !a.tentative && c.op.Declared() {
+			if x.req.Response == nil {
+				c.op.LeavesFor(p.Store, hostHeader(x.req))
+			}
 			if err := c.op.KeepToStore(operation.ScopeOf(x.req.Context()), x.contract().Key.Store); err != nil {
 				return err
 			}

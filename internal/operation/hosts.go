@@ -29,8 +29,7 @@ func (op *Op) NoteSend(h safety.Hosts, settle, retention time.Duration) {
 	defer op.mu.Unlock()
 	h.Tried = op.decl.hosts.Tried
 	op.decl.hosts, op.decl.runs.unkeyed = h, false
-	t := &op.decl.terms
-	t.Settle, t.Retention = max(t.Settle, settle), t.Within(retention)
+	op.takeTerms(safety.Terms{Settle: settle, Retention: retention})
 }
 
 // Hosts returns those of the operation's write or, inside a lookup, of the write that it asks about.

@@ -45,11 +45,13 @@ func blank(key string, parts *regexp.Regexp, spared func(string) bool) string {
 // named reports whether the user's key is known to stay the same for one write.
 func (op *Op) named() bool { return op.decl.stored || isDerived(op.decl.given) }
 
-// NamesWrite reports whether key is derived, has no part that looks random, or is that of
-// the operation, which may be nil.
+// NamesWrite reports whether key looks lasting, or is that of the operation, which may be nil.
 func (op *Op) NamesWrite(key string) bool {
-	return key != "" && (isDerived(key) || stemOf(key) == key || op != nil && key == op.Summary().Key)
+	return key != "" && (looksLasting(key) || op != nil && key == op.Summary().Key)
 }
+
+// looksLasting reports whether a key is derived, or has no part that could be random.
+func looksLasting(key string) bool { return isDerived(key) || stemOf(key) == key }
 
 func isDerived(key string) bool {
 	id, err := uuid.Parse(key)
@@ -76,7 +78,7 @@ func (op *Op) userKeyOf(w *Write) userKey {
 	switch {
 	case op.decl.given != "":
 		return userKey{op.stem(), op.named()}
-	case op.decl.follows == nil && (isDerived(w.Key) || stemOf(w.Key) == w.Key):
+	case op.decl.follows == nil && looksLasting(w.Key):
 		return userKey{w.Key, isDerived(w.Key)}
 	}
 	return userKey{}

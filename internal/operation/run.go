@@ -1,7 +1,6 @@
 package operation
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -162,7 +161,7 @@ func (runs *runs) unprotected() bool {
 }
 
 // Admit lets the function run, or refuses it. [Run.Ended] must follow a run.
-func (r *Run) Admit(a safety.Attempt) error {
+func (r *Run) Admit(a safety.Attempt, settle time.Duration) error {
 	if err := r.Refuses(a); err != nil {
 		return err
 	}
@@ -178,7 +177,7 @@ func (r *Run) Admit(a safety.Attempt) error {
 		d.found = safety.Undecided // it spoke of the runs before this one
 	}
 	if !r.Harmless {
-		d.terms.Retention, d.terms.Store = d.terms.Within(a.Retention), cmp.Or(a.Store, d.terms.Store)
+		op.takeTerms(safety.Terms{Settle: settle, Retention: a.Retention, Store: a.Store})
 		if a.Store != "" {
 			r.namesStore.Store(true)
 			d.runs.namedBy = r

@@ -17,10 +17,11 @@ func (op *Op) Terms() safety.Terms {
 	return op.decl.terms
 }
 
-// takeTerms adds the terms of a write whose doubt the operation takes over. The lock must be held.
-func (op *Op) takeTerms(was safety.Terms) {
+// takeTerms adds the terms of a new attempt, or of a write whose doubt the operation takes
+// over. The lock must be held.
+func (op *Op) takeTerms(more safety.Terms) {
 	t := &op.decl.terms
-	t.Settle, t.Retention, t.Store = max(t.Settle, was.Settle), t.Within(was.Retention), cmp.Or(was.Store, t.Store)
+	t.Settle, t.Retention, t.Store = max(t.Settle, more.Settle), t.Within(more.Retention), cmp.Or(more.Store, t.Store)
 }
 
 // LongestSettle returns the given Timeout.Settle, or that of an attempt if it is longer.
@@ -29,21 +30,7 @@ func (op *Op) LongestSettle(settle time.Duration) time.Duration {
 	if settle == 0 || op.decl == nil {
 		return settle
 	}
-	return max(settle, op.SentSettle())
-}
-
-// NoteSettle notes the Timeout.Settle under which Do is about to run a function.
-func (op *Op) NoteSettle(settle time.Duration) {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	op.decl.terms.Settle = max(op.decl.terms.Settle, settle)
-}
-
-// SentSettle returns the longest Timeout.Settle of the operation's attempts.
-func (op *Op) SentSettle() time.Duration {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.decl.terms.Settle
+	return max(settle, op.Terms().Settle)
 }
 
 // KeepToStore notes the Key.Store of a request that is about to leave from the scope, or

@@ -175,12 +175,13 @@ func (m *move[T]) learn(t task[T], record *operation.Op, rep policy.Report) {
 	m.ran(rep.Outcome, attemptsOf(rep), m.now)
 	r, memory := m.current(), record.State().Memory(record.Key())
 	r.Replayed, memory.Outgrown, memory.Hosts = rep.Replayed, record.Outgrown(), record.Hosts()
-	memory.Terms.Retention = record.Terms().Retention
+	terms := record.Terms()
+	memory.Terms.Retention = terms.Retention
 	if !confirmed {
 		r.SettledBy = rep.SettledBy
 	}
-	if longest := record.SentSettle(); longest > t.settle {
-		r.Settle = max(r.Settle, longest)
+	if terms.Settle > t.settle {
+		r.Settle = max(r.Settle, terms.Settle)
 	}
 	r.ByMethod = r.ByMethod || memory.Basis == safety.Method && !r.Abandoned.IsZero()
 	m.remember(memory)

@@ -93,7 +93,7 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 		v = redirect(&p.Answers, a, status, h, fromRecord, d)
 	case record == keyrecord.Closed:
 		v, replayed = closed(h, d), false
-	case record == keyrecord.Unknown, record == keyrecord.Stored && a.InDoubt && outlivesMemory(h, d):
+	case record == keyrecord.Unknown, record == keyrecord.Stored && a.InDoubt && OutlivesMemory(h, d):
 		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
 	default:
 		v = failure(p, a, status, h, record, fromRecord, d)
@@ -127,8 +127,8 @@ func closed(h http.Header, d Details) Verdict {
 	return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
 }
 
-// outlivesMemory reports whether the key is known to be older than the server's records.
-func outlivesMemory(h http.Header, d Details) bool {
+// OutlivesMemory reports whether the key is known to be older than the server's records.
+func OutlivesMemory(h http.Header, d Details) bool {
 	if h[keyrecord.MemoryHeader] == nil {
 		return false
 	}

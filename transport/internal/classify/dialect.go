@@ -58,7 +58,7 @@ func Reread(p *policy.Policy, a Attempt, v Verdict, r dialect.Reading, resp *htt
 	default:
 		return v
 	}
-	if read.Settles && v.Marked && a.InDoubt && outlivesMemory(resp.Header, d) {
+	if read.Settles && v.Marked && a.InDoubt && OutlivesMemory(resp.Header, d) {
 		read.Outcome, read.Settles, read.Stop, read.KeyTaken = policy.Unknown, false, policy.ReasonPermanent, true
 	}
 	read.Accepted = v.Accepted && read.Outcome == policy.Unknown // its job can still be followed

@@ -6,10 +6,12 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 	"time"
 
 	"github.com/saferetry/saferetry/policy"
@@ -107,8 +109,15 @@ func TestALookupWhoseAnswerBrokeOffIsNotBelieved(t *testing.T) {
 	}
 }
 
-// Both pages have one URL, since the cursor is in the body.
-func TestAFirstPageDoesNotAnswerForASecondThatFailed(t *testing.T) {
+// search is one request of a lookup's, and the status that it gets.
+type search struct {
+	body   string
+	status int
+}
+
+// wantOneChargeAfter has a lookup make the searches at one URL, and overlook their errors.
+func wantOneChargeAfter(t *testing.T, searches ...search) {
+	t.Helper()
 	for _, asker := range askers {
 		namedBubble(t, asker, func(t *testing.T) {
 			s := chargedOnceIfResumed(asker)
@@ -116,14 +125,13 @@ func TestAFirstPageDoesNotAnswerForASecondThatFailed(t *testing.T) {
 				if req.URL.Path != "/search" {
 					return served(s).RoundTrip(req)
 				}
-				if page, _ := io.ReadAll(req.Body); string(page) == "page=1" {
-					return reply(http.StatusPartialContent), nil // other orders' charges
-				}
-				return reply(http.StatusTooManyRequests), nil
+				body, _ := io.ReadAll(req.Body)
+				at := slices.IndexFunc(searches, func(one search) bool { return one.body == string(body) })
+				return reply(searches[at].status), nil
 			})
 			got := chargeAndAsk(t, asker, base, quickToSettle(false), func(ctx context.Context, rt http.RoundTripper) policy.Finding {
-				for _, page := range []string{"page=1", "page=2"} {
-					if callThrough(rt, request(transport.AsRead(ctx), "POST", "http://a.test/search", page)).Status == http.StatusOK {
+				for _, one := range searches {
+					if callThrough(rt, request(transport.AsRead(ctx), "POST", "http://a.test/search", one.body)).Status == http.StatusOK {
 						return policy.Applied
 					}
 				}
@@ -134,78 +142,43 @@ func TestAFirstPageDoesNotAnswerForASecondThatFailed(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Both pages have one URL, since the cursor is in the body. The first holds other orders' charges.
+func TestAFirstPageDoesNotAnswerForASecondThatFailed(t *testing.T) {
+	wantOneChargeAfter(t, search{"page=1", http.StatusPartialContent}, search{"page=2", http.StatusTooManyRequests})
 }
 
 // Both queries have one URL, as they do in GraphQL.
 func TestASecondQueryDoesNotAnswerForAFirstThatFailed(t *testing.T) {
-	for _, asker := range askers {
-		namedBubble(t, asker, func(t *testing.T) {
-			s := chargedOnceIfResumed(asker)
-			base := baseFunc(func(req *http.Request) (*http.Response, error) {
-				if req.URL.Path != "/search" {
-					return served(s).RoundTrip(req)
-				}
-				if query, _ := io.ReadAll(req.Body); string(query) == "in=archive" {
-					return reply(http.StatusNotFound), nil
-				}
-				return reply(http.StatusServiceUnavailable), nil
-			})
-			got := chargeAndAsk(t, asker, base, quickToSettle(false), func(ctx context.Context, rt http.RoundTripper) policy.Finding {
-				for _, query := range []string{"in=recent", "in=archive"} {
-					if callThrough(rt, request(transport.AsRead(ctx), "POST", "http://a.test/search", query)).Status == http.StatusOK {
-						return policy.Applied
-					}
-				}
-				return policy.NotFound
-			})
-			if s.total() != 1 {
-				t.Errorf("ledger %v, and got %s", s.ledger, got)
-			}
-		})
-	}
+	wantOneChargeAfter(t, search{"in=recent", http.StatusServiceUnavailable}, search{"in=archive", http.StatusNotFound})
 }
 
 func TestALookupsCachedNotFoundIsNotBelieved(t *testing.T) {
-	var charges, reads atomic.Int32
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case r.Method == http.MethodGet: // a cache keeps the 404 of the first question
-			if reads.Add(1) > 1 {
-				w.Header().Set("Age", "1")
+	synctest.Test(t, func(t *testing.T) {
+		var charges, reads atomic.Int32
+		base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch {
+			case r.Method == http.MethodGet: // a cache keeps the 404 of the first question
+				if reads.Add(1) > 1 {
+					w.Header().Set("Age", "1")
+				}
+				w.WriteHeader(http.StatusNotFound)
+			case reads.Load() == 0:
+				time.AfterFunc(100*time.Millisecond, func() { charges.Add(1) })
+				w.WriteHeader(http.StatusGatewayTimeout)
+			default:
+				charges.Add(1)
 			}
-			w.WriteHeader(http.StatusNotFound)
-		case reads.Load() == 0:
-			time.AfterFunc(100*time.Millisecond, func() { charges.Add(1) })
-			w.WriteHeader(http.StatusGatewayTimeout)
-		default:
-			charges.Add(1)
+		}))
+		var rt http.RoundTripper
+		rt = over(base, settlingIn(time.Second), transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
+			return byStatus(callThrough(rt, request(ctx, "GET", apiURL+"/9", "")).Status), nil, nil
+		}))
+		if got := callThrough(rt, request(t.Context(), "POST", apiURL, "9")); got.Outcome != policy.Unknown || charges.Load() != 1 {
+			t.Errorf("%v with %d charges, want unknown with one", got.Outcome, charges.Load())
 		}
-	}))
-	defer server.Close()
-	p := policy.Unkeyed()
-	p.Timeout.Settle = time.Second
-	client := &http.Client{}
-	client.Transport = transport.MustNew(p, transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
-		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, server.URL+"/charges/9", nil)
-		resp, err := client.Do(req)
-		switch {
-		case err != nil:
-			return policy.Undecided, nil, err
-		case resp.StatusCode == http.StatusOK:
-			return policy.Applied, resp, nil
-		case resp.StatusCode == http.StatusNotFound:
-			return policy.NotFound, resp, nil
-		}
-		return policy.Undecided, resp, nil
-	}))
-
-	resp, err := client.Post(server.URL+"/charges", "", strings.NewReader("9"))
-	if err == nil {
-		defer resp.Body.Close()
-	}
-	if rep := transport.ReportOf(resp, err); rep.Outcome != policy.Unknown || charges.Load() != 1 {
-		t.Errorf("%v with %d charges, want unknown with one", rep.Outcome, charges.Load())
-	}
+	})
 }
 
 func TestALookupThatIsLedToALoginPageIsNotBelieved(t *testing.T) {

@@ -72,8 +72,9 @@ func KeyOf(ctx context.Context) string {
 }
 
 // Ticket returns the text that [Restore] needs to take the operation up in another
-// process. It holds the key, its age, its host, its tenant and a sum of its method and
-// path, and nothing else of the request. Every later release can read it.
+// process. It holds the key, its age, its host, its tenant, a sum of its method and path,
+// and the policy's Key.Store, Key.Retention and Timeout.Settle. It holds nothing else of
+// the request. Every later release can read it.
 //
 // A ticket tells only what had happened when it was taken, so keep the newest.
 // [Operation.OnTicket] does that for you.
@@ -82,9 +83,9 @@ func (o *Operation) Ticket() string { return o.op.Ticket() }
 // OnTicket has save called with the operation's ticket before each attempt of its
 // write leaves, and before each run by [Do]. If save fails, nothing is sent. So
 // when no ticket is stored, the write has certainly not been sent with this context.
-// If it is called again, each hook runs in turn.
+// Calling OnTicket again adds another hook, and each runs in turn.
 //
-// It is called once more when an answer changes the ticket, as a 500 does under
+// save is called once more when an answer changes the ticket, as a 500 does under
 // [Key.SuccessOnly]. An error from that call has nothing to stop, and is dropped,
 // so store [Operation.Ticket] once more when the write ends Unknown.
 func (o *Operation) OnTicket(save func(ctx context.Context, ticket string) error) {
@@ -94,11 +95,12 @@ func (o *Operation) OnTicket(save func(ctx context.Context, ticket string) error
 // Settle tells the operation what you have found out about it: [Applied] makes it
 // Succeeded, and [Failed] makes it Permanent. [Undecided] changes nothing.
 //
-// It refuses a finding that contradicts what the chain saw, which the failure of a
-// job that was accepted with a 202 does not. If another attempt may have had a job of
-// its own, that failure is refused too, and makes the operation Unknown. It also refuses
+// It refuses a finding that contradicts what the chain saw. It also refuses
 // [NotFound], because it cannot know whether a request was still on its way when
 // you looked; give the lookup to [Do] or to the transport instead.
+//
+// After a 202 it accepts Failed, since the job may fail later. But if another attempt
+// may have had a job of its own, the first Failed is refused, and the operation is Unknown.
 func (o *Operation) Settle(finding Finding) error {
 	if err := o.op.Settle(safety.Finding(finding)); err != nil {
 		return fmt.Errorf("the operation cannot be settled as %v: %w", finding, err)

@@ -67,8 +67,8 @@ func (k *keeper) remembersSince(ctx context.Context) (time.Time, error) {
 	return began, err
 }
 
-// memoryStart is remembersSince for a stored rejection, which a failure must not hold up.
-// Work whose record was lost runs again, and may be rejected because of its own earlier effect.
+// memoryStart is remembersSince, or now if the store cannot say. It goes with a rejection:
+// work whose record was lost runs again, and may be rejected because of its own earlier effect.
 func (k *keeper) memoryStart(ctx context.Context) time.Time {
 	since, err := k.remembersSince(ctx)
 	if err != nil {

@@ -30,7 +30,8 @@ type Write struct {
 	// Digest is that of the body. A stream has none, as reading it uses it up.
 	Digest   [sha256.Size]byte
 	Digested bool
-	// Content is Digest, but for what changes each time that a multipart body is built.
+	// Content equals Digest, except that a multipart body is hashed without its boundary
+	// or the order of its parts.
 	Content [sha256.Size]byte
 }
 

@@ -69,7 +69,7 @@ type declaration struct {
 	storeGuessed bool     // an earlier process's doubt was given the key store of this one's first attempt
 	gotJob       bool     // an attempt has succeeded with a 202, so its work may show only later
 	otherJob     bool     // an attempt before the latest 202 may have done the work
-	warnedOfJob  bool     // Settle has told this process so, but the next must hear it too
+	warnedOfJob  bool     // Settle has reported otherJob and cleared it, but tickets must still hold it
 	repeated     bool     // its latest attempt left while another was at risk
 	asked        asked
 	last         Ending

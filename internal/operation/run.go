@@ -161,6 +161,7 @@ func (runs *runs) unprotected() bool {
 }
 
 // Admit lets the function run, or refuses it. [Run.Ended] must follow a run.
+// settle is the Timeout.Settle of its policy.
 func (r *Run) Admit(a safety.Attempt, settle time.Duration) error {
 	if err := r.Refuses(a); err != nil {
 		return err

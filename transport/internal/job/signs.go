@@ -28,9 +28,9 @@ const (
 	partStrange // something further inside has a status that we do not know
 	envelope    // its status is "success" or "error", which often says only how the poll went
 	wrapped     // it has an HTTP status of 200, which may be that of an envelope
-	retried     // a failure may not be its last word
-	nextTry     // it hints at another try, as a job that has succeeded may still do
-	notFinal    // it says so, as a result that is a draft may also do
+	retried     // it has a count of retries, so a failure may not be final
+	nextTry     // it has a time for another try, which may be left over after a success
+	notFinal    // it has "final": false, which a result that is a draft may have too
 	finished    // it has succeeded, in a word that is not an envelope's
 	named       // it has an id, so it is about a job and not about the poll
 	page        // it is HTML, so it may be a login page

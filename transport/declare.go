@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/saferetry/saferetry/internal/later"
 	"github.com/saferetry/saferetry/internal/operation"
@@ -114,6 +115,14 @@ func (x *exchange) timeouts() policy.Timeouts {
 		return overlay(own, t)
 	}
 	return t
+}
+
+// longestSettle returns the longest Timeout.Settle of this chain and those stacked on it.
+func (x *exchange) longestSettle() (settle time.Duration) {
+	for chain := range x.stack {
+		settle = max(settle, chain.timeouts().Settle)
+	}
+	return settle
 }
 
 // contract returns the policy by which keys travel and answers are read. In a

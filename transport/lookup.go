@@ -67,7 +67,11 @@ func (x *exchange) lookUp(last *result) (_ *result, again bool) {
 	if !ok {
 		return last, false
 	}
-	began, heard := time.Now(), remark.Lookup{Settle: x.call.op.LongestSettle(x.timeouts().Settle)}
+	settle := x.timeouts().Settle
+	if settle > 0 { // without one of its own, this chain never believes NotFound
+		settle = x.call.op.LongestSettle(max(settle, about.sender.longestSettle()))
+	}
+	began, heard := time.Now(), remark.Lookup{Settle: settle}
 	finding, found := x.inquire(last, inquiry{
 		settle: heard.Settle, flawed: heard.Flawed,
 		ask: func(ctx context.Context) lookupReply {

@@ -122,7 +122,7 @@ func (a *attempt) saveTicket() *result {
 		return nil
 	}
 	if !a.tentative || !a.facts.InDoubt { // a tentative repeat may yet be refused
-		op.NoteSend(x.hosts(), x.timeouts().Settle, x.contract().Key.Retention)
+		op.NoteSend(x.hosts(), x.longestSettle(), x.contract().Key.Retention)
 	}
 	if err := op.SaveTickets(x.req.Context()); err != nil {
 		return x.refuse(policy.Transient, policy.ReasonTicket, cmp.Or(interruption(x.req), err))

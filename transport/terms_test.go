@@ -213,3 +213,36 @@ func TestSettleCountsAgainstTheRetention(t *testing.T) {
 		})
 	}
 }
+
+func TestALookupWaitsForAStackedChainsLongerSettle(t *testing.T) {
+	for _, lookupAbove := range []bool{true, false} {
+		for _, declared := range []bool{true, false} {
+			synctest.Test(t, func(t *testing.T) {
+				long, short := policy.Unkeyed(), policy.Unkeyed()
+				long.Timeout.Settle, short.Timeout.Settle = 10*time.Second, time.Second
+				sent, landsAt := 0, time.Now().Add(5*time.Second)
+				base := baseFunc(func(req *http.Request) (*http.Response, error) {
+					sent++ // each lands five seconds later
+					return answering(reply(504)).RoundTrip(req)
+				})
+				lookup := transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+					if time.Now().Before(landsAt) {
+						return policy.NotFound, nil, nil
+					}
+					return policy.Applied, &http.Response{StatusCode: http.StatusOK}, nil
+				})
+				rt := over(over(base, short, lookup), long)
+				if lookupAbove {
+					rt = over(over(base, long), short, lookup)
+				}
+				ctx := t.Context()
+				if declared {
+					ctx, _ = policy.Begin(ctx, "")
+				}
+				if err := callThrough(rt, request(ctx, "POST", apiURL, "x")).Err(); sent != 1 || err != nil {
+					t.Errorf("lookup above: %t, operation: %t: applied %d times, and ended with %v", lookupAbove, declared, sent, err)
+				}
+			})
+		}
+	}
+}

@@ -20,6 +20,7 @@ type asked struct {
 	misdirected bool
 	ledToPage   bool // a redirect led a read to what may be a login page
 	refused     bool // a request was taken for a write
+	expected    bool // the chain saw the answer to an earlier question, so a cache has given any that it does not see
 }
 
 // Read is one read of a lookup's, at one key store.
@@ -100,7 +101,7 @@ func (op *Op) endQuestion() (was asked) {
 	return was
 }
 
-// flaw returns why the reads do not bear the finding out. A lookup that made no read
+// flaw returns why the reads do not bear the finding out. A lookup that has never read
 // through a chain is taken at its word.
 func (a asked) flaw(f safety.Finding) Flaw {
 	switch {
@@ -112,7 +113,7 @@ func (a asked) flaw(f safety.Finding) Flaw {
 		return NoFlaw
 	case a.refused:
 		return TriedWrite
-	case slices.ContainsFunc(a.failed, func(r Read) bool { return !slices.Contains(a.answered, r) }), a.stores != nil && a.answered == nil:
+	case slices.ContainsFunc(a.failed, func(r Read) bool { return !slices.Contains(a.answered, r) }), (a.stores != nil || a.expected) && a.answered == nil:
 		return ReadFailed
 	case a.moved, len(a.others) > 0 && !a.atStore:
 		return OtherHost

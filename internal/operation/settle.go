@@ -129,10 +129,11 @@ type Lookup struct {
 // LookUp asks until a finding is believed, and returns that, or else Undecided.
 func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 	ctx, asker := op.ForLookup(ctx)
-	for failures := 0; ; {
+	for failures, usesChain := 0, false; ; {
 		asked := time.Now() // the answer may be as old as the question
 		f := l.Ask(ctx)
 		reads := asker.endQuestion()
+		reads.expected, usesChain = usesChain, usesChain || reads.answered != nil
 		if flaw := reads.flaw(f); flaw != NoFlaw {
 			if f = safety.Undecided; l.Flawed != nil {
 				l.Flawed(flaw)

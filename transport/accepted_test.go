@@ -249,3 +249,16 @@ func TestASuccessfulPollDoesNotOutweighANextTry(t *testing.T) {
 		callThrough(over(s, following(policy.Keyed())), request(t.Context(), http.MethodPost, apiURL, "order 9")).want(t, policy.Unknown, 1)
 	})
 }
+
+// Only the poll was successful. The job has not run yet, and then fails.
+func TestASuccessfulPollDoesNotOutweighAnUnfinishedJob(t *testing.T) {
+	for _, body := range []string{
+		`{"status":"successful","data":{"id":1,"completed_at":null}}`,
+		`{"status":"successful","result":{"id":1,"status":"new"}}`,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &jobServer{answers: []jobAnswer{atLocation, {200, body, nil}, {200, `{"status":"successful","data":{"id":1,"error":"declined"}}`, nil}}}
+			callThrough(over(s, following(policy.Keyed())), request(t.Context(), http.MethodPost, apiURL, "order 9")).want(t, policy.Unknown, 1)
+		})
+	}
+}

@@ -26,7 +26,7 @@ const (
 	partUnsure  // something further inside was called off, or has a word of failure
 	partOff     // that is its status
 	partStrange // something further inside has a status that we do not know
-	envelope    // its status is "success" or "error", which often says only how the poll went
+	envelope    // its status is "success", "successful" or "error", which often says only how the poll went
 	wrapped     // it has an HTTP status of 200, which may be that of an envelope
 	retried     // it has a count of retries, so a failure may not be final
 	nextTry     // it has a time for another try, which may be left over after a success
@@ -200,7 +200,7 @@ func (p place) signOf(value json.Token) signs {
 		return partStrange
 	case !p.own:
 		return 0
-	case p.name == "status" && word == "error" && p.depth == 1, statusName.MatchString(p.name) && word == "success":
+	case p.name == "status" && word == "error" && p.depth == 1, statusName.MatchString(p.name) && (word == "success" || word == "successful" && p.depth == 1):
 		return meaning | envelope
 	case idName.MatchString(p.name):
 		return named
@@ -212,7 +212,7 @@ func (p place) signOf(value json.Token) signs {
 		return notFinal
 	case triesName.MatchString(p.name) && isSet:
 		return retried
-	case statusName.MatchString(p.name) && meaning == succeeded && (word != "successful" || p.depth > 1):
+	case statusName.MatchString(p.name) && meaning == succeeded:
 		return succeeded | finished
 	case statusName.MatchString(p.name):
 		return meaning

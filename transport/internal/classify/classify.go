@@ -138,7 +138,8 @@ func OutlivesMemory(h http.Header, d Details) bool {
 
 func failure(p *policy.Policy, a Attempt, status int, h http.Header, record keyrecord.State, fromRecord bool, d Details) Verdict {
 	answers := &p.Answers
-	gone := status == http.StatusGone || status == http.StatusNotFound && !answers.AmbiguousNotFound
+	mayBeClosed := p.Key.Closable && a.Keyed && record != keyrecord.Stored // a gateway may have dropped the marker
+	gone := status == http.StatusGone && !mayBeClosed || status == http.StatusNotFound && !answers.AmbiguousNotFound
 	switch {
 	case a.Delete && a.InDoubt && gone:
 		return Verdict{Outcome: policy.Succeeded}

@@ -122,7 +122,7 @@ func TestAPollHasTheCallersCredentialsAndObeysRetryAfter(t *testing.T) {
 			if took := time.Since(began); rep.Outcome != policy.Succeeded || len(s.polls) != 2 || took < 12*time.Second {
 				t.Fatalf("%+v after %d polls in %v", rep, len(s.polls), took)
 			}
-			if poll := s.polls[1]; poll.URL.String() != "http://api.test/jobs/1?v=2" || len(poll.Header) != 1 || poll.Header.Get("Authorization") != "Bearer t" {
+			if poll := s.polls[1]; poll.URL.String() != "http://api.test/jobs/1?v=2" || len(poll.Header) != 2 || poll.Header.Get("Authorization") != "Bearer t" || poll.Header.Get("Cache-Control") != "no-cache" {
 				t.Errorf("polled %v with %v", poll.URL, poll.Header)
 			}
 		})

@@ -39,3 +39,36 @@ func TestACacheAroundTheChainCannotProveAWriteAbsent(t *testing.T) {
 		}
 	})
 }
+
+func TestALookupsReadsPassACacheBelowTheChain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sent []time.Time
+		cached := 0
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			if req.Method != http.MethodGet {
+				sent = append(sent, time.Now())
+				return answering(reply(504)).RoundTrip(req)
+			}
+			if cached == 0 || req.Header.Get("Cache-Control") == "no-cache" {
+				if cached = 404; time.Since(sent[0]) > time.Second { // the write has landed
+					cached = 200
+				}
+			}
+			return answering(reply(cached)).RoundTrip(req)
+		})
+		var rt http.RoundTripper
+		p := policy.Unkeyed()
+		p.Timeout.Settle = 5 * time.Second
+		rt = over(base, p, transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
+			resp, err := rt.RoundTrip(request(ctx, http.MethodGet, apiURL, ""))
+			if err == nil && resp.StatusCode == http.StatusOK {
+				return policy.Applied, resp, nil
+			}
+			return policy.NotFound, resp, err
+		}))
+		callThrough(rt, request(t.Context(), http.MethodPost, apiURL, "x")).want(t, policy.Succeeded, 1)
+		if len(sent) != 1 {
+			t.Errorf("applied %d times", len(sent))
+		}
+	})
+}

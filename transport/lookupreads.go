@@ -2,6 +2,7 @@ package transport
 
 import (
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -14,6 +15,19 @@ import (
 // A redirect, or a layer that changes hosts, can part a write from its lookup or from
 // the polls of its job. Another key store knows nothing of the write, or has a job of
 // its own with the same id.
+
+// pastCaches returns a lookup's read with a header that keeps caches from answering it.
+// The first question comes at once, and a cache would keep its "not found".
+func pastCaches(read *http.Request) *http.Request {
+	if read.Header.Get("Cache-Control") != "" {
+		return read
+	}
+	fresh := *read
+	fresh.Header = make(http.Header, len(read.Header)+1)
+	maps.Copy(fresh.Header, read.Header)
+	fresh.Header.Set("Cache-Control", "no-cache")
+	return &fresh
+}
 
 // noteFailedRead follows each of a lookup's requests, which may come to nothing now or as its body is read.
 func (x *exchange) noteFailedRead(r *result) {
@@ -82,7 +96,7 @@ func isPage(resp *http.Response) bool {
 }
 
 func (x *exchange) asRead() operation.Read {
-	return operation.Read{Store: x.storeName(), URI: x.called().URL.RequestURI()}
+	return operation.Read{Store: x.storeName(), Tenant: x.tenant(), URI: x.called().URL.RequestURI()}
 }
 
 // saysNothing reports whether a response is about the host or the caller, and not about what

@@ -60,7 +60,7 @@ func (s *segment) CloseIdleConnections() { closeIdle(s.below) }
 func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response, error) {
 	c := newCall(req, around)
 	if c.context.IsLookup() {
-		req = subjectOf(req.Context()).aim(req, s)
+		req = pastCaches(subjectOf(req.Context()).aim(req, s))
 	}
 	c.body.Init(req, &c.clock)
 	defer c.release()

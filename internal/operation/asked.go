@@ -17,6 +17,7 @@ type asked struct {
 
 	atStore     bool // the write's key store has answered
 	moved       bool // a read for that store was answered by another
+	otherTenant bool // that store has answered a read for another tenant
 	misdirected bool
 	ledToPage   bool // a redirect led a read to what may be a login page
 	refused     bool // a request was taken for a write
@@ -24,7 +25,7 @@ type asked struct {
 }
 
 // Read is one read of a lookup's, at one key store.
-type Read struct{ Store, URI string }
+type Read struct{ Store, Tenant, URI string }
 
 // Flaw says why a lookup's finding proves nothing.
 type Flaw string
@@ -37,6 +38,7 @@ const (
 	Misdirected Flaw = "it could not reach the key store that the write was sent to"
 	LedToPage   Flaw = "one of its reads was redirected to an HTML page, which may be a login page"
 	TriedWrite  Flaw = "one of its requests was refused as a write; mark one that changes nothing with transport.AsRead"
+	OtherTenant Flaw = "it asked for another tenant than the write's; make its reads with the write's transport.ForTenant and credentials"
 	OtherHost   Flaw = "it asked another host than the write's; if that host knows every write, give the policies of both one Key.Store"
 )
 
@@ -77,6 +79,8 @@ func (op *Op) ReadAnswered(r Read, host, named string, atStore, meant bool) {
 	op.noteRead(func(a *asked) {
 		a.answered = with(a.answered, r)
 		switch {
+		case atStore && op.AsksAt() != "" && r.Tenant != op.decl.root.decl.asksAbout.Tenant:
+			a.otherTenant = true
 		case atStore && (op.AsksAt() != "" || !op.decl.root.decl.isOtherStore(named)):
 			a.atStore = true
 		case meant:
@@ -115,6 +119,8 @@ func (a asked) flaw(f safety.Finding) Flaw {
 		return TriedWrite
 	case slices.ContainsFunc(a.failed, func(r Read) bool { return !slices.Contains(a.answered, r) }), (a.stores != nil || a.expected) && a.answered == nil:
 		return ReadFailed
+	case a.otherTenant && !a.atStore:
+		return OtherTenant
 	case a.moved, len(a.others) > 0 && !a.atStore:
 		return OtherHost
 	}

@@ -51,7 +51,8 @@ type declaration struct {
 	doOwns      bool   // Do began it, so it cannot refuse a repeat once Do has returned
 	follows     *Op    // see follower.go
 	detachedAt  *Scope // the scope that Detach made, if the operation began in one
-	asksAt      string // the key store that a lookup asks about
+
+	asksAbout safety.Protection // of the write that a lookup asks about, if it is known
 
 	keyReads  atomic.Uint32 // the times that the user's code has asked for the key
 	keyUnread atomic.Bool   // given was chosen for the user, who has not asked for it

@@ -220,7 +220,7 @@ func (op *Op) ForLookup(ctx context.Context) (context.Context, *Op) {
 	asker := declare(nil, op.key)
 	asker.decl.readOnly = true
 	if under, seen := op.state.Under(); seen {
-		asker.decl.asksAt = under.Store
+		asker.decl.asksAbout = under
 	}
 	if op.decl != nil {
 		asker.decl.hosts, asker.decl.terms.Store = op.decl.hosts, op.decl.terms.Store
@@ -233,7 +233,7 @@ func (op *Op) AsksAt() string {
 	if op == nil || op.decl == nil {
 		return ""
 	}
-	return op.decl.root.decl.asksAt
+	return op.decl.root.decl.asksAbout.Store
 }
 
 // OnGiveUp leaves the means to close the key of the write that the chain last sent.

@@ -69,13 +69,10 @@ func (op *Op) Memory() safety.Memory {
 	if d.cleared != nil && !op.state.AtRisk() { // that doubt may yet come back
 		m = d.cleared.doubt.Stamp(time.Now()).Memory(op.key)
 	}
-	m.Hosts, m.Target, m.Outgrown, m.Terms = d.hosts, d.target, d.runs.outgrown, d.terms
+	m.Hosts, m.Target, m.Outgrown, m.Terms = d.hosts, d.targetSum(), d.runs.outgrown, d.terms
 	m.Accepted = m.Accepted || d.gotJob || d.nest.job.Load() && !op.used()
 	m.OtherJob = op.mayHaveOtherJob() || d.warnedOfJob
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
-	if d.write != nil {
-		m.Target = d.write.sum()
-	}
 	// A ticket is saved before a function runs, and may be read under a policy that has since become Keyed.
 	ranUnkeyed := d.runs.unkeyed && !m.Nested
 	// What follows a rejected write may be its fallback, which has another key.
@@ -85,6 +82,20 @@ func (op *Op) Memory() safety.Memory {
 		m.Protection, m.Sent = safety.Protection{Key: op.key}, true
 	}
 	return m
+}
+
+// Target returns the sum of the write's method and path, or 0 if no chain has seen it.
+func (op *Op) Target() uint32 {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl.targetSum()
+}
+
+func (d *declaration) targetSum() uint32 {
+	if d.write != nil {
+		return d.write.sum()
+	}
+	return d.target
 }
 
 // NoteJob notes a 202. succeeded says that it made the write Succeeded, for a ticket that

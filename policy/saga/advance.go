@@ -176,7 +176,7 @@ func (m *move[T]) learn(t task[T], record *operation.Op, rep policy.Report) {
 	r, memory := m.current(), record.State().Memory(record.Key())
 	r.Replayed, memory.Outgrown, memory.Hosts = rep.Replayed, record.Outgrown(), record.Hosts()
 	terms := record.Terms()
-	memory.Terms.Retention = terms.Retention
+	memory.Terms, memory.Target = terms, record.Target()
 	if !confirmed {
 		r.SettledBy = rep.SettledBy
 	}

@@ -121,7 +121,7 @@ func (m *move[T]) settle() time.Duration {
 	if began := m.Steps[m.At].Outline; m.task().run == nil && began != nil {
 		own = began.Settle
 	}
-	return max(own, m.current().Settle)
+	return max(own, m.current().Settle, m.Ticket.Terms.Settle) // after a crash, only the ticket has the transport's
 }
 
 // takeOver schedules the current operation again. The process that scheduled it

@@ -84,3 +84,34 @@ func TestAStepInDoubtKeepsToItsPath(t *testing.T) {
 		}
 	}
 }
+
+func TestAKeyedStepsInquiryWaitsForItsClientsSettleAfterACrash(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lands time.Time
+		p := policy.Policy{Keyed: true, Retry: policy.Retries{MaxAttempts: 1}, Timeout: policy.Timeouts{Settle: time.Minute}}
+		rt := transport.MustNew(p, transport.WithBase(new(slowQueue)))
+		s := define(t, config{Name: "checkout", Steps: []saga.Step[order]{{
+			Name: "pay", Policy: policy.Keyed(), Settle: time.Second,
+			Do: func(ctx context.Context, _ *order) error {
+				lands = time.Now().Add(50 * time.Second)
+				req, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://pay.test/charges", nil)
+				resp, err := rt.RoundTrip(req)
+				if err != nil {
+					return err
+				}
+				return resp.Body.Close()
+			},
+			Inquire: func(context.Context, *order) (saga.Finding, error) {
+				if time.Now().Before(lands) {
+					return saga.NotFound, nil
+				}
+				return saga.Applied, nil
+			},
+		}}})
+		state := crash(t, s, start(t, s), true)
+		time.Sleep(20 * time.Second)
+		if rep := resume(t, s, state.Cancel()); rep.Status == saga.Compensated {
+			t.Errorf("the charge lands, and %v", rep)
+		}
+	})
+}

@@ -63,7 +63,10 @@ func (op *Op) mayMake(w *Write, again bool) bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	was := op.decl.write
-	if was == nil || !op.busy() && !again || was.Method != w.Method || was.Path != w.Path || was.Host != w.Host {
+	if was == nil { // a ticket knows an earlier run's write only by its method and path
+		return op.decl.target == w.sum() && op.busy()
+	}
+	if !op.busy() && !again || was.Method != w.Method || was.Path != w.Path || was.Host != w.Host {
 		return false
 	}
 	if w.Key != "" && w.Key == op.key {

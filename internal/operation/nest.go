@@ -3,6 +3,7 @@ package operation
 import (
 	"cmp"
 	"crypto/sha256"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -195,7 +196,7 @@ func (op *Op) sending() bool {
 }
 
 // updateSiblings follows a call. The root must remember a write in doubt, and can
-// forget one that was not applied.
+// forget one that was not applied, unless a redirect's next hop may still apply it.
 func (op *Op) updateSiblings() {
 	if op.decl == nil || op.decl.parent == nil {
 		return
@@ -208,10 +209,12 @@ func (op *Op) updateSiblings() {
 	if op.decl.write == nil || op.decl.repeats && op.attempts == 0 || n.writes == nil {
 		return
 	}
+	status := op.decl.last.Status
+	redirected := status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect
 	for _, id := range idsOf(op.decl.write, op.decl.given) {
 		if op.state.InDoubt() || op.decl.repeats && op.state.Applied() {
 			n.writes[id] = op
-		} else if n.writes[id] == op && !op.busy() {
+		} else if n.writes[id] == op && !op.busy() && !redirected {
 			delete(n.writes, id)
 		}
 	}

@@ -47,6 +47,7 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	if op.decl != nil && !a.Tentative {
 		op.decl.repeated = risk
 	}
+	op.lateKey = risk && (op.lateKey || op.state.BeginsRecord(a))
 	op.state = next
 	op.attempts++
 	return Admission{InDoubt: risk, SaidNew: !risk && op.decl != nil, NewKey: !risk && made}, nil
@@ -143,6 +144,7 @@ func (op *Op) Record(r Result) {
 	if was, _ := op.state.Under(); was.Basis == safety.KeyOnSuccess && r.Under.Basis == safety.Nothing {
 		op.spendOuters()
 	}
+	r.Settles = r.Settles && !op.lateKey
 	op.change(op.state.Record(r.Result), r.By)
 	op.replayed, op.notNew = r.Replayed, op.notNew || r.Replayed && r.First
 	op.blind = op.blind || r.KeyReused

@@ -53,9 +53,18 @@ var conditions = []struct {
 	{OtherStore, func(_ State, was Protection, a Attempt) bool { return a.Store == was.Store }},
 	{NoStore, func(s State, _ Protection, a Attempt) bool { return !s.presumed || !a.ManyStores }},
 	{Overlap, func(s State, _ Protection, a Attempt) bool { return a.Basis != KeyOnSuccess || s.inFlight == 0 }},
-	{Expired, func(s State, _ Protection, a Attempt) bool {
-		return a.Basis == Method || a.Retention == 0 || s.firstSent.IsZero() || max(a.Now.Sub(s.firstSent), 0) < a.Retention-a.takes()-a.settle
-	}},
+	{Expired, func(s State, _ Protection, a Attempt) bool { return a.Basis == Method || s.keyIsKept(a) }},
+}
+
+// keyIsKept reports whether the key's retention lasts until the attempt has arrived.
+func (s State) keyIsKept(a Attempt) bool {
+	return a.Retention == 0 || s.firstSent.IsZero() || max(a.Now.Sub(s.firstSent), 0) < a.Retention-a.takes()-a.settle
+}
+
+// BeginsRecord reports whether the downstream may have no record of the attempt's key
+// from the attempts before it. Only its method lets such a repeat leave.
+func (s State) BeginsRecord(a Attempt) bool {
+	return a.Key != "" && !a.Tentative && (!s.keyIsKept(a) || s.under.Key != "" && s.under.Key != a.Key)
 }
 
 // Settling adds the time for which a request may still be on its way after the attempt has ended.

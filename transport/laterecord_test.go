@@ -1,0 +1,42 @@
+package transport_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/idempotencykey"
+	"github.com/saferetry/saferetry/policy"
+)
+
+func TestAReplayedRejectionSettlesAPutOnlyWhileItsKeyIsKept(t *testing.T) {
+	for age, want := range map[time.Duration]policy.Outcome{time.Minute: policy.Permanent, 2 * time.Hour: policy.Unknown} {
+		synctest.Test(t, func(t *testing.T) {
+			p := policy.Keyed()
+			p.Key.Retention = time.Hour
+			ctx, op := policy.Begin(t.Context(), "create-9")
+			callThrough(over(answering(reply(502)), once(p)), request(ctx, "PUT", apiURL, "x"))
+			ticket := op.Ticket()
+			time.Sleep(age)
+
+			ctx, op, _ = policy.Restore(t.Context(), ticket)
+			base := answering(reply(412), reply(412, "Idempotent-Replayed", "true"))
+			callThrough(over(base, p), request(ctx, "PUT", apiURL, "x"))
+			if got := op.Report(nil).Outcome; got != want {
+				t.Errorf("after %v: %v, want %v", age, got, want)
+			}
+		})
+	}
+}
+
+func TestAReplayedRejectionSettlesAPutOnlyUnderItsEarlierKey(t *testing.T) {
+	for key, want := range map[string]policy.Outcome{"create-9": policy.Permanent, idempotencykey.New(): policy.Unknown} {
+		ctx, _ := policy.Resume(t.Context(), "job-9")
+		ctx, op := policy.Begin(ctx, key)
+		base := answering(reply(412), reply(412, "Idempotent-Replayed", "true"))
+		callThrough(over(base, policy.Keyed()), request(ctx, "PUT", apiURL, "x"))
+		if got := op.Report(nil).Outcome; got != want {
+			t.Errorf("under %s: %v, want %v", key, got, want)
+		}
+	}
+}

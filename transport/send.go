@@ -107,7 +107,7 @@ func (a *attempt) admit(now time.Time, p *safety.Protection) error {
 		if err != nil {
 			return err
 		}
-		a.facts.Key, a.facts.Keyed = p.Key, x.keyedBy(p.Key)
+		a.facts.Key, a.facts.Keyed, a.facts.Ticketed = p.Key, x.keyedBy(p.Key), admission.Ticketed
 		a.facts.NewKey, a.facts.SaidNew, a.facts.InDoubt = admission.NewKey, admission.SaidNew, admission.InDoubt
 	}
 	a.admitted = true

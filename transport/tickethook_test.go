@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -121,5 +122,23 @@ func TestASecondHookDoesNotReplaceTheFirst(t *testing.T) {
 	callThrough(over(answering(reply(201)), policy.Keyed()), request(ctx, "POST", apiURL, "x"))
 	if stored == "" || logged != stored {
 		t.Errorf("the hooks got %q and %q, want one ticket", stored, logged)
+	}
+}
+
+// The first worker stalls after it has saved the ticket, and a second restores it and sends.
+func TestAKeyInATicketMayBeInProgressOnItsFirstAttempt(t *testing.T) {
+	for words, want := range map[string]policy.Outcome{
+		"a request with this idempotency key is in progress": policy.Unknown,
+		"the order has been shipped":                         policy.Permanent,
+	} {
+		for _, p := range []policy.Policy{policy.Keyed(), policy.IETF()} {
+			conflict := reply(http.StatusConflict)
+			conflict.Body = io.NopCloser(strings.NewReader(words))
+			p.Retry.MaxAttempts = 1
+			ctx, op := policy.Begin(t.Context(), "")
+			op.OnTicket(func(context.Context, string) error { return nil })
+			rt := over(baseFunc(func(*http.Request) (*http.Response, error) { return conflict, nil }), p)
+			callThrough(rt, request(ctx, http.MethodPost, apiURL, "x")).want(t, want, 1)
+		}
 	}
 }

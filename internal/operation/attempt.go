@@ -9,6 +9,8 @@ type Admission struct {
 	InDoubt bool // another attempt may have been applied
 	SaidNew bool // none may have been, and the user has said that the key is new
 	NewKey  bool // none may have been, and the key is a random one of ours
+
+	Ticketed bool // a ticket names the key, so another worker may hold it too
 }
 
 // Admit lets an attempt through unless it could apply the write a second time.
@@ -50,7 +52,8 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	op.lateKey = risk && (op.lateKey || op.state.BeginsRecord(a))
 	op.state = next
 	op.attempts++
-	return Admission{InDoubt: risk, SaidNew: !risk && op.decl != nil, NewKey: !risk && made}, nil
+	ticketed := op.decl != nil && (op.decl.ticketed || op.decl.hooks != nil)
+	return Admission{InDoubt: risk, SaidNew: !risk && op.decl != nil, NewKey: !risk && made, Ticketed: ticketed}, nil
 }
 
 // Repeated reports whether the operation's latest attempt left while another was at risk.

@@ -35,6 +35,8 @@ type Attempt struct {
 	NewKey  bool // the key is a random one of ours, and arrives for the first time
 	SaidNew bool // the user has said that the key arrives for the first time
 	InDoubt bool // an earlier attempt may have been applied
+
+	Ticketed bool // a ticket names the key, so another worker may have sent even a new one
 }
 
 // Details gives what only a few verdicts need, and what costs something to find out.

@@ -42,11 +42,11 @@ func keyUse(answers *policy.Answers, a Attempt, status int, h http.Header, recor
 	switch {
 	case record == keyrecord.Running:
 		return keyInProgress
-	case a.Read || a.Key == "" || a.NewKey:
+	case a.Read || a.Key == "" || a.NewKey && !a.Ticketed:
 		return keyUnused
 	case listed && !a.SaidNew:
 		return keyInProgress
-	case listed && conflict && (answers.InProgress.Has(status) || h["Retry-After"] != nil):
+	case listed && conflict && (answers.InProgress.Has(status) && !a.NewKey || h["Retry-After"] != nil):
 		return keyInProgress // the policy or the answer contradicts the user
 	case !listed && !conflict && status != http.StatusBadRequest && status != http.StatusUnprocessableEntity:
 		return keyUnused

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -52,6 +53,15 @@ type storedRequest struct {
 	url    *url.URL
 	header http.Header
 	body   []byte
+}
+
+var neverEscaped = regexp.MustCompile(`^[\w.-]+$`)
+
+// mayHoldKey reports whether the user has given the key, and may have put it in the request.
+// Message.Key also keeps a message from being enqueued twice, so alone it promises nothing.
+func (s *storedRequest) mayHoldKey(key string) bool {
+	hidden := s.header.Get("Content-Encoding") != "" || !neverEscaped.MatchString(key)
+	return s.KeyGiven && (hidden || bytes.Contains(s.body, []byte(key)) || strings.Contains(s.URL, key))
 }
 
 func (s *storedRequest) encode() []byte {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -54,6 +55,7 @@ func (r *recorder) WriteHeader(status int) {
 	if status < 200 {
 		return
 	}
+	r.mergeOuterHeaders()
 	r.status, r.fields = status, make([]field, 0, len(r.live))
 	r.end, r.rpc = endingOf(status, r.live), rpcOf(status, r.live)
 	// Streaming must not let an RPC's status out before its record.
@@ -61,6 +63,26 @@ func (r *recorder) WriteHeader(status int) {
 	for name, values := range r.live {
 		if !isMarker(name) && !strings.HasPrefix(name, http.TrailerPrefix) {
 			r.fields = append(r.fields, field{name, values})
+		}
+	}
+}
+
+// mergeOuterHeaders takes in what has been set on the outer writer since the work began.
+// Middleware in front may keep that writer, as a session library does for its cookie.
+// If the handler has set the same header, its value stands, except that cookies add up.
+func (r *recorder) mergeOuterHeaders() {
+	for name, values := range r.w.Header() {
+		before := r.outer[name]
+		switch {
+		case slices.Equal(values, before):
+		case slices.Equal(r.live[name], before):
+			r.live[name] = slices.Clone(values)
+		case name == "Set-Cookie":
+			for _, cookie := range values {
+				if !slices.Contains(before, cookie) && !slices.Contains(r.live[name], cookie) {
+					r.live.Add(name, cookie)
+				}
+			}
 		}
 	}
 }

@@ -189,3 +189,30 @@ func TestUploadLeavesNoTemporaryFile(t *testing.T) {
 		t.Errorf("%d files during the request and %d after it, want 1 and 0", len(during), len(after))
 	}
 }
+
+// A session library in front, such as gin-contrib/sessions, keeps the writer that it was
+// given, and sets its cookie there when the handler saves the session.
+func TestHeadersSetOnAnOuterWriterDuringTheWorkReachTheFirstCaller(t *testing.T) {
+	for name, own := range map[string][]string{"alone": nil, "beside the handler's cookie": {"theme=dark"}} {
+		t.Run(name, func(t *testing.T) {
+			outer := httptest.NewRecorder()
+			outer.Header().Add("Set-Cookie", "visit=1")
+			h := wrap(t, func(w http.ResponseWriter, _ *http.Request) {
+				for _, cookie := range own {
+					w.Header().Add("Set-Cookie", cookie)
+				}
+				outer.Header().Add("Set-Cookie", "cart=empty")
+				outer.Header().Set("Idempotent-Replayed", "true")
+				w.WriteHeader(http.StatusCreated)
+			})
+			h.ServeHTTP(outer, post("k", ""))
+			want := slices.Concat([]string{"visit=1"}, own, []string{"cart=empty"})
+			if got := outer.Result().Header; !slices.Equal(got["Set-Cookie"], want) || got["Idempotent-Replayed"] != nil {
+				t.Errorf("the first caller got %v, want the cookies %q and no replay", got, want)
+			}
+			if got := send(h, post("k", "")).Header()["Set-Cookie"]; got != nil {
+				t.Errorf("the replay has the cookies %q", got)
+			}
+		})
+	}
+}

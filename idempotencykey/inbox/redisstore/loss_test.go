@@ -132,6 +132,47 @@ func TestKeyFromBeforeALossIsNeverClosed(t *testing.T) {
 	}
 }
 
+// follow makes s a replica of the Redis on port, and waits until it has that one's data.
+func (s *server) follow(port string) {
+	must(s.t, s.client.Do(s.t.Context(), "REPLICAOF", "127.0.0.1", port).Err())
+	for giveUp := time.Now().Add(time.Minute); !strings.Contains(s.client.Info(s.t.Context(), "replication").Val(), "master_link_status:up"); {
+		if time.Now().After(giveUp) {
+			s.t.Fatal("the replica has not caught up")
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func (s *server) promote() { must(s.t, s.client.Do(s.t.Context(), "REPLICAOF", "NO", "ONE").Err()) }
+
+func TestKeyLostInAFailoverIsNotClosedOnceTheOldPrimaryIsBack(t *testing.T) {
+	t.Parallel()
+	listening := func() (*server, string) {
+		port := freePort(t)
+		return newServer(t, "--bind", "127.0.0.1", "--port", port, "--repl-diskless-sync-delay", "0"), port
+	}
+	primary, primaryPort := listening()
+	standby, standbyPort := listening()
+	standby.follow(primaryPort)
+	c := newCounter(t, newStore(t, primary.client))
+	must(t, primary.client.Do(t.Context(), "WAIT", 1, 0).Err())
+
+	standby.promote()
+	time.Sleep(5 * time.Millisecond) // an age is rounded up
+	sent := time.Now()
+	c.send("applied") // at the old primary, which has not heard yet
+	primary.follow(standbyPort)
+	primary.promote()
+
+	if status, state := c.send("applied", sent); state != keyrecord.Unknown || c.runs != 1 {
+		t.Errorf("the close got %d, marked %q, after %d runs", status, state, c.runs)
+	}
+	time.Sleep(5 * time.Millisecond)
+	if _, state := c.send("new", time.Now()); state != keyrecord.Closed {
+		t.Errorf("a key from after the loss is %q, want it closed", state)
+	}
+}
+
 func TestRedisThatEvictsIsRefused(t *testing.T) {
 	s := newServer(t, "--rename-command", "CONFIG", "", "--maxmemory-policy", "volatile-lru")
 	if _, err := redisstore.New(t.Context(), s.client); err == nil || !strings.Contains(err.Error(), "is volatile-lru") {

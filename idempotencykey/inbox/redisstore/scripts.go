@@ -36,15 +36,18 @@ var (
 	// It keeps a hash with the time, in Unix microseconds, since which no record has been
 	// lost, and with what was then true of the server. A restart or a failover changes the
 	// server's run_id, an eviction its count of them, and a flush deletes the hash.
+	// A primary that has been a replica in between keeps its run_id, but has a new replication
+	// id. That has a field of its own, so that an earlier release can share the hash.
 	//
 	// It takes a new random token, a token that the caller has seen, and a time. If there
 	// has been a loss, it only leaves the new token: the call may have been held up, and its
 	// time be from before the loss. A caller that has seen the token sets the time.
 	beganScript = redis.NewScript(readInfo + `
 local server = info('server', 'run_id') .. ' ' .. info('stats', 'evicted_keys')
-local noted = redis.call('HMGET', KEYS[1], 'at', 'server', 'token')
-if noted[2] ~= server then
-	redis.call('HSET', KEYS[1], 'at', '', 'server', server, 'token', ARGV[1])
+local replication = info('replication', 'master_replid')
+local noted = redis.call('HMGET', KEYS[1], 'at', 'server', 'token', 'replication')
+if noted[2] ~= server or noted[4] ~= replication then
+	redis.call('HSET', KEYS[1], 'at', '', 'server', server, 'replication', replication, 'token', ARGV[1])
 	return {'', ARGV[1]}
 end
 if noted[1] == '' and noted[3] == ARGV[2] then

@@ -3,7 +3,9 @@ package inbox
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey"
@@ -17,6 +19,8 @@ import (
 type Inbox struct {
 	keeper keeper
 	scope  func(*http.Request) string
+
+	warnedOfBody atomic.Bool
 }
 
 // New returns an inbox that keeps its records in store.
@@ -144,6 +148,10 @@ func (x *exchange) serveKeyed() error {
 	}
 	if !x.readBody() {
 		return nil
+	}
+	if k.compared == nil && bodyIsGone(x.r, x.body) && !x.inbox.warnedOfBody.Swap(true) {
+		k.log(x.r.Context(), slog.LevelWarn, "inbox: middleware has read the request's body, so a key that is reused for another "+
+			"body gets the first one's answer; put the body back, or read it behind the inbox", x.key, nil)
 	}
 	sum, err := k.fingerprint(x.key, x.r, x.body)
 	if err != nil {

@@ -57,6 +57,11 @@ func readAll(r io.Reader, declared int64) ([]byte, error) {
 	return io.ReadAll(io.MultiReader(bytes.NewReader(b), r))
 }
 
+// bodyIsGone reports whether middleware has read the body, and left nothing of it to compare.
+func bodyIsGone(r *http.Request, body []byte) bool {
+	return r.ContentLength > 0 && len(body) == 0 && len(r.PostForm) == 0 && r.MultipartForm == nil
+}
+
 // shown returns a copy of r for a function of the user's, with its body unread. On r
 // itself, FormValue would find no body, and leave an empty form for the handler.
 func shown(r *http.Request, body []byte) *http.Request {

@@ -2,11 +2,14 @@ package inbox_test
 
 import (
 	"io"
+	"log/slog"
 	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
 )
 
 // parsedUpload returns a request whose body middleware has read as a form.
@@ -47,4 +50,30 @@ func TestParsedFormWhoseFileIsGoneIsRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantProblem(t, send(wrap(t, mustNotRun(t)), r), 400, "request-unreadable")
+}
+
+func TestABodyThatMiddlewareHasReadIsWarnedOfOnce(t *testing.T) {
+	for name, test := range map[string]struct {
+		inFront  func(*http.Request)
+		warnings int
+	}{
+		"read":      {func(r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }, 1},
+		"parsed":    {func(r *http.Request) { _ = r.ParseForm() }, 0},
+		"untouched": {func(*http.Request) {}, 0},
+	} {
+		var log strings.Builder
+		box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "a" }, inbox.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, key := range []string{"k1", "k2"} {
+			r := httptest.NewRequest(http.MethodPost, "/charges", strings.NewReader("amount=10"))
+			r.Header = http.Header{"Idempotency-Key": {key}, "Content-Type": {"application/x-www-form-urlencoded"}}
+			test.inFront(r)
+			box.Wrap(http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), r)
+		}
+		if got := strings.Count(log.String(), "put the body back"); got != test.warnings {
+			t.Errorf("%s: %d warnings, want %d", name, got, test.warnings)
+		}
+	}
 }

@@ -112,8 +112,8 @@ func TestOutcomesPageResumeAfterACrash(t *testing.T) {
 }
 
 type storedJob struct {
-	Ticket string
-	Done   bool
+	Ticket  string
+	Outcome policy.Outcome
 }
 
 func (j *storedJob) SaveTicket(_ context.Context, ticket string) error {
@@ -135,21 +135,17 @@ func TestARedeliveredJobIsChargedOnceWithItsTicket(t *testing.T) {
 			}
 			op.OnTicket(job.SaveTicket)
 			report := op.Report(sdk.Charge(ctx, op.Key()))
-			switch report.Outcome {
-			case policy.Transient:
+			job.Outcome = report.Outcome // a ticket does not hold the outcome
+			if job.Outcome == policy.Transient {
 				job.Ticket = "" // nothing was applied, so the next delivery starts afresh
-			case policy.Unknown:
-				if job.Ticket != "" { // an answer may have changed it since it was saved
-					job.Ticket = op.Ticket()
-				}
-			case policy.Succeeded, policy.Permanent:
-				job.Done = true // a ticket does not hold the outcome
+			} else if job.Ticket != "" {
+				job.Ticket = op.Ticket() // an answer may have changed it since it was saved
 			}
 			return report.Err()
 		}
 
 		first, second := deliver(t.Context()), deliver(t.Context())
-		if policy.OutcomeOf(first) != policy.Unknown || policy.OutcomeOf(second) != want || job.Done != p.Keyed || api.Applied() != 1 {
+		if policy.OutcomeOf(first) != policy.Unknown || policy.OutcomeOf(second) != want || job.Outcome != want || api.Applied() != 1 {
 			t.Errorf("got %v, then %v, with %d applied", first, second, api.Applied())
 		}
 	}

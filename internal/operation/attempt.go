@@ -26,6 +26,7 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	}
 	// Layers that have once sent the write by a way of their own will do so again.
 	a.Tentative = a.Tentative && !op.bypassed
+	addressed := a.Protection
 	if a.Tentative {
 		a.Protection = op.atBest(a.Protection, mayGetKey)
 	} else if fixed := op.fixedKey(); fixed != "" && a.Key != "" && a.Key != fixed {
@@ -39,7 +40,7 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	next, why := op.state.Admit(a)
 	if why != safety.Admitted {
 		// The same request to another host or tenant may be meant as another write.
-		op.strayed = op.strayed || op.state.Applied() && op.readdressed(a.Protection)
+		op.strayed = op.strayed || op.state.Applied() && op.readdressed(addressed)
 		return Admission{}, op.refusal(op.explain(why, a))
 	}
 	made := op.madeKey && (a.Key == "" || a.Key == op.key)

@@ -1,8 +1,12 @@
 package transport_test
 
 import (
+	"context"
 	"net/http"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
@@ -37,6 +41,35 @@ func TestAWriteToASecondHostOrTenantDoesNotTakeTheFirstOnesSuccess(t *testing.T)
 			if got := op.Report(nil).Outcome; got != second.want || sent != 1 {
 				t.Errorf("%s, %s for %s: %v after %d sends, want %v after 1", name, second.url, second.tenant, got, sent, second.want)
 			}
+		}
+	}
+}
+
+func TestAFanOutUnderOneOperationIsNoSuccess(t *testing.T) {
+	for second, want := range map[string]policy.Outcome{"https://a.test/events": policy.Succeeded, "https://b.test/events": policy.Unknown} {
+		for _, atOnce := range []bool{true, false} {
+			synctest.Test(t, func(t *testing.T) {
+				rt := over(baseFunc(func(*http.Request) (*http.Response, error) {
+					time.Sleep(time.Second)
+					return reply(http.StatusOK), nil
+				}), policy.Unkeyed())
+				ctx, op := policy.Begin(t.Context(), "")
+				var first sync.WaitGroup
+				first.Go(func() { callThrough(rt, request(ctx, "POST", "https://a.test/events", "x")) })
+				synctest.Wait()
+
+				later, cancel := context.WithCancel(ctx)
+				defer cancel()
+				if !atOnce {
+					first.Wait()
+					cancel() // so the call ends before it asks to leave
+				}
+				err := callThrough(rt, request(later, "POST", second, "x")).err
+				first.Wait()
+				if got := op.Report(err).Outcome; got != want {
+					t.Errorf("%s, at once %t: %v after %v, want %v", second, atOnce, got, err, want)
+				}
+			})
 		}
 	}
 }

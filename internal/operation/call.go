@@ -120,6 +120,7 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 		return op.refusal("the write may have been applied, and a streamed body cannot be shown to be the same; set Request.GetBody")
 	case busy:
 		d.otherHost = w.Host != first.Host
+		d.fannedOut = d.fannedOut || !w.sameDownstream(first) && (op.calls > 1 || op.state.Applied())
 		return nil
 	}
 	if d.write == nil {

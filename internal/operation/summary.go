@@ -20,7 +20,7 @@ type Summary struct {
 	// InDoubt says that an error which claims "not applied" cannot be believed.
 	InDoubt bool
 	Resumed bool
-	Doubted bool // a function's write, which is not the one on record, has not succeeded
+	Doubted bool // the work may have had another write than the one on record, which has not succeeded
 	Done    bool // a function has made a write by other means than the chain
 	Job     bool // its success rests on a 202
 
@@ -54,7 +54,7 @@ func (op *Op) summary(end Ending, calls int32) Summary {
 	}
 	if d := op.decl; d != nil {
 		s.InDoubt = s.InDoubt || op.NestedAtRisk() || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return !r.aside })
-		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted() || d.runs.laterFailed, d.runs.wrote
+		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted() || d.runs.laterFailed || d.fannedOut, d.runs.wrote
 		s.Found, s.Job = d.found != safety.Undecided, op.onlyAccepted()
 		s.Recorded = d.write != nil || s.Found || op.strayed
 		if d.write != nil {

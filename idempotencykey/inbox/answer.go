@@ -124,5 +124,7 @@ func (a answer) write(w http.ResponseWriter) {
 	w.WriteHeader(a.status)
 	if len(a.body) > 0 {
 		_, _ = w.Write(a.body) // it fails only if the client has left
+	} else if lazy, ok := w.(interface{ WriteHeaderNow() }); ok {
+		lazy.WriteHeaderNow() // gin only notes a status, which its error middleware could still change
 	}
 }

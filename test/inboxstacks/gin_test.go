@@ -151,3 +151,23 @@ func TestGinRecoveryDoesNotTurnTheAbortOfAMountedHandlerIntoASuccess(t *testing.
 	wantTwice(t, router, "k", 500, "")
 	s.wantLedger(2, 0)
 }
+
+func TestGinErrorMiddlewareCannotFailAMountedHandlerThatHasCommitted(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.Use(func(c *gin.Context) {
+		_ = c.Error(errors.New("the audit log is down"))
+		if c.Next(); !c.Writer.Written() {
+			c.Status(http.StatusInternalServerError)
+		}
+	})
+	router.POST("/charges", gin.WrapH(s.box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.charge(r.Context())
+		w.WriteHeader(http.StatusNoContent)
+	}))))
+	for range 2 {
+		if got := send(router, "POST", "k"); got.Code != http.StatusNoContent {
+			t.Errorf("got %d, want 204", got.Code)
+		}
+	}
+	s.wantLedger(1, 1)
+}

@@ -29,9 +29,9 @@ type Resolution[T any] struct {
 	//     write that the downstream confirmed.
 	//   - Undecided: nothing is claimed, and the saga looks again by itself. Use
 	//     it when the inquiry is back up, or a missing step has been restored.
-	//     Without a Note, a keyed operation is also repeated, if its key is still
-	//     kept. With a Note it never is: if there is no inquiry to ask, the note
-	//     is stored and the saga stays in its halt.
+	//     Without a Note, a keyed operation is also repeated, unless its key has
+	//     expired or its last answer was final. With a Note it never is: if there
+	//     is no inquiry to ask, the note is stored and the saga stays in its halt.
 	Finding Finding `json:"finding"`
 
 	// Data, if set, replaces the saga's data, to fill in a result that was lost.

@@ -219,6 +219,7 @@ func (r *recorder) finish(marker string) {
 // other than those of its body.
 func (r *recorder) drop() {
 	if !r.sent {
+		r.mergeOuterHeaders()
 		maps.DeleteFunc(r.live, func(name string, _ []string) bool { return isMarker(name) || describesBody(name) })
 		maps.Copy(r.w.Header(), r.live)
 	}

@@ -2,8 +2,10 @@ package inbox_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
@@ -214,5 +216,21 @@ func TestHeadersSetOnAnOuterWriterDuringTheWorkReachTheFirstCaller(t *testing.T)
 				t.Errorf("the replay has the cookies %q", got)
 			}
 		})
+	}
+}
+
+func TestHeadersSetOnAnOuterWriterOutlastAHandlersError(t *testing.T) {
+	box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "a" }, inbox.WithLogger(slog.New(slog.DiscardHandler)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	outer := httptest.NewRecorder()
+	outer.Header().Add("Set-Cookie", "visit=1")
+	err = box.Serve(outer, post("k", ""), func(http.ResponseWriter, *http.Request) error {
+		outer.Header().Add("Set-Cookie", "flash=declined")
+		return errors.New("declined")
+	})
+	if got, want := outer.Header()["Set-Cookie"], []string{"visit=1", "flash=declined"}; err == nil || !slices.Equal(got, want) {
+		t.Errorf("Serve returned %v and left the cookies %q, want an error and %q", err, got, want)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 	"github.com/saferetry/saferetry/test/testdb"
 )
@@ -64,5 +65,37 @@ func TestDuplicateIsSeenHoweverTheConnectionCountsRows(t *testing.T) {
 		if want(t, post(h, "k", ""), 200, true); runs != 1 {
 			t.Errorf("%d runs", runs)
 		}
+	})
+}
+
+func TestRecordsLastOnConnectionsWithAutocommitOff(t *testing.T) {
+	testdb.EachMySQL(t, func(t *testing.T, d testdb.Database) {
+		d.DSN += "&autocommit=0"
+		// Each step has a process of its own, whose open transactions end with it.
+		inProcess := func(step func(inbox.Store)) {
+			db := d.Open(t)
+			defer db.Close()
+			step(newStore(t, d, db, sqlstore.WithoutTransaction()))
+		}
+		answering := func(store inbox.Store, status int) http.Handler {
+			return wrap(t, store, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
+		}
+		inProcess(func(s inbox.Store) { want(t, post(answering(s, 201), "k", ""), 201, false) })
+		inProcess(func(s inbox.Store) { want(t, post(answering(s, 200), "k", ""), 201, true) })
+		inProcess(func(s inbox.Store) { want(t, post(answering(s, 429), "refused", ""), 429, false) })
+		inProcess(func(s inbox.Store) { want(t, post(answering(s, 201), "refused", ""), 201, false) })
+	})
+}
+
+func TestIdleConnectionsWithAutocommitOffHoldNoLocks(t *testing.T) {
+	testdb.EachMySQL(t, func(t *testing.T, d testdb.Database) {
+		plain := d.Open(t)
+		exec(t, plain, createEffects)
+		other := newStore(t, d, plain)
+		d.DSN += "&autocommit=0"
+		db := d.Open(t)
+		defer db.Close()
+		newStore(t, d, db)
+		want(t, post(wrap(t, other, apply), "k", ""), 201, false)
 	})
 }

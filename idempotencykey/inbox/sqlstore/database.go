@@ -1,8 +1,10 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"fmt"
 	"time"
 
@@ -27,9 +29,22 @@ type database struct {
 	// commit. With autocommit off they begin another, which the inbox rolls back.
 	holdsAutocommit bool
 
+	// MySQL's connections may have autocommit off. A statement on the pool would then
+	// leave its transaction open, with its change uncommitted and its locks held.
+	lacksAutocommit bool
+
 	// Only SQLite has these.
 	writer      chan struct{} // this store's writers queue here, in order
 	busyTimeout string        // the statement that restores the pool's own setting
+}
+
+// readAutocommit notes the setting of MySQL's connections.
+func (db *database) readAutocommit(ctx context.Context, leased bool) error {
+	var on bool
+	err := db.pool.QueryRowContext(ctx, "SELECT @@autocommit").Scan(&on)
+	db.holdsAutocommit = on && !leased // no work runs in a lease's transaction
+	db.lacksAutocommit = !on
+	return err
 }
 
 // prepare readies the frequent queries. On SQLite parsing them would cost more than
@@ -46,11 +61,6 @@ func (db *database) prepare(ctx context.Context, d sqlschema.Dialect, frequent [
 		}
 		db.writer, db.busyTimeout = make(chan struct{}, 1), fmt.Sprintf("PRAGMA busy_timeout = %d", ms)
 	}
-	if d == sqlschema.MySQL {
-		if err := db.pool.QueryRowContext(ctx, "SELECT @@autocommit").Scan(&db.holdsAutocommit); err != nil {
-			return err
-		}
-	}
 	db.prepared = map[string]*sql.Stmt{}
 	for _, query := range frequent {
 		err := untilUnlocked(ctx, func() (err error) {
@@ -64,9 +74,35 @@ func (db *database) prepare(ctx context.Context, d sqlschema.Dialect, frequent [
 	return nil
 }
 
+// session is the pool, or one of its connections.
+type session interface {
+	ExecContext(context.Context, string, ...any) (sql.Result, error)
+	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
+}
+
+// alone runs a statement that commits by itself.
+func (db *database) alone(ctx context.Context, run func(session) error) error {
+	if !db.lacksAutocommit {
+		return untilUnlocked(ctx, func() error { return run(db.pool) })
+	}
+	conn, err := db.pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	err = run(conn)
+	// A statement that failed has changed nothing, but may hold locks. The driver's own
+	// Commit would ignore ctx.
+	if _, commitErr := conn.ExecContext(ctx, "COMMIT"); commitErr != nil {
+		_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // discarding it rolls back
+		return cmp.Or(err, commitErr)
+	}
+	return err
+}
+
 func (db *database) Query(ctx context.Context, s table.Statement, each func(table.Row) error) error {
-	return untilUnlocked(ctx, func() error {
-		rows, err := db.query(ctx, s)
+	return db.alone(ctx, func(in session) error {
+		rows, err := db.query(ctx, in, s)
 		if err != nil {
 			return err
 		}
@@ -80,11 +116,11 @@ func (db *database) Query(ctx context.Context, s table.Statement, each func(tabl
 	})
 }
 
-func (db *database) query(ctx context.Context, s table.Statement) (*sql.Rows, error) {
-	if prepared := db.prepared[s.Query]; prepared != nil {
+func (db *database) query(ctx context.Context, in session, s table.Statement) (*sql.Rows, error) {
+	if prepared := db.prepared[s.Query]; prepared != nil && !db.lacksAutocommit {
 		return prepared.QueryContext(ctx, s.Args...)
 	}
-	return db.pool.QueryContext(ctx, s.Query, s.Args...)
+	return in.QueryContext(ctx, s.Query, s.Args...)
 }
 
 func (db *database) singleWriter() bool { return db.writer != nil }
@@ -112,8 +148,8 @@ func (db *database) Exec(ctx context.Context, s table.Statement) (rows int64, er
 		return 0, err
 	}
 	defer db.leave()
-	err = untilUnlocked(ctx, func() (err error) {
-		rows, err = rowsAffected(db.pool.ExecContext(ctx, s.Query, s.Args...))
+	err = db.alone(ctx, func(in session) (err error) {
+		rows, err = rowsAffected(in.ExecContext(ctx, s.Query, s.Args...))
 		return err
 	})
 	return rows, err

@@ -81,10 +81,14 @@ func New(ctx context.Context, db *sql.DB, dialect Dialect, options ...Option) (*
 		return nil, fmt.Errorf("sqlstore: %w", err)
 	}
 	database := &database{pool: db, isolation: s.isolation, endIgnoresContext: d == sqlschema.MySQL}
+	if d == sqlschema.MySQL {
+		if err := database.readAutocommit(ctx, s.leased); err != nil {
+			return nil, fmt.Errorf("sqlstore: %w", err)
+		}
+	}
 	records, err := table.New(ctx, database, table.Config{Dialect: d, Began: began, Leased: s.leased})
 	if err == nil {
 		err = database.prepare(ctx, d, records.Frequent())
-		database.holdsAutocommit = database.holdsAutocommit && !s.leased // no work runs in a lease's transaction
 	}
 	if err != nil {
 		return nil, fmt.Errorf("sqlstore: %w", err)

@@ -10,7 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -55,13 +55,14 @@ type storedRequest struct {
 	body   []byte
 }
 
-var neverEscaped = regexp.MustCompile(`^[\w.-]+$`)
-
-// mayHoldKey reports whether the user has given the key, and may have put it in the request.
+// holdsKey reports whether the user has given the key, and has put it in the body or the URL.
 // Message.Key also keeps a message from being enqueued twice, so alone it promises nothing.
-func (s *storedRequest) mayHoldKey(key string) bool {
-	hidden := s.header.Get("Content-Encoding") != "" || !neverEscaped.MatchString(key)
-	return s.KeyGiven && (hidden || bytes.Contains(s.body, []byte(key)) || strings.Contains(s.URL, key))
+func (s *storedRequest) holdsKey(key string) bool {
+	quoted, _ := json.Marshal(key) // it cannot fail for a string
+	spellings := []string{key, string(quoted[1 : len(quoted)-1]), url.QueryEscape(key), url.PathEscape(key)}
+	return s.KeyGiven && slices.ContainsFunc(spellings, func(spelling string) bool {
+		return bytes.Contains(s.body, []byte(spelling)) || strings.Contains(s.URL, spelling)
+	})
 }
 
 func (s *storedRequest) encode() []byte {

@@ -224,7 +224,7 @@ func (t *try[Tx]) takeUp(ctx context.Context, request *storedRequest) (_ context
 		}
 		ctx, op = operation.Resume(ctx, memory, true, t.row.SendBy)
 	}
-	if !request.mayHoldKey(t.row.Key) {
+	if !request.holdsKey(t.row.Key) {
 		op.GivenUnasked()
 	}
 	return ctx, op, nil

@@ -123,7 +123,7 @@ func (op *Op) withOuters(m safety.Memory) safety.Memory {
 // StandIn gives an operation what outer knows of a write, before it makes that write in
 // the place of outer. It changes nothing if the operation knows more, or a repeat is harmless.
 func (op *Op) StandIn(outer *Op) {
-	state, hosts, terms := outer.State(), outer.Hosts(), outer.Terms()
+	state, hosts, terms, target := outer.State(), outer.Hosts(), outer.Terms(), outer.Target()
 	under, _ := state.Under()
 	op.mu.Lock()
 	defer op.unlock()
@@ -131,7 +131,7 @@ func (op *Op) StandIn(outer *Op) {
 	switch _, seen := op.state.Under(); {
 	case seen, op.used():
 	case state.InDoubt() && under.Basis != safety.Method:
-		op.state, op.decl.repeats, op.decl.hosts = state, true, hosts
+		op.state, op.decl.repeats, op.decl.hosts, op.decl.target = state, true, hosts, target
 		op.blind = op.blind || under.Basis == safety.Nothing // no key says what to look for
 	case !state.AtRisk() && !op.state.AtRisk():
 		op.state = state // for the age of the key, and any rejection

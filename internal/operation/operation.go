@@ -155,6 +155,7 @@ func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time)
 	op := declare(ScopeOf(ctx), "")
 	op.key, op.state, op.decl.resumed = m.Key, safety.Resume(op.withOuters(m), lastEnd), true
 	op.decl.runs.outgrown, op.decl.hosts, op.decl.ageless, op.decl.terms = m.Outgrown, m.Hosts, m.FirstSent.IsZero(), m.Terms
+	op.decl.target = m.Target
 	if given {
 		op.decl.given, op.decl.stored = m.Key, true
 	}
@@ -162,11 +163,11 @@ func Resume(ctx context.Context, m safety.Memory, given bool, lastEnd time.Time)
 }
 
 // Restore is [Resume] for a ticket that the user kept. The work that follows is theirs,
-// so the ticket also says which write is the operation's, and whether it had others inside.
+// so the ticket also says whether the operation had other writes inside.
 func Restore(ctx context.Context, m safety.Memory, given bool) (context.Context, *Op) {
 	ctx, op := Resume(ctx, m, given, time.Now())
 	d := op.decl
-	d.restored, d.hadNested, d.hadKeyless, d.target, d.otherJob = true, m.Nested, m.Keyless, m.Target, m.OtherJob
+	d.restored, d.hadNested, d.hadKeyless, d.otherJob = true, m.Nested, m.Keyless, m.OtherJob
 	return ctx, op
 }
 

@@ -90,6 +90,7 @@ func (m *move[T]) unsettled(at time.Time) bool {
 func (m *move[T]) succeed(data *T) {
 	m.current().Outcome = policy.Succeeded
 	m.noteUndo()
+	m.noteSettle()
 	if m.keep(data) {
 		m.goOn()
 	}

@@ -124,6 +124,13 @@ func (m *move[T]) settle() time.Duration {
 	return max(own, m.current().Settle, m.Ticket.Terms.Settle) // after a crash, only the ticket has the transport's
 }
 
+// noteSettle keeps the transport's Settle for the undos, since the ticket goes with its operation.
+func (m *move[T]) noteSettle() {
+	if r := m.current(); m.Ticket.Terms.Settle > m.task().settle {
+		r.Settle = max(r.Settle, m.Ticket.Terms.Settle)
+	}
+}
+
 // takeOver schedules the current operation again. The process that scheduled it
 // lacked the step, so it knew neither its timeout nor, perhaps, its Settle.
 func (m *move[T]) takeOver() {

@@ -137,6 +137,7 @@ func (m *move[T]) runsAgain(f Finding) bool {
 
 func (m *move[T]) follow(r Resolution[T]) {
 	op := m.current()
+	m.noteSettle()
 	if op.is(policy.Permanent) || r.Finding == Failed {
 		m.Ticket = ticket(m.memory())
 		m.Ticket.Rejected = true

@@ -115,3 +115,38 @@ func TestAKeyedStepsInquiryWaitsForItsClientsSettleAfterACrash(t *testing.T) {
 		}
 	})
 }
+
+func TestAnUndoWaitsForTheClientsSettleAfterACrashInAKeyedStep(t *testing.T) {
+	for _, byPerson := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			var lands, undone time.Time
+			p := policy.Policy{Keyed: true, Retry: policy.Retries{MaxAttempts: 1}, Timeout: policy.Timeouts{Settle: time.Minute}}
+			rt := transport.MustNew(p, transport.WithBase(new(slowQueue)))
+			hold := saga.Step[order]{
+				Name: "hold", Policy: policy.Policy{Keyed: true, Retry: policy.Retries{MaxAttempts: 1}},
+				Do: func(ctx context.Context, _ *order) error {
+					lands = time.Now().Add(50 * time.Second) // a copy of the PUT may be this late
+					req, _ := http.NewRequestWithContext(ctx, http.MethodPut, "http://stock.test/holds/9", nil)
+					resp, err := rt.RoundTrip(req)
+					if err != nil {
+						return err
+					}
+					return resp.Body.Close()
+				},
+				Undo: func(context.Context, *order) error { undone = time.Now(); return nil },
+			}
+			if !byPerson {
+				hold.Inquire = func(context.Context, *order) (saga.Finding, error) { return saga.Applied, nil }
+			}
+			ship := saga.Step[order]{Name: "ship", Do: func(context.Context, *order) error { return nil }}
+			s := define(t, config{Name: "checkout", Steps: []saga.Step[order]{hold, ship}})
+			rep := resume(t, s, crash(t, s, start(t, s), true).Cancel())
+			if byPerson {
+				rep = resolve(t, s, rep, answer{Finding: saga.Applied, Cancel: true})
+			}
+			if rep.Status != saga.Compensated || undone.Before(lands) {
+				t.Errorf("by a person %t: undone %v before the PUT may land, %v", byPerson, lands.Sub(undone), rep)
+			}
+		})
+	}
+}

@@ -1,6 +1,9 @@
 package transport_test
 
 import (
+	"io"
+	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,5 +41,31 @@ func TestAReplayedRejectionSettlesAPutOnlyUnderItsEarlierKey(t *testing.T) {
 		if got := op.Report(nil).Outcome; got != want {
 			t.Errorf("under %s: %v, want %v", key, got, want)
 		}
+	}
+}
+
+// The first PUT has created the machine. Once its key is gone, a second job fails because of that.
+func TestAFailedJobSettlesAPutOnlyWhileItsKeyIsKept(t *testing.T) {
+	for age, want := range map[time.Duration]policy.Outcome{time.Minute: policy.Permanent, 2 * time.Hour: policy.Unknown} {
+		synctest.Test(t, func(t *testing.T) {
+			p := policy.Keyed()
+			p.Key.Retention, p.Key.Methods, p.Answers.FollowAccepted = time.Hour, policy.Methods("POST", "PUT"), true
+			ctx, op := policy.Begin(t.Context(), "create-9")
+			callThrough(over(answering(reply(502)), once(p)), request(ctx, "PUT", apiURL, "x"))
+			ticket := op.Ticket()
+			time.Sleep(age)
+
+			ctx, op, _ = policy.Restore(t.Context(), ticket)
+			base := baseFunc(func(req *http.Request) (*http.Response, error) {
+				if req.Method == http.MethodPut {
+					return answering(reply(202, "Operation-Location", "/jobs/2")).RoundTrip(req)
+				}
+				return &http.Response{StatusCode: 200, Header: http.Header{}, Body: io.NopCloser(strings.NewReader(`{"status":"Failed"}`))}, nil
+			})
+			callThrough(over(base, p), request(ctx, "PUT", apiURL, "x"))
+			if got := op.Report(nil).Outcome; got != want {
+				t.Errorf("after %v: %v, want %v", age, got, want)
+			}
+		})
 	}
 }

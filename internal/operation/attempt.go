@@ -64,6 +64,13 @@ func (op *Op) Repeated() bool {
 	return op.decl != nil && op.decl.repeated
 }
 
+// KeyIsLate reports whether the key's record may have begun after an attempt that is at risk.
+func (op *Op) KeyIsLate() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.lateKey
+}
+
 // atBest returns the protection that a tentative attempt may have as it leaves.
 func (op *Op) atBest(p safety.Protection, mayGetKey bool) safety.Protection {
 	under, seen := op.state.Under()

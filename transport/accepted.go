@@ -86,7 +86,7 @@ func (x *exchange) followJob(accepted *result) *result {
 		return accepted
 	}
 
-	switch finding, answer := x.inquire(accepted, inquiry{ask: p.poll, pause: p.pause, settle: jobsOwnWord}); finding {
+	switch finding, answer := x.inquire(accepted, inquiry{ask: p.poll, pause: p.pause, settle: jobsOwnWord, polls: true}); finding {
 	case safety.Applied:
 		return x.applied(accepted, answer)
 	case safety.Failed:

@@ -72,3 +72,34 @@ func TestALookupsReadsPassACacheBelowTheChain(t *testing.T) {
 		}
 	})
 }
+
+func TestACacheFilledByAnEarlierCallCannotProveAWriteAbsent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sent, cached := 0, false
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			if req.Method == http.MethodGet {
+				return answering(reply(404)).RoundTrip(req)
+			}
+			sent++ // each lands a second later
+			return answering(reply(504)).RoundTrip(req)
+		})
+		var rt http.RoundTripper
+		p := policy.Unkeyed()
+		p.Timeout.Settle = 5 * time.Second
+		rt = over(base, p, transport.WithLookup("", func(ctx context.Context, _ *http.Request) (policy.Finding, *http.Response, error) {
+			if cached {
+				return policy.NotFound, nil, nil
+			}
+			cached = true
+			resp, err := rt.RoundTrip(request(ctx, http.MethodGet, apiURL, ""))
+			return policy.NotFound, resp, err
+		}))
+		ctx, op := policy.Begin(t.Context(), "")
+		for range 2 {
+			callThrough(rt, request(ctx, http.MethodPost, apiURL, "x"))
+		}
+		if got := op.Report(nil).Outcome; sent != 1 || got != policy.Unknown {
+			t.Errorf("applied %d times and %v, want once and unknown", sent, got)
+		}
+	})
+}

@@ -16,6 +16,7 @@ import (
 // polls of a job.
 type inquiry struct {
 	settle time.Duration
+	polls  bool
 	ask    func(context.Context) lookupReply
 	// pause is [operation.Lookup]'s, with the reply that was not believed.
 	pause  func(atLeast time.Duration, failures int, last lookupReply) bool
@@ -61,7 +62,7 @@ func (x *exchange) inquire(last *result, in inquiry) (finding safety.Finding, fo
 
 	allowed := true
 	finding = x.call.op.LookUp(ctx, operation.Lookup{
-		Settle: in.settle, Flawed: in.flawed,
+		Settle: in.settle, Flawed: in.flawed, Polls: in.polls,
 		Ask: func(ctx context.Context) safety.Finding {
 			latest, allowed = x.put(ctx, in.ask)
 			return safety.Finding(latest.finding)

@@ -58,6 +58,8 @@ type Run struct {
 	asked      atomic.Bool // the function has asked its own context for a key
 	namesStore atomic.Bool // its policy has a Key.Store
 
+	lookupUsesChain atomic.Bool // the chain has seen a read of its lookup answered
+
 	// These are guarded by the operation's lock.
 	turn, topsTurn int // its runs so far, and those of its top as it was last admitted
 	finished       bool

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/safety"
@@ -124,16 +125,20 @@ type Lookup struct {
 	Settle time.Duration
 	// For is the use of Do that the lookup was given to, or nil for the chain's.
 	For *Run
+	// Polls says that the questions are the polls of a job, and not the user's lookup.
+	Polls bool
 }
 
 // LookUp asks until a finding is believed, and returns that, or else Undecided.
 func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 	ctx, asker := op.ForLookup(ctx)
-	for failures, usesChain := 0, false; ; {
+	for failures, usesChain := 0, op.chainUse(l); ; {
 		asked := time.Now() // the answer may be as old as the question
 		f := l.Ask(ctx)
 		reads := asker.endQuestion()
-		reads.expected, usesChain = usesChain, usesChain || reads.answered != nil
+		if reads.expected = usesChain.Load(); reads.answered != nil {
+			usesChain.Store(true)
+		}
 		if flaw := reads.flaw(f); flaw != NoFlaw {
 			if f = safety.Undecided; l.Flawed != nil {
 				l.Flawed(flaw)
@@ -172,6 +177,18 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 			}
 		}
 	}
+}
+
+// chainUse returns where it is noted that the lookup reads through the chain. The note
+// outlasts the call if the operation does, since a cache's answer does too.
+func (op *Op) chainUse(l Lookup) *atomic.Bool {
+	switch {
+	case l.For != nil:
+		return &l.For.lookupUsesChain
+	case op.decl != nil && !l.Polls:
+		return &op.decl.lookupUsesChain
+	}
+	return new(atomic.Bool)
 }
 
 // bindTo notes that a function's lookup has spoken for the operation, so that the

@@ -16,8 +16,8 @@ const (
 	// Failed means that it was not applied and never will be: the downstream has
 	// it on record as declined or cancelled. That record must be this very write's,
 	// and not an earlier decline for the same order. If an earlier attempt was
-	// rejected and no key protects the write, the record may be that attempt's, so
-	// this then counts only when NotFound would.
+	// rejected or is in doubt too, and no key protects the write, the record may be
+	// only one attempt's, so this then counts only when NotFound would.
 	Failed = Finding(safety.Failed)
 	// NotFound means that the downstream has no trace of it. A request may still
 	// be on its way, so this counts only from a lookup that began after

@@ -125,6 +125,9 @@ func (s State) Admit(a Attempt) (State, Refusal) {
 	if !s.AtRisk() || s.presumed && !a.Tentative {
 		s.under, s.presumed = a.Protection, false
 	}
+	// Of two attempts that no key ties together, one may be rejected unseen while the
+	// other is still on its way.
+	s.rejected = s.rejected || s.AtRisk() && !a.Tentative && a.Basis != Key
 	s.inFlight++
 	return s.Leave(a.Now), Admitted
 }

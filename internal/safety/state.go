@@ -81,7 +81,7 @@ type State struct {
 	known      knowledge
 	presumed   bool
 	mayBeOlder bool
-	rejected   bool // an attempt was rejected, so the downstream may have a failure on record
+	rejected   bool // the downstream may have a failure on record that is only one attempt's
 	inFlight   int32
 }
 

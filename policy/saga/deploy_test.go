@@ -67,6 +67,7 @@ func TestAStepKeepsTheFieldsThatItsTypeLacks(t *testing.T) {
 		"beside a cleared field": {`{"name":"x","charge":1}`, func(b *oldBasket) { b.Name = "" }, `{"charge":1}`},
 		"beside another case":    {`{"NAME":"x","charge":1}`, func(b *oldBasket) { b.Name = "" }, `{"charge":1}`},
 		"in a struct":            {`{"top":{"hold":1}}`, func(b *oldBasket) { b.Top.SKU = "a" }, `{"top":{"sku":"a","hold":1}}`},
+		"in an emptied struct":   {`{"top":{"sku":"a","hold":1}}`, func(b *oldBasket) { b.Top.SKU = "" }, `{"top":{"hold":1}}`},
 		"in a map": {`{"byId":{"a":{"sku":"a","hold":1},"b":{"sku":"b","hold":2}}}`,
 			func(b *oldBasket) { delete(b.ByID, "a"); b.ByID["b"] = item{"b", 3} }, `{"byId":{"b":{"sku":"b","left":3,"hold":2}}}`},
 		"in a list that grows": {two, func(b *oldBasket) { b.Items = append([]item{{SKU: "c"}}, b.Items...) },

@@ -20,14 +20,22 @@ func replace[T any](stored json.RawMessage, data *T) (json.RawMessage, error) {
 	if !ok || bytes.Equal(before, stored) {
 		return after, nil
 	}
-	merged := merge(stored, before, after)
-	// A type with an UnmarshalJSON of its own may read an old field that it never
-	// writes. Keeping that field would overrule the step.
+	// What is kept must not overrule the step. It would if it brought back an object that the
+	// step has deleted, or if T has an UnmarshalJSON that reads an old field and never writes it.
 	want, _ := asSeenBy[T](after)
-	if got, ok := asSeenBy[T](merged); !ok || !bytes.Equal(got, want) {
-		return after, nil
+	for _, m := range [...]merger{{keepsEmptied: true}, {}} {
+		merged := m.merge(stored, before, after)
+		if got, ok := asSeenBy[T](merged); ok && bytes.Equal(got, want) {
+			return merged, checkSize(merged)
+		}
 	}
-	return merged, checkSize(merged)
+	return after, nil
+}
+
+type merger struct {
+	// keepsEmptied takes an object that has gone for one that omitzero has left out, and
+	// keeps the fields in it that the program cannot see.
+	keepsEmptied bool
 }
 
 // asSeenBy returns what is left of text after a trip through T.
@@ -41,7 +49,7 @@ func asSeenBy[T any](text json.RawMessage) (json.RawMessage, bool) {
 
 // merge makes to stored the change that leads from before to after. Before is the
 // part of stored that the program can see.
-func merge(stored, before, after json.RawMessage) json.RawMessage {
+func (m merger) merge(stored, before, after json.RawMessage) json.RawMessage {
 	switch {
 	case bytes.Equal(before, after):
 		return stored
@@ -49,11 +57,11 @@ func merge(stored, before, after json.RawMessage) json.RawMessage {
 		return after
 	}
 	if s, a := membersOf(stored), membersOf(after); s != nil && a != nil {
-		return rawJSON(mergeMembers(s, membersOf(before), a))
+		return rawJSON(m.mergeMembers(s, membersOf(before), a))
 	}
 	if s, b, a := itemsOf(stored), itemsOf(before), itemsOf(after); len(s) == len(b) && len(a) > 0 {
 		for i, from := range origins(b, a) {
-			a[i] = merge(s[from], b[from], a[i])
+			a[i] = m.merge(s[from], b[from], a[i])
 		}
 		return rawJSON(a)
 	}
@@ -62,7 +70,7 @@ func merge(stored, before, after json.RawMessage) json.RawMessage {
 
 type members = map[string]json.RawMessage
 
-func mergeMembers(stored, before, after members) members {
+func (m merger) mergeMembers(stored, before, after members) members {
 	// encoding/json matches a field's name in any case.
 	seen := make(map[string]bool, len(before))
 	for name := range before {
@@ -70,9 +78,13 @@ func mergeMembers(stored, before, after members) members {
 	}
 	for name, value := range stored {
 		if changed, ok := after[name]; ok {
-			after[name] = merge(value, before[name], changed)
+			after[name] = m.merge(value, before[name], changed)
 		} else if !seen[strings.ToLower(name)] {
 			after[name] = value
+		} else if m.keepsEmptied && before[name] != nil {
+			if unseen := m.mergeMembers(membersOf(value), membersOf(before[name]), members{}); len(unseen) > 0 {
+				after[name] = rawJSON(unseen)
+			}
 		}
 	}
 	return after

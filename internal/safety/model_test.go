@@ -36,6 +36,7 @@ const (
 	none     answer = iota
 	created         // it was applied, now or before
 	declined        // the key's record says that it will never be
+	rejected        // this request was declined, and another may yet be applied
 	refused         // this request did not run
 	crashed         // it was applied, and the server answered 500
 )
@@ -66,6 +67,7 @@ type world struct {
 	places   [2]place
 	lookup   lookup
 	twice    bool
+	failure  bool // a lookup can find that a request with no key was declined
 
 	// early says that a ticket from before the first send still tells the truth.
 	early bool
@@ -140,6 +142,7 @@ func (s *setting) arrive(w world, i int, visit func(move)) {
 		if !r.waiting {
 			to.requests[i] = request{}
 		}
+		to.failure = w.failure || a == rejected
 		if applies := (a == created || a == crashed) && before.record == none; applies {
 			to.twice = w.places[1-r.way].applied || before.applied && basis != Method
 		}
@@ -160,6 +163,8 @@ func (s *setting) arrive(w world, i int, visit func(move)) {
 	reply("apply", created, keep(created))
 	if basis == Key {
 		reply("decline or close", declined, keep(declined))
+	} else if !before.applied && s.ways[0].Basis != Key { // a keyed write is looked up by its key
+		reply("decline", rejected, before)
 	}
 	// A key that is forgotten on failure cannot protect a request that was given
 	// up and is still on its way, nor can it help a caller who never hears the 500.
@@ -199,6 +204,8 @@ func (s *setting) end(w world, i int, visit func(move)) {
 		ended("hear 201", Evidence{Outcome: Succeeded}, request{})
 	case declined:
 		ended("hear the key's record", Evidence{Outcome: Permanent, Failed: true, ForKey: true}, request{})
+	case rejected:
+		ended("hear 402", Evidence{Outcome: Permanent, Failed: true}, request{})
 	case refused:
 		ended("hear 429", Evidence{Outcome: Transient, Failed: true}, request{})
 	case crashed:
@@ -226,6 +233,10 @@ func (s *setting) lookUp(w world, visit func(move)) {
 	w.lookup = lookup{finding: NotFound, asked: w.now}
 	if w.places[0].applied || w.places[1].applied {
 		w.lookup.finding = Applied
+	} else if w.failure && w.state.presumed {
+		return // with an early ticket, nobody can tell whose the decline is
+	} else if w.failure {
+		w.lookup.finding = Failed
 	}
 	visit(move{"ask a lookup", w})
 }

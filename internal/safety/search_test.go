@@ -111,6 +111,7 @@ func TestTheSearchFailsWithoutEachOtherRule(t *testing.T) {
 		"a ticket keeps the protection":    resuming(func(s *State) { s.presumed = true }),
 		"settling starts from the restore": resuming(func(s *State) { s.lastEnd = time.Time{} }),
 		"not found waits for settling":     finding(func(_ *State, asked *time.Time) { *asked = at(lastTick + settle) }),
+		"a decline may be one attempt's":   finding(func(s *State, _ *time.Time) { s.rejected = false }),
 		"not found waits for the attempts": finding(func(s *State, _ *time.Time) { s.lastEnd = at(0) }),
 	} {
 		story := firstFault(without)

@@ -171,3 +171,13 @@ func TestGinErrorMiddlewareCannotFailAMountedHandlerThatHasCommitted(t *testing.
 	}
 	s.wantLedger(1, 1)
 }
+
+func TestGinErrorLoggerBehindTheInboxDoesNotCommitFailedWork(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.POST("/charges", gininbox.Middleware(s.box), gin.ErrorLogger(), func(c *gin.Context) {
+		s.charge(c)
+		_ = c.Error(errors.New("no stock"))
+	})
+	wantTwice(t, router, "k", 500, `{"error":"no stock"}`)
+	s.wantLedger(2, 0)
+}

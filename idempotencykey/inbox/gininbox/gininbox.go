@@ -63,6 +63,7 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bool) (err error) {
 	outer, request, errorsBefore := c.Writer, c.Request, len(c.Errors)
 	inner := &writer{ResponseWriter: outer, to: w, status: outer.Status(), size: unwritten}
+	inner.hasError = func() bool { return guarded && len(c.Errors) > errorsBefore }
 	outerWork, _ := c.Get(work.Name)
 	writtenBefore, returned := outer.Written(), false
 	defer func() {
@@ -93,7 +94,7 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 		}
 	case guarded && inner.status >= http.StatusBadRequest && work.From(r.Context()).Keep.Load():
 		inner.WriteHeaderNow()
-	case guarded && (len(c.Errors) > errorsBefore || c.IsAborted() && !inner.statusSet):
+	case inner.hasError(), guarded && c.IsAborted() && !inner.statusSet:
 		// gin would otherwise answer 200 for work that has been rolled back.
 		if inner.status < http.StatusBadRequest {
 			inner.status = http.StatusInternalServerError

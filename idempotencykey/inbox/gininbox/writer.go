@@ -20,6 +20,7 @@ type writer struct {
 	status    int
 	statusSet bool
 	size      int
+	hasError  func() bool // the guarded work has called c.Error
 }
 
 func (w *writer) Header() http.Header { return w.to.Header() }
@@ -28,8 +29,13 @@ func (w *writer) Size() int           { return w.size }
 func (w *writer) Written() bool       { return w.size != unwritten }
 
 func (w *writer) WriteHeader(status int) {
-	if status > 0 && !w.Written() {
+	switch {
+	case w.Written():
+	case status > 0:
 		w.status, w.statusSet = status, true
+	case !w.statusSet && w.status == http.StatusOK && w.hasError():
+		// c.JSON(-1, …) keeps the status, as in gin.ErrorLogger. Nobody has chosen this 200.
+		w.status = http.StatusInternalServerError
 	}
 }
 

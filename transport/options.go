@@ -47,6 +47,9 @@ func configure(options []Option) (*config, error) {
 // many callers. Prefer a bare [*http.Transport], with its wrappers given to
 // [WithAttemptLayers]: only then can the chain retire a dead HTTP/2 connection.
 //
+// A base must not change a write's key or its Host: the chain has checked both
+// by then, so a retry could be applied twice.
+//
 // An error from the base leaves a write Unknown, unless net/http's client trace
 // proves that it was not sent, or the base says so with [policy.Mark].
 func WithBase(base http.RoundTripper) Option {

@@ -10,6 +10,7 @@ import (
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
 )
 
 // A redirect, or a layer that changes hosts, can part a write from its lookup or from
@@ -83,6 +84,9 @@ func (x *exchange) noteAnsweredRead(r *result) {
 	if about != nil && about.hasJob && addressed && !reached { // even its redirect would end the job
 		asker.Misdirect()
 	}
+	if status/100 == 2 && r.fromProxy() { // it would be taken for the write's record
+		asker.Misdirect()
+	}
 	if !r.saysNothing() || status/100 == 3 {
 		asker.ReadReached(x.storeName(), hostHeader(x.req))
 	}
@@ -103,7 +107,7 @@ func (x *exchange) asRead() operation.Read {
 // was read. An error format or a classifier may know that where the status does not tell.
 // A cached response may be about an earlier time.
 func (r *result) saysNothing() bool {
-	if age := r.resp.Header.Get("Age"); age != "" && age != "0" {
+	if age := r.resp.Header.Get("Age"); age != "" && age != "0" || r.fromProxy() {
 		return true
 	}
 	status := r.statusMeant()
@@ -114,6 +118,19 @@ func (r *result) saysNothing() bool {
 		return true
 	}
 	return r.Outcome == policy.Transient && r.stream() == nil || status/100 != 2 && !mayBeRecorded(status)
+}
+
+// fromProxy reports whether a proxy that any stacked chain trusts has answered in the origin's place.
+func (r *result) fromProxy() bool {
+	if r.from == nil {
+		return false
+	}
+	for chain := range r.from.x.stack {
+		if classify.FromProxy(&chain.contract().Proxy, r.resp.Header) {
+			return true
+		}
+	}
+	return false
 }
 
 // towardsWrite reports whether a read has reached the key store of a lookup's write, and

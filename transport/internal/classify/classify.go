@@ -100,6 +100,12 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 	default:
 		v = failure(p, a, status, h, record, fromRecord, d)
 	}
+	if !a.Read && !fromRecord && record == "" && FromProxy(&p.Proxy, h) {
+		// The origin has not spoken, so nothing is known of the write or its earlier attempts.
+		if v.Settles = false; v.Outcome == policy.Succeeded {
+			v.Outcome = policy.Unknown
+		}
+	}
 	v.Replayed, v.Marked = replayed, record != ""
 	return v
 }

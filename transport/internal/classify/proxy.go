@@ -13,9 +13,15 @@ import (
 // notForwarded reports whether a trusted proxy says that this attempt never reached
 // the origin.
 func notForwarded(trust *policy.Proxy, status int, h http.Header, d Details) bool {
-	return trust.Name != "" && proxyStatusRefused(trust.Name, h["Proxy-Status"]) ||
+	return FromProxy(trust, h) ||
 		trust.Envoy && status == http.StatusServiceUnavailable && envoyRefused(h, d) ||
 		trust.Cloudflare && slices.Contains(cloudflareUnreached, status) && (h["Cf-Ray"] != nil || is(h, "Server", "cloudflare"))
+}
+
+// FromProxy reports whether the named proxy says that it made a response itself, without
+// asking the origin. An error page can have any status, even 200 or 404.
+func FromProxy(trust *policy.Proxy, h http.Header) bool {
+	return trust.Name != "" && proxyStatusRefused(trust.Name, h["Proxy-Status"])
 }
 
 // The origin refused the connection, has no route, failed the handshake, or has a

@@ -103,3 +103,35 @@ func TestACacheFilledByAnEarlierCallCannotProveAWriteAbsent(t *testing.T) {
 		}
 	})
 }
+
+// An earlier process's request lands just after the first question.
+func TestACacheFilledByAnEarlierDoCannotProveAWriteAbsent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		applied, cached := 1, false
+		rt := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+			if req.Method == http.MethodGet {
+				return answering(reply(404)).RoundTrip(req)
+			}
+			applied++
+			return answering(reply(201)).RoundTrip(req)
+		}), policy.Unkeyed())
+		charge := func(ctx context.Context) (int, error) {
+			return 0, callThrough(rt, request(ctx, http.MethodPost, apiURL, "x")).Err()
+		}
+		lookup := policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+			if !cached {
+				cached = true
+				callThrough(rt, request(ctx, http.MethodGet, apiURL, ""))
+			}
+			return policy.NotFound, 0, nil
+		})
+		p := policy.Unkeyed()
+		p.Timeout.Settle = 5 * time.Second
+		ctx, _ := policy.Resume(t.Context(), "charge-9")
+		for range 2 {
+			if _, err := policy.Do(ctx, p, charge, lookup); applied != 1 || policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("applied %d times with %v, want once and unknown", applied, err)
+			}
+		}
+	})
+}

@@ -30,6 +30,10 @@ type runs struct {
 	foundBy *Run      // the one whose lookup has spoken for the operation
 	namedBy *Run      // the last one to run under a Key.Store
 
+	// lookupUsesChain says, by a function's code, that the chain has seen a read of its
+	// lookup answered. A Do inside it or around it may have a lookup that reads a database.
+	lookupUsesChain map[uintptr]*atomic.Bool
+
 	wrote       bool // a function has made a write by other means
 	succeeded   bool // a function succeeded without the chain, be it only a query
 	failedAfter bool // the last Do that made the chain's write returned an error
@@ -57,8 +61,6 @@ type Run struct {
 
 	asked      atomic.Bool // the function has asked its own context for a key
 	namesStore atomic.Bool // its policy has a Key.Store
-
-	lookupUsesChain atomic.Bool // the chain has seen a read of its lookup answered
 
 	// These are guarded by the operation's lock.
 	turn, topsTurn int // its runs so far, and those of its top as it was last admitted

@@ -184,7 +184,16 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 func (op *Op) chainUse(l Lookup) *atomic.Bool {
 	switch {
 	case l.For != nil:
-		return &l.For.lookupUsesChain
+		op.mu.Lock()
+		defer op.mu.Unlock()
+		runs := &op.decl.runs
+		if runs.lookupUsesChain == nil {
+			runs.lookupUsesChain = map[uintptr]*atomic.Bool{}
+		}
+		if runs.lookupUsesChain[l.For.Code] == nil {
+			runs.lookupUsesChain[l.For.Code] = new(atomic.Bool)
+		}
+		return runs.lookupUsesChain[l.For.Code]
 	case op.decl != nil && !l.Polls:
 		return &op.decl.lookupUsesChain
 	}

@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"net"
+	"net/http"
 	"reflect"
 
 	"github.com/saferetry/saferetry/internal/trip"
@@ -17,6 +18,19 @@ func failedDial(err error) *net.OpError {
 
 // looksUnsent reports whether a caller would take err to mean that nothing was sent.
 func looksUnsent(err error) bool { return failedDial(err) != nil || errors.Is(err, trip.ErrOpen) }
+
+// afterDoubt returns the cause of a write in doubt, without what a caller would take to
+// mean that nothing was applied.
+func afterDoubt(rep Report) error {
+	switch {
+	case looksUnsent(rep.Cause):
+		return dialAfterDoubt{rep.Cause}
+	case rep.Status == http.StatusUnauthorized && rep.Cause != nil:
+		// The function's own error for it would have the caller fetch a token and write again.
+		return errors.New("the last run met: " + rep.Cause.Error())
+	}
+	return rep.Cause
+}
 
 // dialAfterDoubt has the text of a run's error, and hides the failed dial or the open breaker in it.
 type dialAfterDoubt struct{ cause error }

@@ -116,10 +116,7 @@ type storedJob struct {
 	Outcome policy.Outcome
 }
 
-func (j *storedJob) SaveTicket(_ context.Context, ticket string) error {
-	j.Ticket = ticket
-	return nil
-}
+func (*storedJob) Save(context.Context) error { return nil }
 
 func TestARedeliveredJobIsChargedOnceWithItsTicket(t *testing.T) {
 	for p, want := range map[policy.Policy]policy.Outcome{policy.Keyed(): policy.Succeeded, policy.Unkeyed(): policy.Unknown} {
@@ -133,7 +130,10 @@ func TestARedeliveredJobIsChargedOnceWithItsTicket(t *testing.T) {
 			} else if ctx, op, err = policy.Restore(ctx, job.Ticket); err != nil {
 				return err
 			}
-			op.OnTicket(job.SaveTicket)
+			op.OnTicket(func(ctx context.Context, ticket string) error {
+				job.Ticket = ticket // or the job's next save would erase it
+				return job.Save(ctx)
+			})
 			report := op.Report(sdk.Charge(ctx, op.Key()))
 			job.Outcome = report.Outcome // a ticket does not hold the outcome
 			if job.Outcome == policy.Transient {

@@ -60,9 +60,10 @@ type declaration struct {
 	nest      nest
 	uses      uses
 
-	lookupCutShort  atomic.Bool
-	lookupUsesChain atomic.Bool // the chain has seen a read of the transport's lookup answered
-	saved           atomic.Bool // its hook has stored a ticket
+	lookupCutShort atomic.Bool
+	looksByChain   atomic.Bool // the chain has seen a read of the transport's lookup answered
+	doLooksByChain atomic.Bool // the same, for a lookup of Do's
+	saved          atomic.Bool // its hook has stored a ticket
 
 	// These are guarded by the operation's lock.
 	write        *Write       // nil until the first write

@@ -30,10 +30,6 @@ type runs struct {
 	foundBy *Run      // the one whose lookup has spoken for the operation
 	namedBy *Run      // the last one to run under a Key.Store
 
-	// lookupUsesChain says, by a function's code, that the chain has seen a read of its
-	// lookup answered. A Do inside it or around it may have a lookup that reads a database.
-	lookupUsesChain map[uintptr]*atomic.Bool
-
 	wrote       bool // a function has made a write by other means
 	succeeded   bool // a function succeeded without the chain, be it only a query
 	failedAfter bool // the last Do that made the chain's write returned an error

@@ -184,18 +184,9 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 func (op *Op) chainUse(l Lookup) *atomic.Bool {
 	switch {
 	case l.For != nil:
-		op.mu.Lock()
-		defer op.mu.Unlock()
-		runs := &op.decl.runs
-		if runs.lookupUsesChain == nil {
-			runs.lookupUsesChain = map[uintptr]*atomic.Bool{}
-		}
-		if runs.lookupUsesChain[l.For.Code] == nil {
-			runs.lookupUsesChain[l.For.Code] = new(atomic.Bool)
-		}
-		return runs.lookupUsesChain[l.For.Code]
+		return &op.decl.doLooksByChain
 	case op.decl != nil && !l.Polls:
-		return &op.decl.lookupUsesChain
+		return &op.decl.looksByChain
 	}
 	return new(atomic.Bool)
 }

@@ -83,7 +83,7 @@ func (f *first) serve(run *run) error {
 // work runs the handler, and returns the answer for a repeat, if there is one.
 func (f *first) work(ctx context.Context) (ending, answer) {
 	k, response := &f.inbox.keeper, &f.response
-	statusBefore := response.outerStatus()
+	statusBefore := outerStatus(f.w)
 	if f.err = f.callHandler(ctx); f.err != nil {
 		return failed, answer{}
 	}
@@ -118,7 +118,7 @@ func (f *first) callHandler(ctx context.Context) error {
 	}
 	returned := false
 	defer func() {
-		if !returned && f.response.outerStatus() < 0 {
+		if !returned && outerStatus(f.w) < 0 {
 			// gin's recovery sets no status for a panic that it takes for a broken
 			// connection, and would answer 200. Its writer only notes this one.
 			f.w.WriteHeader(http.StatusInternalServerError)

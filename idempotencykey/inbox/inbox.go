@@ -185,6 +185,13 @@ func (x *exchange) serveUnkeyed() error {
 }
 
 func (x *exchange) serve(terms driver.Terms, kept note) error {
+	if outerStatus(x.w) >= http.StatusBadRequest {
+		// gin goes on with its chain after an answer, and the client has heard of a failure.
+		x.inbox.keeper.log(x.r.Context(), slog.LevelWarn, "inbox: middleware in front has already answered with an error, "+
+			"so the request did not run; under gin, call c.Abort after such an answer", x.key, nil)
+		x.observe(EventNotApplied, nil)
+		return nil
+	}
 	run, record, err := x.inbox.keeper.begin(x.r.Context(), x.key, terms, kept)
 	switch {
 	case err != nil:

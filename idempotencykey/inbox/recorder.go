@@ -124,8 +124,8 @@ func (r *recorder) SetWriteDeadline(deadline time.Time) error {
 
 // outerStatus returns the status that has been given to a framework's own writer, such
 // as gin's, or 0. It is negative until it has been written.
-func (r *recorder) outerStatus() int {
-	outer, ok := r.w.(interface {
+func outerStatus(w http.ResponseWriter) int {
+	outer, ok := w.(interface {
 		Status() int
 		Written() bool
 	})
@@ -141,7 +141,7 @@ func (r *recorder) outerStatus() int {
 // adoptOuter reports whether the handler has answered on a framework's writer and not
 // on this one. That answer is beyond recall, so the record follows its status.
 func (r *recorder) adoptOuter(before int) bool {
-	status := r.outerStatus()
+	status := outerStatus(r.w)
 	if r.status != 0 || status == before || status == 0 {
 		return false
 	}

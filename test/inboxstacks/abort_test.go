@@ -213,3 +213,29 @@ func TestGinForwardedFailureIsRolledBackThoughMiddlewareRedirects(t *testing.T) 
 		})
 	}
 }
+
+func TestGinRequestThatWasRefusedWithoutAnAbortDoesNotRun(t *testing.T) {
+	for name, mount := range map[string]func(*shop) gin.HandlersChain{
+		"the middleware": func(s *shop) gin.HandlersChain {
+			return gin.HandlersChain{gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c) }}
+		},
+		"a mounted handler": func(s *shop) gin.HandlersChain {
+			return gin.HandlersChain{gin.WrapH(s.box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { s.charge(r.Context()) })))}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, router, limited := newShop(t), gin.New(), true
+			router.Use(func(c *gin.Context) {
+				if limited {
+					c.String(http.StatusTooManyRequests, "slow down")
+				}
+			})
+			router.POST("/charges", mount(s)...)
+			wantTwice(t, router, "k", 429, "slow down")
+			s.wantLedger(0, 0)
+			limited = false
+			wantTwice(t, router, "k", 200, "")
+			s.wantLedger(1, 1)
+		})
+	}
+}

@@ -28,5 +28,6 @@ func (s Schema) upgradeMySQL(ctx context.Context, conn *sql.Conn) error {
 	if err != nil {
 		return err
 	}
-	return execute(ctx, conn, s.statements(MySQL, version))
+	// If autocommit is off, the next holder of the lock would not see the new version.
+	return execute(ctx, conn, append(s.statements(MySQL, version), "COMMIT"))
 }

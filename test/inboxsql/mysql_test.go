@@ -99,3 +99,32 @@ func TestIdleConnectionsWithAutocommitOffHoldNoLocks(t *testing.T) {
 		want(t, post(wrap(t, other, apply), "k", ""), 201, false)
 	})
 }
+
+func TestProcessesWithAutocommitOffMayCreateTheTablesAtOnce(t *testing.T) {
+	testdb.EachMySQL(t, func(t *testing.T, d testdb.Database) {
+		d.DSN += "&autocommit=0"
+		var starting sync.WaitGroup
+		for range 8 {
+			db := d.Open(t)
+			starting.Go(func() {
+				if _, err := sqlstore.New(t.Context(), db, sqlstore.MySQL); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		starting.Wait()
+	})
+}
+
+func TestStartOfTheMemoryLastsWithAutocommitOff(t *testing.T) {
+	testdb.EachMySQL(t, func(t *testing.T, d testdb.Database) {
+		d.DSN += "&autocommit=0"
+		db := d.Open(t)
+		db.SetMaxIdleConns(0) // no later statement commits for an earlier one
+		newStore(t, d, db)
+		var rows int
+		if err := db.QueryRow("SELECT count(*) FROM saferetry_inbox_began").Scan(&rows); err != nil || rows != 1 {
+			t.Errorf("saferetry_inbox_began has %d rows (%v), want 1", rows, err)
+		}
+	})
+}

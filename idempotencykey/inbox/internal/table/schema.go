@@ -73,7 +73,7 @@ func Prepare(ctx context.Context, db *sql.DB, d sqlschema.Dialect) (began time.T
 	// create or write the table that would give an earlier one.
 	now := time.Now()
 	if !existed {
-		_, _ = db.ExecContext(ctx, "DELETE FROM saferetry_inbox_began") // it spoke of a table that was dropped
+		tryWrite(ctx, db, "DELETE FROM saferetry_inbox_began") // it spoke of a table that was dropped
 	}
 	var stored sql.NullInt64
 	err = db.QueryRowContext(ctx, "SELECT min(began_at) FROM saferetry_inbox_began").Scan(&stored)
@@ -81,8 +81,22 @@ func Prepare(ctx context.Context, db *sql.DB, d sqlschema.Dialect) (began time.T
 		return time.UnixMilli(stored.Int64), nil
 	}
 	if !stored.Valid && (err == nil || additions.Migrate(ctx, db, d) == nil) {
-		_, _ = db.ExecContext(ctx, fmt.Sprintf("INSERT INTO saferetry_inbox_began (began_at) VALUES (%d)", now.UnixMilli()+1))
+		tryWrite(ctx, db, fmt.Sprintf("INSERT INTO saferetry_inbox_began (began_at) VALUES (%d)", now.UnixMilli()+1))
 	}
 	keyrecord.AwaitMemory(now)
 	return now, nil
+}
+
+// tryWrite runs a statement that may fail. It has a transaction because MySQL's autocommit
+// may be off, and an idle connection would then keep the change and its locks.
+func tryWrite(ctx context.Context, db *sql.DB, statement string) {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return
+	}
+	if _, err := tx.ExecContext(ctx, statement); err != nil {
+		_ = tx.Rollback()
+		return
+	}
+	_ = tx.Commit()
 }

@@ -31,10 +31,11 @@ func WithoutSteps[T any](name string) (*Saga[T], error) {
 // matches [ErrOtherDefinition].
 //
 // Unattended is how long the saga has been due with no process running it. After
-// ten minutes, or [Config.Timeout] if that is less, any definition with steps
-// accepts it. So a step that is really gone halts the saga.
+// ten minutes, or half of [Config.Timeout] if that is less, any definition with steps
+// accepts it. So a step that is really gone halts the saga, unless its deadline
+// passes before it gets there.
 func (s *Saga[T]) Accepts(state State, unattended time.Duration) error {
-	if !state.Status().Active() || len(s.order) > 0 && unattended >= min(maxUnattended, s.timeout) {
+	if !state.Status().Active() || len(s.order) > 0 && unattended >= min(maxUnattended, s.timeout/2) {
 		return nil
 	}
 	m := move[T]{saga: s, progress: state.p}

@@ -203,3 +203,16 @@ func TestAProgramWithoutTheStepsAnswersAHalt(t *testing.T) {
 	_, err := tool.Start("order-9", nil, time.Now())
 	wantError(t, err, "without steps")
 }
+
+func TestASagaWithAShortTimeoutHaltsAtAStepThatIsGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newShop(t, false)
+		short := func(_ *shop, c *config) { c.Timeout = 5 * time.Minute }
+		older, newer := define(t, api.checkout(short)), define(t, api.checkout(short, func(_ *shop, c *config) { c.Steps = c.Steps[:2] }))
+		state, due := advance(t, older, start(t, older), 1), time.Now()
+		for newer.Accepts(state, time.Since(due)) != nil {
+			time.Sleep(time.Second)
+		}
+		api.want(t, resume(t, newer, state), saga.Halted, "pay reserve")
+	})
+}

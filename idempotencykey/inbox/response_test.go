@@ -234,3 +234,26 @@ func TestHeadersSetOnAnOuterWriterOutlastAHandlersError(t *testing.T) {
 		t.Errorf("Serve returned %v and left the cookies %q, want an error and %q", err, got, want)
 	}
 }
+
+func TestABodyThatWasCutShortIsNotReplayedAsWhole(t *testing.T) {
+	for declared, want := range map[string]string{"5": "id=12", "20": ""} {
+		box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "a" })
+		if err != nil {
+			t.Fatal(err)
+		}
+		handler := box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Length", declared)
+			_, _ = io.WriteString(w, "id=12")
+		}))
+		var replay *httptest.ResponseRecorder
+		for range 2 {
+			r := httptest.NewRequest(http.MethodPost, "/charges", nil)
+			r.Header.Set("Idempotency-Key", "k")
+			replay = httptest.NewRecorder()
+			handler.ServeHTTP(replay, r)
+		}
+		if omitted := replay.Header().Get("Idempotent-Body-Omitted") != ""; replay.Body.String() != want || omitted != (want == "") {
+			t.Errorf("with a length of %s, the replay is %q with %v", declared, replay.Body, replay.Header())
+		}
+	}
+}

@@ -3,6 +3,7 @@ package inbox
 import (
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -30,7 +31,7 @@ func (r *recorder) answer(unstored []string) answer {
 	case size > maxStoredHeaderBytes:
 		// A body cannot be read without its headers.
 		a.fields = without(a.fields, func(f field) bool { return !r.carriesRPCStatus(f.name) })
-	case r.size > r.limit:
+	case r.size > r.limit, r.cutShort():
 		a.fields = without(a.fields, func(f field) bool { return describesBody(f.name) && !r.carriesRPCStatus(f.name) })
 	default:
 		if held := r.heldFrame(); held != nil {
@@ -68,4 +69,15 @@ func without(fields []field, drop func(field) bool) []field {
 		return slices.Clip(fields)
 	}
 	return slices.DeleteFunc(slices.Clone(fields), drop)
+}
+
+// cutShort reports whether the handler has written less than it declared. A replay has a
+// length of its own, so it would pass for whole.
+func (r *recorder) cutShort() bool {
+	declared := r.live["Content-Length"]
+	if len(declared) == 0 || r.rpc != nil {
+		return false
+	}
+	size, err := strconv.ParseInt(declared[0], 10, 64)
+	return err == nil && r.size < size
 }

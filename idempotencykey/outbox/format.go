@@ -55,13 +55,13 @@ type storedRequest struct {
 	body   []byte
 }
 
-// holdsKey reports whether the user has given the key, and has put it in the body or the URL.
+// holdsKey reports whether the user has given the key, and has put it in the body or the query.
 // Message.Key also keeps a message from being enqueued twice, so alone it promises nothing.
 func (s *storedRequest) holdsKey(key string) bool {
 	quoted, _ := json.Marshal(key) // it cannot fail for a string
 	spellings := []string{key, string(quoted[1 : len(quoted)-1]), url.QueryEscape(key), url.PathEscape(key)}
 	return s.KeyGiven && slices.ContainsFunc(spellings, func(spelling string) bool {
-		return bytes.Contains(s.body, []byte(spelling)) || strings.Contains(s.URL, spelling)
+		return bytes.Contains(s.body, []byte(spelling)) || strings.Contains(s.url.RawQuery, spelling)
 	})
 }
 

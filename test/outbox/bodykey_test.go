@@ -15,7 +15,7 @@ func TestAKeyThatTheBodyLacksDoesNotProtectARepeat(t *testing.T) {
 		t.Run(key, func(t *testing.T) {
 			server := unkeyedServer(t, transporttest.ApplyThenDrop) // a body with no key has no protection
 			s := openShop(t, sqlite(t), config{Client: client(t, keyInBody)})
-			m := message(server.URL, `{"order":17}`)
+			m := message(server.URL+"/orders/"+key, `{"order":17}`)
 			m.Key = key
 			id := s.add(m)
 			s.start()

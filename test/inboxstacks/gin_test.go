@@ -181,3 +181,42 @@ func TestGinErrorLoggerBehindTheInboxDoesNotCommitFailedWork(t *testing.T) {
 	wantTwice(t, router, "k", 500, `{"error":"no stock"}`)
 	s.wantLedger(2, 0)
 }
+
+// writesWhatIsLeft ends as gin-contrib/gzip does: it writes its buffer even if that is empty.
+func writesWhatIsLeft(c *gin.Context) {
+	c.Next()
+	_, _ = c.Writer.Write(nil)
+}
+
+func TestGinCompressionBehindTheInboxDoesNotCommitFailedWork(t *testing.T) {
+	for name, c := range map[string]struct {
+		answer        gin.HandlerFunc
+		status        int
+		body          string
+		runs, charges int
+	}{
+		"an error":                   {func(c *gin.Context) { _ = c.Error(errBank) }, 502, errBank.Error(), 2, 0},
+		"an abort":                   {func(c *gin.Context) { c.Abort() }, 500, "", 2, 0},
+		"nothing":                    {func(*gin.Context) {}, 200, "", 1, 1},
+		"an error that is only told": {func(c *gin.Context) { _ = c.Error(errBank); c.String(200, "") }, 200, "", 1, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, router := newShop(t), gin.New()
+			router.Use(answerErrors)
+			router.POST("/charges", gininbox.Middleware(s.box), writesWhatIsLeft, func(g *gin.Context) { s.charge(g); c.answer(g) })
+			wantTwice(t, router, "k", c.status, c.body)
+			s.wantLedger(c.runs, c.charges)
+		})
+	}
+}
+
+func TestGinErrorThatIsWrittenWithNoStatusIsNoSuccess(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	writeErrors := func(c *gin.Context) {
+		c.Next()
+		_, _ = c.Writer.WriteString(c.Errors.Last().Error())
+	}
+	router.POST("/charges", gininbox.Middleware(s.box), writeErrors, func(c *gin.Context) { s.charge(c); _ = c.Error(errBank) })
+	wantTwice(t, router, "k", 500, errBank.Error())
+	s.wantLedger(2, 0)
+}

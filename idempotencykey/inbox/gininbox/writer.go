@@ -29,24 +29,26 @@ func (w *writer) Size() int           { return w.size }
 func (w *writer) Written() bool       { return w.size != unwritten }
 
 func (w *writer) WriteHeader(status int) {
-	switch {
-	case w.Written():
-	case status > 0:
+	if status > 0 && !w.Written() {
 		w.status, w.statusSet = status, true
-	case !w.statusSet && w.status == http.StatusOK && w.hasError():
-		// c.JSON(-1, …) keeps the status, as in gin.ErrorLogger. Nobody has chosen this 200.
-		w.status = http.StatusInternalServerError
 	}
 }
 
 func (w *writer) WriteHeaderNow() {
-	if !w.Written() {
-		w.size = 0
-		w.to.WriteHeader(w.status)
+	if w.Written() {
+		return
 	}
+	if !w.statusSet && w.status == http.StatusOK && w.hasError() {
+		w.status = http.StatusInternalServerError // nobody has chosen this 200, as under gin.ErrorLogger
+	}
+	w.size = 0
+	w.to.WriteHeader(w.status)
 }
 
 func (w *writer) Write(p []byte) (int, error) {
+	if len(p) == 0 && !w.statusSet {
+		return 0, nil // no answer: gin-contrib/gzip writes its empty buffer after a handler that gave none
+	}
 	w.WriteHeaderNow()
 	n, err := w.to.Write(p)
 	w.size += n

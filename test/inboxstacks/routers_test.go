@@ -63,6 +63,9 @@ func TestAnswerCompressedBehindTheInboxIsReadableByEveryRepeat(t *testing.T) {
 func once(box *inbox.Inbox) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
+			if c.Response().Committed {
+				return nil // middleware in front has answered, and has forgotten to return
+			}
 			defer c.SetResponse(c.Response())
 			defer c.SetRequest(c.Request())
 			return box.Serve(c.Response(), c.Request(), func(w http.ResponseWriter, r *http.Request) error {
@@ -96,4 +99,17 @@ func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
 			s.wantLedger(c.runs, c.charges)
 		})
 	}
+}
+
+func TestEchoRequestThatWasRefusedWithoutAReturnDoesNotRun(t *testing.T) {
+	s, router := newShop(t), echo.New()
+	router.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			_ = c.String(http.StatusTooManyRequests, "slow down")
+			return next(c)
+		}
+	})
+	router.POST("/charges", func(c echo.Context) error { s.charge(c.Request().Context()); return c.NoContent(201) }, once(s.box))
+	wantTwice(t, router, "k", 429, "slow down")
+	s.wantLedger(0, 0)
 }

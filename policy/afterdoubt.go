@@ -20,12 +20,13 @@ func failedDial(err error) *net.OpError {
 func looksUnsent(err error) bool { return failedDial(err) != nil || errors.Is(err, trip.ErrOpen) }
 
 // afterDoubt returns the cause of a write in doubt, without what a caller would take to
-// mean that nothing was applied.
-func afterDoubt(rep Report) error {
+// mean that nothing was applied. outermost says that no other Do is around this one. Inside
+// another, the operation still guards a repeat, so a rejection need not be hidden.
+func afterDoubt(rep Report, outermost bool) error {
 	switch {
 	case looksUnsent(rep.Cause):
 		return dialAfterDoubt{rep.Cause}
-	case rep.Status == http.StatusUnauthorized && rep.Cause != nil:
+	case outermost && rep.Status == http.StatusUnauthorized && rep.Cause != nil:
 		// The function's own error for it would have the caller fetch a token and write again.
 		return errors.New("the last run met: " + rep.Cause.Error())
 	}

@@ -295,8 +295,9 @@ func (r *runner) fail(rep Report, reason Reason) error {
 		query = false // it may be a write's, made on another context
 	}
 	// Once Do has returned, nothing refuses a caller who takes that failure for the only one.
-	if r.reached && rep.Outcome == Unknown && op.EndsWithDo() && !query && !r.record.Harmless {
-		rep.Cause = afterDoubt(rep)
+	doubted := op.State().InDoubt() || r.reached && !query && !r.record.Harmless
+	if doubted && rep.Outcome == Unknown && op.EndsWithDo() {
+		rep.Cause = afterDoubt(rep, r.record.Owns())
 	}
 	if reason == ReasonUnsafe && r.policy.Keyed { // without a key, the reason itself says enough
 		rep.Cause = remark.Add(rep.Cause, rep.Status, r.refusal)

@@ -35,3 +35,53 @@ func TestADoWithNoOperationHidesA401ThatFollowsDoubt(t *testing.T) {
 		})
 	}
 }
+
+func TestADoHidesA401ThatFollowsDoubtWhateverItsFunctionClaims(t *testing.T) {
+	errExpired := errors.New("the token has expired")
+	for name, c := range map[string]struct {
+		p   policy.Policy
+		err error
+	}{
+		"a marked error":      {policy.Keyed(), policy.Mark(errExpired, policy.Permanent)},
+		"said to be harmless": {policy.Idempotent(), errExpired},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			rt := over(answering(reply(504), reply(401)), policy.Keyed())
+			_, err := policy.Do(t.Context(), c.p, func(ctx context.Context) (int, error) {
+				callThrough(rt, request(ctx, http.MethodPost, apiURL, "x"))
+				return 0, c.err
+			})
+			if errors.Is(err, errExpired) || policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("%s: got %v; want Unknown, without the function's error", name, err)
+			}
+		})
+	}
+}
+
+func TestADoInsideAnotherShowsA401SoThatItsCallerCanRenewTheToken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		errExpired := errors.New("the token has expired")
+		rt := over(answering(reply(504), reply(401), reply(200)), policy.Keyed())
+		charge := func(ctx context.Context) (int, error) {
+			resp, err := rt.RoundTrip(request(ctx, http.MethodPost, apiURL, "x"))
+			if err != nil {
+				return 0, err
+			}
+			defer resp.Body.Close()
+			if resp.StatusCode == http.StatusUnauthorized {
+				return 0, errExpired
+			}
+			return 1, nil
+		}
+		_, err := policy.Do(t.Context(), policy.Keyed(), func(ctx context.Context) (int, error) {
+			id, err := policy.Do(ctx, policy.Keyed(), charge)
+			if errors.Is(err, errExpired) {
+				return policy.Do(ctx, policy.Keyed(), charge)
+			}
+			return id, err
+		})
+		if err != nil {
+			t.Errorf("got %v; want the repeat under the same key to succeed", err)
+		}
+	})
+}

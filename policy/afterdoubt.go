@@ -19,6 +19,12 @@ func failedDial(err error) *net.OpError {
 // looksUnsent reports whether a caller would take err to mean that nothing was sent.
 func looksUnsent(err error) bool { return failedDial(err) != nil || errors.Is(err, trip.ErrOpen) }
 
+// looksRejected reports whether a caller would take status to mean that nothing was applied.
+func looksRejected(status int) bool {
+	const clientClosed = 499
+	return status/100 == 4 && status != http.StatusRequestTimeout && status != clientClosed
+}
+
 // afterDoubt returns the cause of a write in doubt, without what a caller would take to
 // mean that nothing was applied. outermost says that no other Do is around this one. Inside
 // another, the operation still guards a repeat, so a rejection need not be hidden.
@@ -26,8 +32,8 @@ func afterDoubt(rep Report, outermost bool) error {
 	switch {
 	case looksUnsent(rep.Cause):
 		return dialAfterDoubt{rep.Cause}
-	case outermost && rep.Status == http.StatusUnauthorized && rep.Cause != nil:
-		// The function's own error for it would have the caller fetch a token and write again.
+	case outermost && looksRejected(rep.Status) && rep.Cause != nil:
+		// The function's own error for it would have the caller write again, as after renewing a token.
 		return errors.New("the last run met: " + rep.Cause.Error())
 	}
 	return rep.Cause

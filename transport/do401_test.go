@@ -85,3 +85,21 @@ func TestADoInsideAnotherShowsA401SoThatItsCallerCanRenewTheToken(t *testing.T) 
 		}
 	})
 }
+
+func TestADoWithNoOperationHidesEachRejectionThatFollowsDoubt(t *testing.T) {
+	errAnswer := errors.New("the API's own error")
+	for status, shown := range map[int]bool{402: false, 403: false, 429: false, 408: true, 503: true} {
+		synctest.Test(t, func(t *testing.T) {
+			p := policy.Keyed()
+			p.Retry.MaxAttempts = 2
+			rt := over(answering(reply(504), reply(status)), p)
+			_, err := policy.Do(t.Context(), p, func(ctx context.Context) (int, error) {
+				callThrough(rt, request(ctx, http.MethodPost, apiURL, "x"))
+				return 0, errAnswer
+			})
+			if errors.Is(err, errAnswer) != shown || policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("%d: got %v; want Unknown, and the function's error to match: %t", status, err, shown)
+			}
+		})
+	}
+}

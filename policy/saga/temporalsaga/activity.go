@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"runtime/debug"
 	"time"
 
 	"go.temporal.io/sdk/activity"
@@ -38,16 +40,31 @@ type activities[T any] struct {
 // advance counts the run's time from the server's note that it began, as the
 // activity's timeout does, so time in the task queue costs the step nothing.
 // Unattended is how long workers have refused the move; the first release sends none.
-func (a activities[T]) advance(ctx context.Context, text json.RawMessage, unattended time.Duration) (saga.State, error) {
-	var state saga.State
-	err := state.UnmarshalJSON(text)
+func (a activities[T]) advance(ctx context.Context, text json.RawMessage, unattended time.Duration) (state saga.State, err error) {
+	err = state.UnmarshalJSON(text)
 	if err == nil {
 		err = a.saga.Accepts(state, unattended)
 	}
 	if err != nil {
 		return state, temporal.NewApplicationError(err.Error(), notRunError)
 	}
-	return a.saga.AdvanceSaving(ctx, state, activity.GetInfo(ctx).StartedTime, heartbeat), nil
+
+	// Temporal hands over the last heartbeat only after a timeout. So if OnEvent
+	// panics, the error must carry the ticket.
+	var details []any
+	defer func() {
+		if value := recover(); value != nil {
+			err = temporal.NewApplicationError(fmt.Sprintf("panic: %v\n%s", value, debug.Stack()), panicError, details...)
+		}
+	}()
+	return a.saga.AdvanceSaving(ctx, state, activity.GetInfo(ctx).StartedTime, func(ctx context.Context, claim saga.State) error {
+		ticket, err := fieldOf(claim, ticketField)
+		if err != nil {
+			return err
+		}
+		details = []any{ticket}
+		return heartbeat(ctx, ticket)
+	}), nil
 }
 
 // simulatedNamespace is that of the SDK's test environment, whose client ends the
@@ -56,11 +73,7 @@ const simulatedNamespace = "default-test-namespace"
 
 // heartbeat leaves a claim's ticket with the server, which hands it to the workflow
 // if this worker dies. The SDK's own heartbeats are put off, and report no failure.
-func heartbeat(ctx context.Context, claim saga.State) error {
-	ticket, err := fieldOf(claim, ticketField)
-	if err != nil {
-		return err
-	}
+func heartbeat(ctx context.Context, ticket json.RawMessage) error {
 	info := activity.GetInfo(ctx)
 	if info.Namespace == simulatedNamespace {
 		activity.RecordHeartbeat(ctx, ticket)

@@ -17,6 +17,7 @@ const (
 	recordQuery   = "record"
 	haltedMemo    = "halted" // there only while the saga is
 	notRunError   = "SagaNotRun"
+	panicError    = "SagaPanic" // its detail, if it has one, is the run's last ticket
 )
 
 // record is a workflow's input and result, and its answer to a query.

@@ -163,6 +163,9 @@ func (e *execution) interrupt(latestStart time.Time, claim saga.State, cause err
 	if timeout, ok := errors.AsType[*temporal.TimeoutError](cause); ok && timeout.HasLastHeartbeatDetails() {
 		err = timeout.LastHeartbeatDetails(&ticket)
 	}
+	if failed, ok := errors.AsType[*temporal.ApplicationError](cause); ok && failed.Type() == panicError && failed.HasDetails() {
+		err = failed.Details(&ticket)
+	}
 	if err == nil && ticket != nil {
 		e.State, err = withField(e.State, ticketField, ticket)
 	}

@@ -198,7 +198,7 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 	counts := func(asked time.Time) bool {
 		// The inquiry looks for one write, so it cannot say that a step made none.
 		_, believed := write.Find(safety.Finding(finding), asked, settle)
-		return believed && (finding == Applied || !m.Tries.Partial)
+		return believed && (finding == Applied || !m.partial())
 	}
 	if counts(asked) && finding == NotFound && m.Tries.AskOnly {
 		// To believe it would send the write again, and the downstream may only have dropped its key.
@@ -226,7 +226,7 @@ func (m *move[T]) weigh(t task[T], finding Finding, data *T, asked time.Time, re
 		m.schedule(nextAsk, settled)
 	case again:
 		m.schedule(nextAsk, m.now.Add(wait))
-	case finding != Undecided && write.InDoubt() && m.Tries.Partial:
+	case finding != Undecided && write.InDoubt() && m.partial():
 		m.haltInDoubt(t, m.what+", but the step may have made another write")
 	case unseen:
 		m.haltInDoubt(t, "the inquiry finds no trace of it, which proves nothing as the step has no Settle")

@@ -147,6 +147,12 @@ func (p *progress) open() bool {
 	return p.current().is(policy.Unknown) || p.current().is(policy.Succeeded)
 }
 
+// partial reports whether a write that the inquiry may not look for may have been
+// applied. After a crash, only the ticket tells of one.
+func (p *progress) partial() bool {
+	return p.Tries.Partial || p.Ticket.Nested || p.Ticket.Outgrown
+}
+
 // stopped says why the current operation may not run at now, or returns "".
 func (p *progress) stopped(now time.Time) string {
 	switch {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/http"
@@ -34,9 +35,18 @@ func afterDoubt(rep Report, outermost bool) error {
 		return dialAfterDoubt{rep.Cause}
 	case outermost && looksRejected(rep.Status) && rep.Cause != nil:
 		// The function's own error for it would have the caller write again, as after renewing a token.
-		return errors.New("the last run met: " + rep.Cause.Error())
+		return rejectedAfterDoubt{rep.Cause}
 	}
 	return rep.Cause
+}
+
+// rejectedAfterDoubt has the text of a run's error, and matches only an end of the context in it.
+type rejectedAfterDoubt struct{ cause error }
+
+func (e rejectedAfterDoubt) Error() string { return "the last run met: " + e.cause.Error() }
+
+func (e rejectedAfterDoubt) Is(target error) bool {
+	return (errors.Is(target, context.Canceled) || errors.Is(target, context.DeadlineExceeded)) && errors.Is(e.cause, target)
 }
 
 // dialAfterDoubt has the text of a run's error, and hides the failed dial or the open breaker in it.

@@ -103,3 +103,19 @@ func TestADoWithNoOperationHidesEachRejectionThatFollowsDoubt(t *testing.T) {
 		})
 	}
 }
+
+func TestADoThatHidesARejectionStillShowsThatItsContextEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		rt := over(answering(reply(504), reply(403)), policy.Keyed())
+		_, err := policy.Do(ctx, policy.Keyed(), func(ctx context.Context) (int, error) {
+			callThrough(rt, request(ctx, http.MethodPost, apiURL, "x"))
+			cancel()
+			return 0, ctx.Err()
+		})
+		if !errors.Is(err, context.Canceled) || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("got %v", err)
+		}
+	})
+}

@@ -15,8 +15,8 @@ const (
 	Applied = Finding(safety.Applied)
 	// Failed means that it was not applied and never will be: the downstream has
 	// it on record as declined or cancelled. That record must be this very write's,
-	// and not an earlier decline for the same order. If an earlier attempt was
-	// rejected or is in doubt too, and no key protects the write, the record may be
+	// and not an earlier decline for the same order. If an earlier attempt has
+	// failed or is in doubt too, and no key protects the write, the record may be
 	// only one attempt's, so this then counts only when NotFound would.
 	Failed = Finding(safety.Failed)
 	// NotFound means that the downstream has no trace of it. A request may still

@@ -219,8 +219,8 @@ func (r *Run) Ended(outcome safety.Outcome, marked bool) {
 		r.succeeded(marked)
 	case outcome == safety.Unknown:
 		r.raiseDoubt(r.seemsToWrite())
-	case outcome == safety.Permanent && r.Basis != safety.Key && !r.Harmless:
-		op.state = op.state.Learn(safety.Result{Outcome: outcome})
+	case r.Basis != safety.Key && !r.Harmless:
+		op.state = op.state.Learn(safety.Result{Outcome: outcome, Failed: true})
 	}
 }
 

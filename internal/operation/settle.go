@@ -151,7 +151,7 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		op.mu.Lock()
 		state := op.state
 		if l.For != nil {
-			state = op.whole()
+			state = l.For.asLookedUp(op.whole())
 		}
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
 		if believed && f == safety.NotFound && op.decl != nil {
@@ -177,6 +177,15 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 			}
 		}
 	}
+}
+
+// asLookedUp returns the state that the function's lookup speaks of. No key ties the runs
+// of a harmless function together, so a failure on record may be only one run's.
+func (r *Run) asLookedUp(state safety.State) safety.State {
+	if r.Harmless && r.turn > 1 {
+		return state.Learn(safety.Result{Outcome: safety.Transient, Failed: true})
+	}
+	return state
 }
 
 // chainUse returns where it is noted that the lookup reads through the chain. The note

@@ -206,6 +206,7 @@ func (s *setting) end(w world, i int, visit func(move)) {
 		ended("hear the key's record", Evidence{Outcome: Permanent, Failed: true, ForKey: true}, request{})
 	case rejected:
 		ended("hear 402", Evidence{Outcome: Permanent, Failed: true}, request{})
+		ended("hear 402, and that a retry may pass", Evidence{Outcome: Transient, Failed: true}, request{})
 	case refused:
 		ended("hear 429", Evidence{Outcome: Transient, Failed: true}, request{})
 	case crashed:

@@ -18,13 +18,14 @@ type Result struct {
 	Outcome  Outcome
 	Under    Protection // its Basis is Nothing if the attempt has spent its key
 	Settles  bool       // if nothing was applied, that holds for the earlier attempts too
+	Failed   bool       // the downstream answered with a failure, which it may keep on record
 	Accepted bool       // it is in doubt until its job ends
 	At       time.Time  // when it ended
 }
 
 // Weigh turns the evidence of an attempt that was sent under p into its result.
 func Weigh(e Evidence, p Protection, now time.Time) Result {
-	r := Result{Outcome: e.Outcome, Under: p, Settles: e.ForKey && !e.Repeated, Accepted: e.Accepted, At: now}
+	r := Result{Outcome: e.Outcome, Under: p, Settles: e.ForKey && !e.Repeated, Failed: e.Failed, Accepted: e.Accepted, At: now}
 	if e.Repeated && e.Outcome != Succeeded {
 		r.Outcome = Unknown
 	}
@@ -46,7 +47,7 @@ func (s State) Learn(r Result) State {
 		if s.InDoubt() && r.Settles && covered && r.Under.Basis != Nothing {
 			s.known = nothingApplied
 		}
-		s.rejected = s.rejected || r.Outcome == Permanent
+		s.rejected = s.rejected || r.Failed || r.Outcome == Permanent
 		return s
 	}
 

@@ -1,0 +1,80 @@
+package transport_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+// The first attempt fails, and the downstream records that and asks for a retry. The
+// second is held up on its way. Both have one id, so a lookup finds the first's failure.
+func TestAFailureThatWasRetriedDoesNotSpeakForTheRetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sent, applied atomic.Int32
+		base := baseFunc(func(*http.Request) (*http.Response, error) {
+			if sent.Add(1) == 1 {
+				return &http.Response{StatusCode: http.StatusPaymentRequired, Header: http.Header{"X-Should-Retry": {"true"}}, Body: http.NoBody}, nil
+			}
+			time.AfterFunc(4*time.Second, func() { applied.Add(1) })
+			return nil, context.DeadlineExceeded
+		})
+		p := policy.Unkeyed()
+		p.Answers.RetryHeader, p.Timeout.Settle = "X-Should-Retry", 5*time.Second
+		rt := over(base, p, transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+			if applied.Load() > 0 {
+				return policy.Applied, &http.Response{StatusCode: http.StatusOK, Header: http.Header{}}, nil
+			}
+			return policy.Failed, nil, nil
+		}))
+		ctx, op := policy.Begin(t.Context(), "")
+		callThrough(rt, request(ctx, http.MethodPost, apiURL, "x"))
+		time.Sleep(time.Minute)
+		if got := op.Report(nil).Outcome; got != policy.Succeeded || applied.Load() != 1 || sent.Load() != 2 {
+			t.Errorf("%v with %d applied of %d sent, want succeeded with one of two", got, applied.Load(), sent.Load())
+		}
+	})
+}
+
+// One run is declined, and the other is held up on its way. No key keeps that decline.
+func TestOneRunsDeclineDoesNotSpeakForAnother(t *testing.T) {
+	declined, late := errors.New("declined"), errors.New("timed out")
+	for name, c := range map[string]struct {
+		p    policy.Policy
+		runs [2]error
+	}{
+		"a decline that is retried":    {policy.Unkeyed(), [2]error{policy.Mark(declined, policy.Transient), late}},
+		"a repeat that is declined":    {policy.Idempotent(), [2]error{late, policy.Mark(declined, policy.Permanent)}},
+		"a repeat whose reply is lost": {policy.Idempotent(), [2]error{late, errors.New("connection reset")}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var runs int
+				var applied atomic.Int32
+				c.p.Retry.MaxAttempts, c.p.Timeout.Settle = 2, 5*time.Second
+				_, err := policy.Do(t.Context(), c.p, func(context.Context) (string, error) {
+					err := c.runs[runs]
+					if runs++; errors.Is(err, late) {
+						time.AfterFunc(4*time.Second, func() { applied.Add(1) })
+					}
+					return "", err
+				}, policy.Lookup(func(context.Context) (policy.Finding, string, error) {
+					if applied.Load() > 0 {
+						return policy.Applied, "done", nil
+					}
+					return policy.Failed, "", nil
+				}))
+				time.Sleep(time.Minute)
+				if err != nil || applied.Load() != 1 || runs != 2 {
+					t.Errorf("%v with %d applied in %d runs, want success with one in two", policy.OutcomeOf(err), applied.Load(), runs)
+				}
+			})
+		})
+	}
+}

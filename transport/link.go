@@ -72,8 +72,8 @@ func (a *attempt) use() pool.Use {
 }
 
 // Connected is the last moment at which a write that is late can be stopped. It
-// also notes a connection that has been idle for long, and begins to watch an
-// upload that may wait in its buffers.
+// also keeps a write from outliving its connection, notes a connection that has been
+// idle for long, and begins to watch an upload that may wait in its buffers.
 func (a *attempt) Connected(info httptrace.GotConnInfo) {
 	if a.marks.has(returned) {
 		return // the base has left the request running
@@ -81,6 +81,9 @@ func (a *attempt) Connected(info httptrace.GotConnInfo) {
 	if a.link.send != nil && !a.x.call.read && a.isLate() {
 		a.witness().Withhold(deadline.After(0, max(a.x.call.clock.Now()-a.began, 1).Round(time.Millisecond)).Err(), a.use().IsHTTP2())
 		return
+	}
+	if op := a.x.call.op; a.link.send != nil && op != nil && (op.Declared() || a.x.longestSettle() > 0) { // a lookup may follow
+		a.witness().DropUnsentOnClose(a.use().IsHTTP2())
 	}
 	if a.link.send == nil || !a.isBulky() && info.IdleTime < longIdle {
 		return

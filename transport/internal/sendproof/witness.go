@@ -73,6 +73,8 @@ type Witness struct {
 	gaveUp    bool // it timed out while it waited for a connection
 	withheld  bool // it was stopped between getting its connection and using it
 	sealed    bool // the attempt has been reported as not sent
+
+	restoresLinger bool // see [Witness.DropUnsentOnClose]
 }
 
 // Init says which attempt the witness watches.
@@ -205,6 +207,7 @@ func (w *Witness) gotAnswer() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.answers++
+	w.restoreLinger()
 }
 
 func (w *Witness) gotInterimAnswer(int, textproto.MIMEHeader) error {

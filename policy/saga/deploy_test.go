@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -98,6 +100,34 @@ func (m *migrated) UnmarshalJSON(text []byte) error {
 func TestAFieldThatIsKeptNeverOverrulesTheStep(t *testing.T) {
 	if got := dataAfter(t, `{"Euros":2}`, func(m *migrated) { m.Cents++ }); got != `{"Cents":201}` {
 		t.Errorf("got %s", got)
+	}
+}
+
+// set is written in the order of its map, which differs from one time to the next.
+type set map[string]bool
+
+func (s set) MarshalJSON() ([]byte, error) { return json.Marshal(slices.Collect(maps.Keys(s))) }
+
+func (s *set) UnmarshalJSON(text []byte) error {
+	var members []string
+	err := json.Unmarshal(text, &members)
+	*s = set{}
+	for _, member := range members {
+		(*s)[member] = true
+	}
+	return err
+}
+
+func TestAFieldIsKeptBesideAValueWhoseJSONVaries(t *testing.T) {
+	type basket struct {
+		SKUs set
+		Hold string
+	}
+	for range 50 {
+		got := dataAfter(t, `{"SKUs":["a","b","c","d","e"],"Charge":"ch_1"}`, func(b *basket) { b.Hold = "h_1" })
+		if !strings.Contains(got, `"Charge":"ch_1"`) || !strings.Contains(got, `"Hold":"h_1"`) {
+			t.Fatalf("got %s, want both the charge and the hold", got)
+		}
 	}
 }
 

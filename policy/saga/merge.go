@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -22,10 +23,8 @@ func replace[T any](stored json.RawMessage, data *T) (json.RawMessage, error) {
 	}
 	// What is kept must not overrule the step. It would if it brought back an object that the
 	// step has deleted, or if T has an UnmarshalJSON that reads an old field and never writes it.
-	want, _ := asSeenBy[T](after)
 	for _, m := range [...]merger{{keepsEmptied: true}, {}} {
-		merged := m.merge(stored, before, after)
-		if got, ok := asSeenBy[T](merged); ok && bytes.Equal(got, want) {
+		if merged := m.merge(stored, before, after); readAlike[T](merged, after) {
 			return merged, checkSize(merged)
 		}
 	}
@@ -45,6 +44,22 @@ func asSeenBy[T any](text json.RawMessage) (json.RawMessage, bool) {
 		text, err = json.Marshal(data)
 	}
 	return text, err == nil
+}
+
+// readAlike reports whether T reads the same data from both texts. Equal values may be
+// written differently, as a set's are. Unequal ones may be written alike, as raw JSON is.
+func readAlike[T any](a, b json.RawMessage) bool {
+	x, errX := decode[T](a)
+	y, errY := decode[T](b)
+	if errX != nil || errY != nil {
+		return false
+	}
+	if reflect.DeepEqual(x, y) {
+		return true
+	}
+	a, errX = json.Marshal(x)
+	b, errY = json.Marshal(y)
+	return errX == nil && errY == nil && bytes.Equal(a, b)
 }
 
 // merge makes to stored the change that leads from before to after. Before is the

@@ -257,3 +257,25 @@ func TestABodyThatWasCutShortIsNotReplayedAsWhole(t *testing.T) {
 		}
 	}
 }
+
+func TestABodyThatEndsInHTTPErrorIsNotReplayedAsWhole(t *testing.T) {
+	box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "a" })
+	if err != nil {
+		t.Fatal(err)
+	}
+	handler := box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "200")
+		_, _ = io.WriteString(w, "id=12")
+		http.Error(w, "the copy failed", http.StatusBadGateway) // too late, but it deletes Content-Length
+	}))
+	var replay *httptest.ResponseRecorder
+	for range 2 {
+		r := httptest.NewRequest(http.MethodPost, "/charges", nil)
+		r.Header.Set("Idempotency-Key", "k")
+		replay = httptest.NewRecorder()
+		handler.ServeHTTP(replay, r)
+	}
+	if replay.Body.Len() > 0 || replay.Header().Get("Idempotent-Body-Omitted") == "" {
+		t.Errorf("the replay is %q with %v, want no body", replay.Body, replay.Header())
+	}
+}

@@ -74,10 +74,11 @@ func without(fields []field, drop func(field) bool) []field {
 // cutShort reports whether the handler has written less than it declared. A replay has a
 // length of its own, so it would pass for whole.
 func (r *recorder) cutShort() bool {
-	declared := r.live["Content-Length"]
-	if len(declared) == 0 || r.rpc != nil {
+	// The length that counts was set with the status. A later http.Error deletes it from live.
+	declared := answer{fields: r.fields}.value("Content-Length")
+	if declared == "" || r.rpc != nil {
 		return false
 	}
-	size, err := strconv.ParseInt(declared[0], 10, 64)
+	size, err := strconv.ParseInt(declared, 10, 64)
 	return err == nil && r.size < size
 }

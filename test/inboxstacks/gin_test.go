@@ -220,3 +220,17 @@ func TestGinErrorThatIsWrittenWithNoStatusIsNoSuccess(t *testing.T) {
 	wantTwice(t, router, "k", 500, errBank.Error())
 	s.wantLedger(2, 0)
 }
+
+func TestGinErrorAnsweredWithTheWritersOwnStatusDoesNotCommit(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	answer := func(c *gin.Context) {
+		c.Next()
+		c.String(c.Writer.Status(), c.Errors.Last().Error())
+	}
+	router.POST("/charges", gininbox.Middleware(s.box), answer, func(c *gin.Context) {
+		s.charge(c)
+		_ = c.Error(errBank)
+	})
+	wantTwice(t, router, "k", 500, errBank.Error())
+	s.wantLedger(2, 0)
+}

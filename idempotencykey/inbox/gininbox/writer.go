@@ -24,9 +24,16 @@ type writer struct {
 }
 
 func (w *writer) Header() http.Header { return w.to.Header() }
-func (w *writer) Status() int         { return w.status }
 func (w *writer) Size() int           { return w.size }
 func (w *writer) Written() bool       { return w.size != unwritten }
+
+// Status returns the status that has been written, or that a write would send now.
+func (w *writer) Status() int {
+	if !w.Written() && !w.statusSet && w.status == http.StatusOK && w.hasError() {
+		return http.StatusInternalServerError // nobody has chosen this 200, as under gin.ErrorLogger
+	}
+	return w.status
+}
 
 func (w *writer) WriteHeader(status int) {
 	if status > 0 && !w.Written() {
@@ -38,9 +45,7 @@ func (w *writer) WriteHeaderNow() {
 	if w.Written() {
 		return
 	}
-	if !w.statusSet && w.status == http.StatusOK && w.hasError() {
-		w.status = http.StatusInternalServerError // nobody has chosen this 200, as under gin.ErrorLogger
-	}
+	w.status = w.Status()
 	w.size = 0
 	w.to.WriteHeader(w.status)
 }

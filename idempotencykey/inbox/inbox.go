@@ -144,6 +144,9 @@ func (x *exchange) serveKeyed() error {
 	id := recordID(scope, x.key)
 	if outer, ok := x.r.Context().Value(holding{x.inbox}).(*heldKey); ok && outer.id == id && !x.closes() {
 		// A route is wrapped as well as its mux, and must not meet its own claim.
+		if x.refusedInFront() {
+			return nil
+		}
 		return x.next(x.w, x.unread())
 	}
 	if !x.readBody() {
@@ -184,11 +187,19 @@ func (x *exchange) serveUnkeyed() error {
 	return x.serve(terms, note{})
 }
 
+// refusedInFront reports, and logs, that the client has already been answered with a
+// failure. gin goes on with its chain after such an answer.
+func (x *exchange) refusedInFront() bool {
+	if outerStatus(x.w) < http.StatusBadRequest {
+		return false
+	}
+	x.inbox.keeper.log(x.r.Context(), slog.LevelWarn, "inbox: middleware in front has already answered with an error, "+
+		"so the request did not run; under gin, call c.Abort after such an answer", x.key, nil)
+	return true
+}
+
 func (x *exchange) serve(terms driver.Terms, kept note) error {
-	if outerStatus(x.w) >= http.StatusBadRequest {
-		// gin goes on with its chain after an answer, and the client has heard of a failure.
-		x.inbox.keeper.log(x.r.Context(), slog.LevelWarn, "inbox: middleware in front has already answered with an error, "+
-			"so the request did not run; under gin, call c.Abort after such an answer", x.key, nil)
+	if x.refusedInFront() {
 		x.observe(EventNotApplied, nil)
 		return nil
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/gininbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 )
 
 func TestGinAbortWithoutAnAnswerIsNoSuccess(t *testing.T) {
@@ -238,4 +239,12 @@ func TestGinRequestThatWasRefusedWithoutAnAbortDoesNotRun(t *testing.T) {
 			s.wantLedger(1, 1)
 		})
 	}
+}
+
+func TestGinRequestThatWasRefusedInsideAWrappedRouterDoesNotRun(t *testing.T) {
+	s, router := newShop(t, sqlstore.WithoutTransaction()), gin.New()
+	router.Use(func(c *gin.Context) { c.String(http.StatusTooManyRequests, "slow down") })
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c) })
+	wantTwice(t, s.box.Wrap(router), "k", 429, "slow down")
+	s.wantLedger(0, 0)
 }

@@ -27,13 +27,13 @@ func looksRejected(status int) bool {
 }
 
 // afterDoubt returns the cause of a write in doubt, without what a caller would take to
-// mean that nothing was applied. outermost says that no other Do is around this one. Inside
-// another, the operation still guards a repeat, so a rejection need not be hidden.
-func afterDoubt(rep Report, outermost bool) error {
+// mean that nothing was applied. rejected says that the last answer was a rejection, and that
+// no other Do is around this one. Inside another, the operation still guards a repeat.
+func afterDoubt(rep Report, rejected bool) error {
 	switch {
 	case looksUnsent(rep.Cause):
 		return dialAfterDoubt{rep.Cause}
-	case outermost && looksRejected(rep.Status) && rep.Cause != nil:
+	case rejected && rep.Cause != nil:
 		// The function's own error for it would have the caller write again, as after renewing a token.
 		return rejectedAfterDoubt{rep.Cause}
 	}

@@ -297,7 +297,7 @@ func (r *runner) fail(rep Report, reason Reason) error {
 	// Once Do has returned, nothing refuses a caller who takes that failure for the only one.
 	doubted := op.State().InDoubt() || r.reached && !query && !r.record.Harmless
 	if doubted && rep.Outcome == Unknown && op.EndsWithDo() {
-		rep.Cause = afterDoubt(rep, r.record.Owns())
+		rep.Cause = afterDoubt(rep, r.record.Owns() && (r.record.Summary().Rejected || looksRejected(rep.Status)))
 	}
 	if reason == ReasonUnsafe && r.policy.Keyed { // without a key, the reason itself says enough
 		rep.Cause = remark.Add(rep.Cause, rep.Status, r.refusal)

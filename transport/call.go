@@ -176,7 +176,7 @@ func (c *call) finish(x *exchange, r *result, into *receipt, summarise func(oper
 func ending(r *result) operation.Ending {
 	end := operation.Ending{Outcome: safety.Outcome(r.Outcome), Status: r.status(), Cause: r.explained(r.err), RetryAfter: r.RetryAfter}
 	if r.Outcome != policy.Succeeded {
-		end.Reason = string(r.Stop)
+		end.Reason, end.Rejected = string(r.Stop), r.resp != nil && r.status()/100 != 3 && r.looksUnapplied()
 	}
 	return end
 }

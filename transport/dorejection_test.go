@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
 )
 
 func TestADoWithNoOperationHidesA401ThatFollowsDoubt(t *testing.T) {
@@ -118,4 +119,27 @@ func TestADoThatHidesARejectionStillShowsThatItsContextEnded(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
+}
+
+func TestADoWithNoOperationHidesARejectionThatIsNo4xx(t *testing.T) {
+	errAnswer := errors.New("the API's own error")
+	for status, verdict := range map[int]policy.Outcome{200: policy.Permanent, 503: policy.Transient} {
+		synctest.Test(t, func(t *testing.T) {
+			p := policy.Keyed()
+			p.Retry.MaxAttempts = 2
+			rt := over(answering(reply(504), reply(status)), p, transport.WithClassifier(func(resp *http.Response, was policy.Outcome) policy.Outcome {
+				if resp.StatusCode == status {
+					return verdict
+				}
+				return was
+			}))
+			_, err := policy.Do(t.Context(), p, func(ctx context.Context) (int, error) {
+				callThrough(rt, request(ctx, http.MethodPost, apiURL, "x"))
+				return 0, errAnswer
+			})
+			if errors.Is(err, errAnswer) || policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("%d: got %v; want Unknown, with the function's error hidden", status, err)
+			}
+		})
+	}
 }

@@ -30,8 +30,12 @@ func (c *call) hidesDoubt(r *result) bool {
 	if op == nil || op.Declared() && (!op.EndsWithDo() || r.resp != nil) || c.receipt.outcome != policy.Unknown || r.status()/100 == 3 {
 		return false
 	}
-	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4 ||
-		r.retryFailedToDial() || r.heldBack()
+	return r.looksUnapplied() || r.retryFailedToDial() || r.heldBack()
+}
+
+// looksUnapplied reports whether the result, taken by itself, would read as "not applied".
+func (r *result) looksUnapplied() bool {
+	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4
 }
 
 // neverLeft are the refusals that a caller takes to mean that nothing was sent.

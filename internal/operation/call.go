@@ -60,6 +60,7 @@ func (w *Write) mayHaveBodyOf(other *Write) bool {
 // Ending is how a call ended, taken by itself.
 type Ending struct {
 	Outcome    safety.Outcome
+	Rejected   bool // its answer would read as "not applied", even if the status is 200
 	Status     int
 	Cause      error
 	RetryAfter time.Duration

@@ -78,3 +78,29 @@ func TestOneRunsDeclineDoesNotSpeakForAnother(t *testing.T) {
 		})
 	}
 }
+
+// An earlier process's run is held up on its way. This one's is declined, and its reply is lost.
+func TestAResumedRunsDeclineDoesNotSpeakForAnEarlierProcess(t *testing.T) {
+	successOnly := policy.Keyed()
+	successOnly.Key.SuccessOnly = true
+	for name, p := range map[string]policy.Policy{"Idempotent": policy.Idempotent(), "SuccessOnly": successOnly} {
+		synctest.Test(t, func(t *testing.T) {
+			var applied atomic.Bool
+			time.AfterFunc(4*time.Second, func() { applied.Store(true) })
+			p.Retry.MaxAttempts, p.Timeout.Settle = 1, 5*time.Second
+			ctx, _ := policy.Resume(t.Context(), "order-9")
+			_, err := policy.Do(ctx, p, func(context.Context) (string, error) {
+				return "", errors.New("connection reset")
+			}, policy.Lookup(func(context.Context) (policy.Finding, string, error) {
+				if applied.Load() {
+					return policy.Applied, "done", nil
+				}
+				return policy.Failed, "", nil
+			}))
+			time.Sleep(time.Minute)
+			if err != nil {
+				t.Errorf("%s: %v for a write that was applied, want success", name, policy.OutcomeOf(err))
+			}
+		})
+	}
+}

@@ -151,7 +151,7 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		op.mu.Lock()
 		state := op.state
 		if l.For != nil {
-			state = l.For.asLookedUp(op.whole())
+			state = l.For.asLookedUp(op.whole(), op.decl.resumed || op.decl.repeats)
 		}
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
 		if believed && f == safety.NotFound && op.decl != nil {
@@ -180,9 +180,11 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 }
 
 // asLookedUp returns the state that the function's lookup speaks of. No key ties the runs
-// of a harmless function together, so a failure on record may be only one run's.
-func (r *Run) asLookedUp(state safety.State) safety.State {
-	if r.Harmless && r.turn > 1 {
+// of a harmless function together, nor does a key that is kept only on success, so a failure
+// on record may be only one run's. inherited says that there may have been runs before Do's.
+func (r *Run) asLookedUp(state safety.State, inherited bool) safety.State {
+	repeated := r.turn > 1 || r.turn > 0 && inherited
+	if repeated && (r.Harmless || r.Basis == safety.KeyOnSuccess) {
 		return state.Learn(safety.Result{Outcome: safety.Transient, Failed: true})
 	}
 	return state

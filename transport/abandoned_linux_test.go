@@ -76,3 +76,35 @@ func TestAnAbandonedWriteDoesNotWaitInTheKernelForALookupToMissIt(t *testing.T) 
 		server.Close()
 	}
 }
+
+func TestABodyThatFollowsA100ContinueDoesNotWaitInTheKernel(t *testing.T) {
+	conns := make(chan net.Conn, 1)
+	server := httptest.NewUnstartedServer(nil)
+	server.Config.ConnState = func(conn net.Conn, state http.ConnState) {
+		if state == http.StateNew {
+			conns <- conn
+		}
+	}
+	deaf := make(chan net.Conn, 1)
+	server.Config.Handler = http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		conn := <-conns
+		deaf <- conn
+		deafen(t, conn)
+		_, _ = io.Copy(io.Discard, r.Body) // this sends the 100 Continue
+	})
+	server.Start()
+	defer server.Close()
+	p := policy.Unkeyed()
+	p.Timeout.Settle, p.Timeout.Attempt = time.Minute, 500*time.Millisecond
+	req := request(t.Context(), http.MethodPost, server.URL, "lost")
+	req.Header.Set("Expect", "100-continue")
+	callThrough(over(&http.Transport{ExpectContinueTimeout: time.Minute}, p), req).want(t, policy.Unknown, 1)
+
+	served := <-deaf
+	defer served.Close()
+	for giveUp := time.Now().Add(10 * time.Second); kernelHolds(t, served); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatal("the kernel goes on sending the body")
+		}
+	}
+}

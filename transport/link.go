@@ -83,7 +83,7 @@ func (a *attempt) Connected(info httptrace.GotConnInfo) {
 		return
 	}
 	if op := a.x.call.op; a.link.send != nil && op != nil && (op.Declared() || a.x.longestSettle() > 0) { // a lookup may follow
-		a.witness().DropUnsentOnClose(a.use().IsHTTP2())
+		a.witness().DropUnsentOnClose(a.use().IsHTTP2() || a.req.Header["Expect"] != nil)
 	}
 	if a.link.send == nil || !a.isBulky() && info.IdleTime < longIdle {
 		return

@@ -7,13 +7,14 @@ import "net"
 // found nothing.
 
 // DropUnsentOnClose has a close of the attempt's connection discard such bytes. It is for
-// [Target.Connected]. An HTTP/1 connection closes as usual again once it is answered,
-// since a server may answer before it has read the whole request.
-func (w *Witness) DropUnsentOnClose(http2 bool) {
+// [Target.Connected]. The connection closes as usual again once it is answered, since a
+// server may answer before it has read the whole request. forGood prevents that, for
+// HTTP/2, whose connection is shared, and for a body that follows a 100 Continue.
+func (w *Witness) DropUnsentOnClose(forGood bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	setLinger(w.conn, 0)
-	w.restoresLinger = !http2
+	w.restoresLinger = !forGood
 }
 
 // restoreLinger must run before the connection can serve another request. The lock must be held.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/internal/work"
 	"github.com/saferetry/saferetry/internal/keyrecord"
 )
 
@@ -96,6 +97,10 @@ func (f *first) work(ctx context.Context) (ending, answer) {
 	}
 	if err := response.conclude(f.r.Header); err != nil {
 		k.log(ctx, slog.LevelError, "inbox: the RPC's status could not be read, so its work counts as failed", f.key, err)
+	}
+	if response.wentOn && (!k.records.Transactional() || work.From(ctx).Keep.Load()) { // nothing would undo the work
+		k.log(ctx, slog.LevelError, "inbox: the handler refused the request and then wrote a success; return after the refusal", f.key, nil)
+		response.end = failed
 	}
 	if f.key == "" || response.end == refused || response.end == failed && response.status < 500 {
 		// A replayed 4xx would tell the client that nothing happened.

@@ -31,6 +31,7 @@ type recorder struct {
 
 	rpc        *rpc // nil unless the real status comes last
 	unreadable bool // that status could not be read
+	wentOn     bool // the handler has written a 2xx after its refusal, so it may have done the work
 }
 
 func (r *recorder) start(w http.ResponseWriter, limit int64, mayStream bool) {
@@ -47,6 +48,7 @@ func (r *recorder) Header() http.Header { return r.live }
 // WriteHeader drops a 1xx, which is only a hint of the answer.
 func (r *recorder) WriteHeader(status int) {
 	if r.status != 0 {
+		r.wentOn = r.wentOn || status/100 == 2 && (r.end == refused || r.end == rejected)
 		return
 	}
 	if status < 100 || status > 999 {
@@ -64,6 +66,12 @@ func (r *recorder) WriteHeader(status int) {
 		if !isMarker(name) && !strings.HasPrefix(name, http.TrailerPrefix) {
 			r.fields = append(r.fields, field{name, values})
 		}
+	}
+}
+
+func (r *recorder) implyOK() {
+	if r.status == 0 {
+		r.WriteHeader(http.StatusOK)
 	}
 }
 
@@ -90,7 +98,7 @@ func (r *recorder) mergeOuterHeaders() {
 // Write never fails for a client that has left, so that the handler finishes and
 // the whole answer is recorded.
 func (r *recorder) Write(p []byte) (int, error) {
-	r.WriteHeader(http.StatusOK)
+	r.implyOK()
 	n := len(p)
 	if r.rpc != nil {
 		p = r.rpc.cut(p)
@@ -109,7 +117,7 @@ func (r *recorder) Write(p []byte) (int, error) {
 }
 
 func (r *recorder) Flush() {
-	r.WriteHeader(http.StatusOK)
+	r.implyOK()
 	if r.mayStream {
 		r.send("")
 		_ = http.NewResponseController(r.w).Flush()
@@ -153,7 +161,7 @@ func (r *recorder) adoptOuter(before int) bool {
 
 // conclude settles what the response says of the work, once the handler has returned.
 func (r *recorder) conclude(request http.Header) error {
-	r.WriteHeader(http.StatusOK)
+	r.implyOK()
 	if r.rpc == nil && r.size == 0 {
 		// A grpc.Server that is stopped returns without a word, and that is no 200.
 		r.rpc = rpcOf(r.status, request)
@@ -173,7 +181,7 @@ func (r *recorder) conclude(request http.Header) error {
 // success, or for a rejection though nothing has undone the work.
 func (r *recorder) misleads(rolledBack bool) bool {
 	denies := r.status == statusClientClosed || r.status == http.StatusTooManyRequests
-	return r.unreadable || r.end == failed && denies && !rolledBack
+	return r.unreadable || r.end == failed && (r.wentOn || denies && !rolledBack)
 }
 
 // send passes on what has been written so far, with the marker if there is one.

@@ -234,3 +234,35 @@ func TestGinErrorAnsweredWithTheWritersOwnStatusDoesNotCommit(t *testing.T) {
 	wantTwice(t, router, "k", 500, errBank.Error())
 	s.wantLedger(2, 0)
 }
+
+func TestWorkThatGoesOnAfterItsRefusalDoesNotRunAgain(t *testing.T) {
+	runs := 0
+	for name, guard := range map[string]func(*inbox.Inbox) http.Handler{
+		"net/http": func(box *inbox.Inbox) http.Handler {
+			return box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				http.Error(w, "slow down", http.StatusTooManyRequests) // with no return
+				runs++
+				w.WriteHeader(http.StatusCreated)
+			}))
+		},
+		"gin": func(box *inbox.Inbox) http.Handler {
+			router := gin.New()
+			limiter := func(c *gin.Context) { c.String(http.StatusTooManyRequests, "slow down") } // with no c.Abort
+			router.POST("/charges", gininbox.Middleware(box), limiter, func(c *gin.Context) {
+				runs++
+				c.String(http.StatusCreated, "sent")
+			})
+			return router
+		},
+	} {
+		box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "a" }, inbox.WithLogger(slog.New(slog.DiscardHandler)))
+		must(t, err)
+		runs = 0
+		handler := guard(box)
+		for range 2 {
+			if got := send(handler, "POST", "k"); got.Code != http.StatusInternalServerError || runs != 1 {
+				t.Errorf("%s: got %d after %d runs, want 500 after 1", name, got.Code, runs)
+			}
+		}
+	}
+}

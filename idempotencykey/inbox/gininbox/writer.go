@@ -20,6 +20,7 @@ type writer struct {
 	status    int
 	statusSet bool
 	size      int
+	guarded   bool
 	hasError  func() bool // the guarded work has called c.Error
 }
 
@@ -38,6 +39,8 @@ func (w *writer) Status() int {
 func (w *writer) WriteHeader(status int) {
 	if status > 0 && !w.Written() {
 		w.status, w.statusSet = status, true
+	} else if status/100 == 2 && w.guarded {
+		w.to.WriteHeader(status) // it changes no answer, but tells the inbox that the chain went on after a refusal
 	}
 }
 

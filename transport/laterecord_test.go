@@ -60,7 +60,7 @@ func TestAFailedJobSettlesAPutOnlyWhileItsKeyIsKept(t *testing.T) {
 				if req.Method == http.MethodPut {
 					return answering(reply(202, "Operation-Location", "/jobs/2")).RoundTrip(req)
 				}
-				return &http.Response{StatusCode: 200, Header: http.Header{}, Body: io.NopCloser(strings.NewReader(`{"status":"Failed"}`))}, nil
+				return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: io.NopCloser(strings.NewReader(`{"status":"Failed"}`))}, nil
 			})
 			callThrough(over(base, p), request(ctx, "PUT", apiURL, "x"))
 			if got := op.Report(nil).Outcome; got != want {

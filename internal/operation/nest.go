@@ -41,9 +41,19 @@ type writeID struct {
 	digest                          [sha256.Size]byte
 }
 
-// idsOf returns the ids of a write. The third finds it whatever its query, which may be
-// signed anew. The last two find it after the same request has gone to another key store.
-func idsOf(w *Write, key string) [5]writeID {
+// The ways to find a write, in the order in which they are tried. The last two find it
+// after the same request has also gone to another key store.
+const (
+	itsKey = iota
+	itsBody
+	itsKeyWithAnyQuery // a query may be signed anew
+	itsKeyAtItsStore
+	itsBodyAtItsStore
+	waysToFind
+)
+
+// idsOf returns the ids of a write. One that has no key is found by its body in its place.
+func idsOf(w *Write, key string) [waysToFind]writeID {
 	key = cmp.Or(key, w.Key)
 	byKey := writeID{method: w.Method, path: w.Path, query: w.Query, key: key}
 	byBody := writeID{method: w.Method, path: w.Path, query: w.Query, digest: w.Content}
@@ -51,8 +61,8 @@ func idsOf(w *Write, key string) [5]writeID {
 	if key == "" {
 		byKey, anyQuery = byBody, byBody
 	}
-	ids := [5]writeID{byKey, byBody, anyQuery, anyQuery, byBody}
-	ids[3].store, ids[4].store = w.Store, w.Store
+	ids := [...]writeID{itsKey: byKey, itsBody: byBody, itsKeyWithAnyQuery: anyQuery, itsKeyAtItsStore: anyQuery, itsBodyAtItsStore: byBody}
+	ids[itsKeyAtItsStore].store, ids[itsBodyAtItsStore].store = w.Store, w.Store
 	return ids
 }
 
@@ -160,7 +170,11 @@ func (op *Op) inheritDoubt(w *Write) {
 		return
 	}
 	ids := idsOf(w, op.decl.given)
-	for _, earlier := range [...]*Op{n.writes[ids[0]], n.writes[ids[1]], n.writes[ids[2]], n.writes[ids[3]], n.writes[ids[4]], root} {
+	candidates := [...]*Op{waysToFind: root}
+	for way, id := range ids {
+		candidates[way] = n.writes[id]
+	}
+	for _, earlier := range candidates {
 		if m, ok := op.repeats(earlier, w); ok {
 			unfinished, hosts, terms := earlier.sending(), earlier.Hosts(), earlier.Terms()
 			op.mu.Lock()
@@ -168,7 +182,7 @@ func (op *Op) inheritDoubt(w *Write) {
 			// A lookup cannot know when the other's request will have settled.
 			op.blind = op.blind || unfinished
 			if m.Key == op.key && !unfinished && n.writes != nil {
-				n.writes[ids[0]], n.writes[ids[2]], n.writes[ids[3]] = op, op, op // it now speaks for the write
+				n.writes[ids[itsKey]], n.writes[ids[itsKeyWithAnyQuery]], n.writes[ids[itsKeyAtItsStore]] = op, op, op // it now speaks for the write
 			}
 			if _, seen := op.state.Under(); !op.state.AtRisk() || !seen && m.Sent && op.attempts == 0 {
 				op.state, op.decl.repeats, op.decl.hosts = safety.Resume(m, time.Now()), true, hosts

@@ -232,11 +232,12 @@ func (s *setting) lookUp(w world, visit func(move)) {
 		return
 	}
 	w.lookup = lookup{finding: NotFound, asked: w.now}
-	if w.places[0].applied || w.places[1].applied {
+	switch {
+	case w.places[0].applied || w.places[1].applied:
 		w.lookup.finding = Applied
-	} else if w.failure && w.state.presumed {
+	case w.failure && w.state.presumed:
 		return // with an early ticket, nobody can tell whose the decline is
-	} else if w.failure {
+	case w.failure:
 		w.lookup.finding = Failed
 	}
 	visit(move{"ask a lookup", w})

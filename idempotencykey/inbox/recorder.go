@@ -31,7 +31,7 @@ type recorder struct {
 
 	rpc        *rpc // nil unless the real status comes last
 	unreadable bool // that status could not be read
-	wentOn     bool // the handler has written a 2xx after its refusal, so it may have done the work
+	wentOn     bool // the handler has written a success after its refusal, so it may have done the work
 }
 
 func (r *recorder) start(w http.ResponseWriter, limit int64, mayStream bool) {
@@ -48,7 +48,9 @@ func (r *recorder) Header() http.Header { return r.live }
 // WriteHeader drops a 1xx, which is only a hint of the answer.
 func (r *recorder) WriteHeader(status int) {
 	if r.status != 0 {
-		r.wentOn = r.wentOn || status/100 == 2 && (r.end == refused || r.end == rejected)
+		if (r.end == refused || r.end == rejected) && status >= 200 && endingOf(status, r.live) == applied {
+			r.wentOn = true
+		}
 		return
 	}
 	if status < 100 || status > 999 {

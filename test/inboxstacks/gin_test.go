@@ -266,3 +266,18 @@ func TestWorkThatGoesOnAfterItsRefusalDoesNotRunAgain(t *testing.T) {
 		}
 	}
 }
+
+func TestWorkThatRedirectsAfterItsRefusalDoesNotRunAgain(t *testing.T) {
+	s, router := newShop(t, sqlstore.WithoutTransaction()), gin.New()
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) {
+		c.String(http.StatusTooManyRequests, "slow down") // with no return
+		s.charge(c)
+		c.Redirect(http.StatusSeeOther, "/receipt")
+	})
+	for range 2 {
+		if got := send(router, "POST", "k"); got.Code != http.StatusInternalServerError {
+			t.Errorf("got %d, want 500", got.Code)
+		}
+	}
+	s.wantLedger(1, 1)
+}

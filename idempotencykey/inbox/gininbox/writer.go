@@ -39,8 +39,8 @@ func (w *writer) Status() int {
 func (w *writer) WriteHeader(status int) {
 	if status > 0 && !w.Written() {
 		w.status, w.statusSet = status, true
-	} else if status/100 == 2 && w.guarded {
-		w.to.WriteHeader(status) // it changes no answer, but tells the inbox that the chain went on after a refusal
+	} else if status > 0 && w.guarded {
+		w.to.WriteHeader(status) // it changes no answer, but tells the inbox if the chain went on after a refusal
 	}
 }
 

@@ -281,3 +281,14 @@ func TestWorkThatRedirectsAfterItsRefusalDoesNotRunAgain(t *testing.T) {
 	}
 	s.wantLedger(1, 1)
 }
+
+func TestAnEnvelopeAfterAFailedBindLeavesItsRejection(t *testing.T) {
+	s, router := newShop(t, sqlstore.WithoutTransaction()), gin.New()
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) {
+		var notTheBody []int
+		if err := c.BindJSON(&notTheBody); err != nil {
+			c.JSON(http.StatusOK, gin.H{"code": 1})
+		}
+	})
+	wantTwice(t, router, "k", 400, `{"code":1}`)
+}

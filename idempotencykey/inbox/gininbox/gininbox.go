@@ -62,7 +62,8 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 // false if the inbox keeps no record of the request.
 func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bool) (err error) {
 	outer, request, errorsBefore := c.Writer, c.Request, len(c.Errors)
-	inner := &writer{ResponseWriter: outer, to: w, status: outer.Status(), size: unwritten, guarded: guarded}
+	inner := &writer{ResponseWriter: outer, to: w, status: outer.Status(), size: unwritten}
+	inner.goesOn = func() bool { return guarded && !c.IsAborted() }
 	inner.hasError = func() bool { return guarded && len(c.Errors) > errorsBefore }
 	outerWork, _ := c.Get(work.Name)
 	writtenBefore, returned := outer.Written(), false

@@ -20,7 +20,7 @@ type writer struct {
 	status    int
 	statusSet bool
 	size      int
-	guarded   bool
+	goesOn    func() bool // the work is guarded, and nothing has aborted its chain, as a failed c.Bind does
 	hasError  func() bool // the guarded work has called c.Error
 }
 
@@ -39,7 +39,7 @@ func (w *writer) Status() int {
 func (w *writer) WriteHeader(status int) {
 	if status > 0 && !w.Written() {
 		w.status, w.statusSet = status, true
-	} else if status > 0 && w.guarded {
+	} else if status > 0 && w.goesOn() {
 		w.to.WriteHeader(status) // it changes no answer, but tells the inbox if the chain went on after a refusal
 	}
 }

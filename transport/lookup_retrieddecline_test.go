@@ -104,3 +104,33 @@ func TestAResumedRunsDeclineDoesNotSpeakForAnEarlierProcess(t *testing.T) {
 		})
 	}
 }
+
+// The caller's own loop repeats Do. Its first run is declined, and its second is held up on its way.
+func TestAnEarlierDosDeclineDoesNotSpeakForItsRepeat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var runs int
+		var applied atomic.Bool
+		p := policy.Idempotent()
+		p.Retry.MaxAttempts, p.Timeout.Settle = 1, 5*time.Second
+		ctx, _ := policy.Begin(t.Context(), "")
+		var err error
+		for range 2 {
+			_, err = policy.Do(ctx, p, func(context.Context) (string, error) {
+				if runs++; runs == 1 {
+					return "", policy.Mark(errors.New("declined"), policy.Transient)
+				}
+				time.AfterFunc(4*time.Second, func() { applied.Store(true) })
+				return "", errors.New("timed out")
+			}, policy.Lookup(func(context.Context) (policy.Finding, string, error) {
+				if applied.Load() {
+					return policy.Applied, "done", nil
+				}
+				return policy.Failed, "", nil
+			}))
+		}
+		time.Sleep(time.Minute)
+		if err != nil {
+			t.Errorf("%v for a write that was applied, want success", policy.OutcomeOf(err))
+		}
+	})
+}

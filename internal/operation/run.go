@@ -32,6 +32,7 @@ type runs struct {
 
 	wrote       bool // a function has made a write by other means
 	succeeded   bool // a function succeeded without the chain, be it only a query
+	declined    bool // a harmless function has failed, and the downstream may have that on record
 	failedAfter bool // the last Do that made the chain's write returned an error
 	laterFailed bool // a follower's write has failed, or was refused
 	nestedWrote bool // a run that has ended made the write of a nested operation
@@ -221,6 +222,8 @@ func (r *Run) Ended(outcome safety.Outcome, marked bool) {
 		r.raiseDoubt(r.seemsToWrite())
 	case r.Basis != safety.Key && !r.Harmless:
 		op.state = op.state.Learn(safety.Result{Outcome: outcome, Failed: true})
+	case r.Harmless:
+		runs.declined = true
 	}
 }
 

@@ -151,7 +151,7 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		op.mu.Lock()
 		state := op.state
 		if l.For != nil {
-			state = l.For.asLookedUp(op.whole(), op.decl.resumed || op.decl.repeats)
+			state = l.For.asLookedUp(op.whole(), op.decl.resumed || op.decl.repeats || op.decl.runs.declined)
 		}
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
 		if believed && f == safety.NotFound && op.decl != nil {

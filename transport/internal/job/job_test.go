@@ -185,3 +185,16 @@ func TestAStatusPageWithNoIDInItsPathIsAJobs(t *testing.T) {
 		}
 	}
 }
+
+func TestAResultWithAnErrorStatusIsNoSuccess(t *testing.T) {
+	for body, want := range map[string]policy.Finding{
+		`{"title":"Insufficient funds","status":402}`: policy.Undecided,
+		`{"data":{"status":"500"}}`:                   policy.Undecided,
+		`{"id":9,"status":201}`:                       policy.Applied,
+		`{"id":9,"status":"shipped"}`:                 policy.Applied,
+	} {
+		if got := read(result, "/jobs/1", body); got != want {
+			t.Errorf("%s: %v, want %v", body, got, want)
+		}
+	}
+}

@@ -188,6 +188,8 @@ func (p place) signOf(value json.Token) signs {
 		return 0
 	case isCode && word >= "400":
 		return trouble
+	case statusName.MatchString(p.name) && httpStatus.MatchString(word) && word >= "400": // as in a problem document
+		return strange | trouble
 	case isCode && word == "200":
 		return wrapped
 	case !p.own && (meaning.has(failed|running) && statusLike.MatchString(p.name) || doneName.MatchString(p.name) && word == "false"):

@@ -25,6 +25,9 @@ import (
 // no route. So bind it to a route that matches only the writes that it can find, or
 // have it check the write and return [policy.Undecided] for any other.
 //
+// Search by an id that every try of the write shares. With one that is made anew for each
+// request, the lookup misses an earlier try, and the write can be applied twice.
+//
 // The lookup gets a copy of the write, with its key and its body. A stream that was
 // too long to keep gives an error when it is read. The lookup's context ends with
 // the call's time, lends the key to [policy.KeyOf], and cannot write through the chain.

@@ -146,7 +146,7 @@ func (x *exchange) withClose(h http.Header) http.Header {
 	firstSent, _ := x.call.op.State().FirstSent()
 	with := make(http.Header, len(h)+1)
 	maps.Copy(with, h)
-	with[keyrecord.CloseHeader] = []string{keyrecord.FormatAge(time.Since(firstSent))}
+	with[keyrecord.CloseHeader] = []string{keyrecord.FormatAge(safety.Age(firstSent, time.Now()))}
 	return with
 }
 

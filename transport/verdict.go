@@ -198,7 +198,7 @@ func (d *details) OnSite(location string) bool {
 
 func (d *details) KeyAge() (time.Duration, bool) {
 	firstSent, exact := d.x.call.op.State().FirstSent()
-	return time.Since(firstSent), exact
+	return safety.Age(firstSent, time.Now()), exact
 }
 
 func (a *attempt) judgeError(r *result, err error) {

@@ -58,7 +58,13 @@ var conditions = []struct {
 
 // keyIsKept reports whether the key's retention lasts until the attempt has arrived.
 func (s State) keyIsKept(a Attempt) bool {
-	return a.Retention == 0 || s.firstSent.IsZero() || max(a.Now.Sub(s.firstSent), 0) < a.Retention-a.takes()-a.settle
+	return a.Retention == 0 || s.firstSent.IsZero() || Age(s.firstSent, a.Now) < a.Retention-a.takes()-a.settle
+}
+
+// Age returns how old a key is at now, by the clock that makes it older. The monotonic
+// clock stands still while a machine is suspended, and the wall clock may be set back.
+func Age(firstSent, now time.Time) time.Duration {
+	return max(now.Sub(firstSent), now.Round(0).Sub(firstSent), 0)
 }
 
 // BeginsRecord reports whether the downstream may have no record of the attempt's key

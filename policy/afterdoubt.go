@@ -11,7 +11,7 @@ import (
 )
 
 func failedDial(err error) *net.OpError {
-	if network, ok := errors.AsType[*net.OpError](err); ok && network.Op == "dial" {
+	if network, ok := errors.AsType[*net.OpError](err); ok && (network.Op == "dial" || network.Op == "proxyconnect") {
 		return network
 	}
 	return nil
@@ -31,11 +31,11 @@ func looksRejected(status int) bool {
 // no other Do is around this one. Inside another, the operation still guards a repeat.
 func afterDoubt(rep Report, rejected bool) error {
 	switch {
-	case looksUnsent(rep.Cause):
-		return dialAfterDoubt{rep.Cause}
 	case rejected && rep.Cause != nil:
 		// The function's own error for it would have the caller write again, as after renewing a token.
 		return rejectedAfterDoubt{rep.Cause}
+	case looksUnsent(rep.Cause):
+		return dialAfterDoubt{rep.Cause}
 	}
 	return rep.Cause
 }

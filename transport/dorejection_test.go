@@ -3,7 +3,9 @@ package transport_test
 import (
 	"context"
 	"errors"
+	"net"
 	"net/http"
+	"syscall"
 	"testing"
 	"testing/synctest"
 
@@ -142,4 +144,34 @@ func TestADoWithNoOperationHidesARejectionThatIsNo4xx(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestADoHidesARejectionWhoseErrorAlsoHoldsAFailedDial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		errExpired := errors.New("the token has expired")
+		rt := over(answering(reply(504), reply(401)), policy.Keyed())
+		_, err := policy.Do(t.Context(), policy.Keyed(), func(ctx context.Context) (int, error) {
+			callThrough(rt, request(ctx, http.MethodPost, apiURL, "x"))
+			return 0, errors.Join(errExpired, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}) // the token's host is down
+		})
+		if errors.Is(err, errExpired) || errors.Is(err, syscall.ECONNREFUSED) || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("got %v; want Unknown, with both errors hidden", err)
+		}
+	})
+}
+
+func TestADoHidesARefusedConnectionToAProxyThatFollowsDoubt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		next := errors.New("the answer was lost")
+		_, err := policy.Do(t.Context(), policy.Keyed(), func(ctx context.Context) (int, error) {
+			policy.KeyOf(ctx)
+			met := next
+			next = &net.OpError{Op: "proxyconnect", Err: &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}} // as net/http makes it
+			return 0, met
+		})
+		_, network := errors.AsType[*net.OpError](err)
+		if network || errors.Is(err, syscall.ECONNREFUSED) || policy.OutcomeOf(err) != policy.Unknown {
+			t.Errorf("got %v; want Unknown, with the refusal hidden", err)
+		}
+	})
 }

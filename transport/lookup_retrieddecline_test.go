@@ -134,3 +134,27 @@ func TestAnEarlierDosDeclineDoesNotSpeakForItsRepeat(t *testing.T) {
 		}
 	})
 }
+
+// A helper's own Do repeats the write. Its first run is held up on its way, and its second is declined unseen.
+func TestAnInnerDosDeclineDoesNotSpeakForItsOtherRun(t *testing.T) {
+	for name, outer := range map[string]policy.Policy{"Idempotent": policy.Idempotent(), "Unkeyed": policy.Unkeyed()} {
+		synctest.Test(t, func(t *testing.T) {
+			var applied atomic.Bool
+			time.AfterFunc(4*time.Second, func() { applied.Store(true) })
+			inner := policy.Idempotent()
+			inner.Retry.MaxAttempts, outer.Timeout.Settle = 2, 5*time.Second
+			_, err := policy.Do(t.Context(), outer, func(ctx context.Context) (string, error) {
+				return policy.Do(ctx, inner, func(context.Context) (string, error) { return "", errors.New("timed out") })
+			}, policy.Lookup(func(context.Context) (policy.Finding, string, error) {
+				if applied.Load() {
+					return policy.Applied, "done", nil
+				}
+				return policy.Failed, "", nil
+			}))
+			time.Sleep(time.Minute)
+			if err != nil {
+				t.Errorf("%s: %v for a write that was applied, want success", name, policy.OutcomeOf(err))
+			}
+		})
+	}
+}

@@ -181,10 +181,14 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 
 // asLookedUp returns the state that the function's lookup speaks of. No key ties the runs
 // of a harmless function together, nor does a key that is kept only on success, so a failure
-// on record may be only one run's. inherited says that there may have been runs before Do's.
+// on record may be only one run's. That holds too if a Do inside this one has made the runs.
+// inherited says that there may have been runs before Do's. The lock must be held.
 func (r *Run) asLookedUp(state safety.State, inherited bool) safety.State {
-	repeated := r.turn > 1 || r.turn > 0 && inherited
-	if repeated && (r.Harmless || r.Basis == safety.KeyOnSuccess) {
+	repeated := func(run *Run) bool {
+		return run.scope.inside(r) && (run.turn > 1 || run.turn > 0 && inherited) && (run.Harmless || run.Basis == safety.KeyOnSuccess)
+	}
+	tied := r.Basis == safety.Key && !r.Harmless
+	if repeated(r) || !tied && slices.ContainsFunc(r.Op().decl.runs.doubts, repeated) {
 		return state.Learn(safety.Result{Outcome: safety.Transient, Failed: true})
 	}
 	return state

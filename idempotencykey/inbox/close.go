@@ -14,6 +14,10 @@ import (
 //
 // It claims the key as a first request would, so it cannot race with one.
 func (x *exchange) close(terms driver.Terms) {
+	if x.refusedInFront() {
+		x.observe(EventNotApplied, nil)
+		return
+	}
 	k := &x.inbox.keeper
 	age, ok := keyrecord.ParseMillis(x.r.Header[keyrecord.CloseHeader])
 	if !ok {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"syscall"
 	"testing"
@@ -247,4 +248,33 @@ func TestGinRequestThatWasRefusedInsideAWrappedRouterDoesNotRun(t *testing.T) {
 	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c) })
 	wantTwice(t, s.box.Wrap(router), "k", 429, "slow down")
 	s.wantLedger(0, 0)
+}
+
+func TestGinCloseThatWasRefusedWithoutAnAbortReachesNoKey(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.Use(func(c *gin.Context) {
+		if c.GetHeader("Idempotent-Close") != "" {
+			c.String(http.StatusUnauthorized, "log in")
+		}
+	})
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) {
+		s.charge(c)
+		c.String(http.StatusCreated, "receipt")
+	})
+	send := func(age ...string) string {
+		r, w := httptest.NewRequest(http.MethodPost, "/charges", nil), httptest.NewRecorder()
+		r.Header.Set("Idempotency-Key", "k")
+		r.Header["Idempotent-Close"] = age
+		router.ServeHTTP(w, r)
+		return w.Body.String()
+	}
+	for range 2 { // before the key has a record, and after
+		if got := send("1"); got != "log in" {
+			t.Errorf("the close got %q, want only the refusal", got)
+		}
+		if got := send(); got != "receipt" {
+			t.Errorf("the write got %q, want its receipt", got)
+		}
+	}
+	s.wantLedger(1, 1)
 }

@@ -282,6 +282,29 @@ func TestWorkThatRedirectsAfterItsRefusalDoesNotRunAgain(t *testing.T) {
 	s.wantLedger(1, 1)
 }
 
+func TestWorkThatGoesOnAfterAGinAbortDoesNotRunAgain(t *testing.T) {
+	for name, refuse := range map[string]gin.HandlerFunc{
+		"a refusal":                    func(c *gin.Context) { c.AbortWithStatusJSON(429, "slow down") },
+		"a rejection":                  func(c *gin.Context) { c.AbortWithStatusJSON(400, "no") },
+		"an answer, and then an abort": func(c *gin.Context) { c.JSON(429, "slow down"); c.Abort() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, router := newShop(t, sqlstore.WithoutTransaction()), gin.New()
+			router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) {
+				refuse(c) // with no return
+				s.charge(c)
+				c.JSON(http.StatusCreated, "charged")
+			})
+			for range 2 {
+				if got := send(router, "POST", "k"); got.Code != http.StatusInternalServerError {
+					t.Errorf("got %d, want 500", got.Code)
+				}
+			}
+			s.wantLedger(1, 1)
+		})
+	}
+}
+
 func TestAnEnvelopeAfterAFailedBindLeavesItsRejection(t *testing.T) {
 	s, router := newShop(t, sqlstore.WithoutTransaction()), gin.New()
 	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) {

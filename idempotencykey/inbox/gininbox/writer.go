@@ -20,7 +20,7 @@ type writer struct {
 	status    int
 	statusSet bool
 	size      int
-	goesOn    func() bool // the work is guarded, and nothing has aborted its chain, as a failed c.Bind does
+	goesOn    func() bool // a second status would mean that the guarded work went on after its answer
 	hasError  func() bool // the guarded work has called c.Error
 }
 

@@ -286,6 +286,7 @@ func TestWorkThatGoesOnAfterAGinAbortDoesNotRunAgain(t *testing.T) {
 	for name, refuse := range map[string]gin.HandlerFunc{
 		"a refusal":                    func(c *gin.Context) { c.AbortWithStatusJSON(429, "slow down") },
 		"a rejection":                  func(c *gin.Context) { c.AbortWithStatusJSON(400, "no") },
+		"a refusal with no body":       func(c *gin.Context) { c.AbortWithStatus(429) },
 		"an answer, and then an abort": func(c *gin.Context) { c.JSON(429, "slow down"); c.Abort() },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -24,7 +24,7 @@ import (
 func (c *call) hidesDoubt(r *result) bool {
 	op := c.op
 	if c.followsWrite() && c.before.attempts > 1 {
-		op = c.before.call.op
+		op = c.before.followed().call.op
 	}
 	// The caller of a Do with no operation around it is as unguarded, and sees only errors.
 	if op == nil || op.Declared() && (!op.EndsWithDo() || r.resp != nil) || c.receipt.outcome != policy.Unknown || r.status()/100 == 3 {
@@ -50,7 +50,7 @@ func (r *result) heldBack() bool {
 // or of a limiter, which kept the retry from leaving.
 func (r *result) retryFailedToDial() bool {
 	network, ok := errors.AsType[*net.OpError](r.err)
-	return ok && r.resp == nil && network.Op == "dial" && (r.Stop == policy.ReasonToken || r.Stop == policy.ReasonRateLimit)
+	return ok && r.resp == nil && (network.Op == "dial" || network.Op == "proxyconnect") && (r.Stop == policy.ReasonToken || r.Stop == policy.ReasonRateLimit)
 }
 
 // withhold returns an error in place of such a result.

@@ -172,3 +172,28 @@ func TestAFunctionsOpenBreakerAfterALostAnswerDoesNotPassForOne(t *testing.T) {
 		t.Errorf("a write that never left: %v", err)
 	}
 }
+
+func TestA401BehindSeveralRedirectsDoesNotHideEarlierDoubt(t *testing.T) {
+	base := answering(reply(504), to(302, "/login"), to(302, "/sso"), reply(401))
+	got := callThrough(over(base, briefly(policy.Keyed())), request(t.Context(), "POST", apiURL, "x"))
+	got.want(t, policy.Unknown, 2)
+	if failed, ok := errors.AsType[*policy.Error](got.err); !ok || failed.Response == nil || failed.Response.StatusCode != http.StatusUnauthorized {
+		t.Errorf("got %v; want an error that holds the 401", got.err)
+	}
+}
+
+func TestARefusedProxyForATokenDoesNotPassForTheWrites(t *testing.T) {
+	api := transporttest.NewServer(t, transporttest.ApplyThenDrop)
+	fetched := false
+	rt := over(api.Base(), briefly(policy.Keyed()), transport.WithToken("", func(context.Context) (accessToken, error) {
+		if fetched {
+			return accessToken{}, &net.OpError{Op: "proxyconnect", Net: "tcp", Err: &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}}
+		}
+		fetched = true
+		return accessToken{}, nil // it has expired by the retry
+	}))
+	got := callThrough(rt, request(t.Context(), "POST", api.URL, "x"))
+	if got.want(t, policy.Unknown, 1); errors.Is(got.err, syscall.ECONNREFUSED) {
+		t.Errorf("it reads as not sent: %v", got.err)
+	}
+}

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"reflect"
 
-	"github.com/saferetry/saferetry/internal/trip"
+	"github.com/saferetry/saferetry/internal/heldback"
 )
 
 func failedDial(err error) *net.OpError {
@@ -18,7 +18,7 @@ func failedDial(err error) *net.OpError {
 }
 
 // looksUnsent reports whether a caller would take err to mean that nothing was sent.
-func looksUnsent(err error) bool { return failedDial(err) != nil || errors.Is(err, trip.ErrOpen) }
+func looksUnsent(err error) bool { return failedDial(err) != nil || heldback.In(err) }
 
 // looksRejected reports whether a caller would take status to mean that nothing was applied.
 func looksRejected(status int) bool {
@@ -49,15 +49,15 @@ func (e rejectedAfterDoubt) Is(target error) bool {
 	return (errors.Is(target, context.Canceled) || errors.Is(target, context.DeadlineExceeded)) && errors.Is(e.cause, target)
 }
 
-// dialAfterDoubt has the text of a run's error, and hides the failed dial or the open breaker in it.
+// dialAfterDoubt has the text of a run's error, and hides the failed dial or the limit's refusal in it.
 type dialAfterDoubt struct{ cause error }
 
 func (e dialAfterDoubt) Error() string { return "the last run met: " + e.cause.Error() }
 
-// Is matches all that the cause matches, except for an open breaker and what lies inside the dial's error.
+// Is matches all that the cause matches, except for a limit's refusal and what lies inside the dial's error.
 func (e dialAfterDoubt) Is(target error) bool {
 	dial := failedDial(e.cause)
-	return errors.Is(e.cause, target) && !errors.Is(target, trip.ErrOpen) && (dial == nil || dial.Timeout() || !errors.Is(dial, target))
+	return errors.Is(e.cause, target) && !heldback.In(target) && (dial == nil || dial.Timeout() || !errors.Is(dial, target))
 }
 
 // As finds all that the cause holds, with the same exception.

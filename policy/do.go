@@ -64,7 +64,7 @@ type runner struct {
 	record      *operation.Run
 	start       time.Time
 	runs        int
-	reached     bool          // a run has ended Unknown, and not at a dial or a breaker
+	reached     bool          // a run has ended Unknown, and not at a dial or a limit
 	result      reflect.Value // the value that Do returns, for a lookup to set
 	shouldRetry func(error) bool
 	onRetry     func(Report, time.Duration)

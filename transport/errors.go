@@ -1,8 +1,7 @@
 package transport
 
 import (
-	"errors"
-
+	"github.com/saferetry/saferetry/internal/heldback"
 	"github.com/saferetry/saferetry/internal/operation"
 )
 
@@ -14,10 +13,10 @@ import (
 var (
 	// ErrRateLimited means that the wait for the rate limit, or for the time
 	// that the downstream named, would have outlasted the call.
-	ErrRateLimited = errors.New("held back by the rate limit")
+	ErrRateLimited = heldback.ErrRateLimited
 
 	// ErrBulkheadFull means that too many attempts were in flight.
-	ErrBulkheadFull = errors.New("too many attempts in flight")
+	ErrBulkheadFull = heldback.ErrBulkheadFull
 
 	// ErrOperation means that the request's operation refused it, as a different
 	// write, a different key or an unsafe repeat. Its text says what to do.

@@ -5,10 +5,9 @@ import (
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"time"
 
-	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/internal/heldback"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/peek"
 )
@@ -38,12 +37,9 @@ func (r *result) looksUnapplied() bool {
 	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4
 }
 
-// neverLeft are the refusals that a caller takes to mean that nothing was sent.
-var neverLeft = []error{circuit.ErrOpen, ErrRateLimited, ErrBulkheadFull}
-
 // heldBack reports whether one of our own limits kept the retry from leaving.
 func (r *result) heldBack() bool {
-	return r.resp == nil && slices.ContainsFunc(neverLeft, func(refusal error) bool { return errors.Is(r.err, refusal) })
+	return r.resp == nil && heldback.In(r.err)
 }
 
 // retryFailedToDial reports whether the error holds the failed dial of a token's fetch
@@ -75,6 +71,6 @@ func (e lastOfSeveral) Error() string { return "the last attempt met: " + e.caus
 // Is matches all that the cause matches, except for a refusal and what lies inside the network's error.
 func (e lastOfSeveral) Is(target error) bool {
 	network, isNetwork := errors.AsType[*net.OpError](e.cause)
-	return errors.Is(e.cause, target) && !slices.Contains(neverLeft, target) &&
+	return errors.Is(e.cause, target) && !heldback.In(target) &&
 		(!isNetwork || network.Timeout() || !errors.Is(network, target))
 }

@@ -197,3 +197,18 @@ func TestARefusedProxyForATokenDoesNotPassForTheWrites(t *testing.T) {
 		t.Errorf("it reads as not sent: %v", got.err)
 	}
 }
+
+func TestAFunctionsOwnLimitAfterALostAnswerDoesNotPassForOne(t *testing.T) {
+	for _, limit := range []error{transport.ErrRateLimited, transport.ErrBulkheadFull} {
+		for _, first := range []error{io.ErrUnexpectedEOF, limit} {
+			next := first
+			_, err := policy.Do(t.Context(), briefly(policy.Keyed()), func(ctx context.Context) (key string, err error) {
+				err, next = next, limit
+				return policy.KeyOf(ctx), err
+			})
+			if errors.Is(err, limit) != errors.Is(first, limit) {
+				t.Errorf("after %q: %v", first, err)
+			}
+		}
+	}
+}

@@ -158,3 +158,32 @@ func TestAnInnerDosDeclineDoesNotSpeakForItsOtherRun(t *testing.T) {
 		})
 	}
 }
+
+// The function repeats a helper's Do in a loop of its own. The first write is held up
+// on its way, and the second is declined unseen.
+func TestADeclineDoesNotSpeakForALoopOfInnerDos(t *testing.T) {
+	for tries, want := range map[int]policy.Outcome{1: policy.Permanent, 2: policy.Succeeded} {
+		synctest.Test(t, func(t *testing.T) {
+			var applied atomic.Bool
+			time.AfterFunc(4*time.Second, func() { applied.Store(tries > 1) })
+			inner, outer := policy.Idempotent(), policy.Unkeyed()
+			inner.Retry.MaxAttempts, outer.Timeout.Settle = 1, 5*time.Second
+			ctx, op := policy.Begin(t.Context(), "")
+			_, err := policy.Do(ctx, outer, func(ctx context.Context) (id string, err error) {
+				for range tries {
+					id, err = policy.Do(ctx, inner, func(context.Context) (string, error) { return "", errors.New("timed out") })
+				}
+				return id, err
+			}, policy.Lookup(func(context.Context) (policy.Finding, string, error) {
+				if applied.Load() {
+					return policy.Applied, "done", nil
+				}
+				return policy.Failed, "", nil
+			}))
+			time.Sleep(time.Minute)
+			if got := op.Report(err).Outcome; got != want {
+				t.Errorf("%d tries: %v, want %v", tries, got, want)
+			}
+		})
+	}
+}

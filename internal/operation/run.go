@@ -282,9 +282,10 @@ func (r *Run) Finish(failed bool) {
 	leavesDoubt := r.mayWrite && slices.Contains(runs.doubts, r)
 	writeFailed := failed && (op.decl.write != nil || !r.Harmless)
 	// A loop of Do leaves one doubt, however long it runs.
-	if slices.ContainsFunc(runs.doubts, func(other *Run) bool {
+	if at := slices.IndexFunc(runs.doubts, func(other *Run) bool {
 		return other != r && other.finished && other.Function == r.Function && other.aside == r.aside && other.mayWrite == r.mayWrite
-	}) {
+	}); at >= 0 {
+		runs.doubts[at].turn += r.turn // that doubt now stands for these runs too
 		r.liftDoubt()
 	}
 	op.mu.Unlock()

@@ -122,9 +122,9 @@ func (a answer) write(w http.ResponseWriter) {
 		w.Header()[f.name] = f.values
 	}
 	w.WriteHeader(a.status)
-	if len(a.body) > 0 {
+	// gin only notes a status until the first write, so its error middleware could still change
+	// it. WriteHeaderNow would go past a writer that buffers, and send 200 in its place.
+	if _, lazy := w.(interface{ WriteHeaderNow() }); lazy || len(a.body) > 0 {
 		_, _ = w.Write(a.body) // it fails only if the client has left
-	} else if lazy, ok := w.(interface{ WriteHeaderNow() }); ok {
-		lazy.WriteHeaderNow() // gin only notes a status, which its error middleware could still change
 	}
 }

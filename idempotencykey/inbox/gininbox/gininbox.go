@@ -52,8 +52,8 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 		if !ran {
 			c.Abort()
 		}
-		if err == nil && (guarded || !ran) {
-			outer.WriteHeaderNow() // the inbox has answered, so outer middleware must not
+		if err == nil && (guarded || !ran) && !outer.Written() {
+			c.Writer = answered{outer} // the inbox has answered, so outer middleware must not
 		}
 	}
 }

@@ -94,3 +94,10 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 }
 
 func (w *writer) Unwrap() http.ResponseWriter { return w.to }
+
+// answered keeps the status of an answer that middleware in front has buffered. Only that
+// middleware may send it: gin's own writer has neither the status nor the final headers yet.
+type answered struct{ gin.ResponseWriter }
+
+func (answered) Written() bool   { return true }
+func (answered) WriteHeader(int) {}

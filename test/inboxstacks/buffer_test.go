@@ -1,0 +1,60 @@
+package inboxstacks_test
+
+import (
+	"bytes"
+	"net/http"
+	"testing"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox/gininbox"
+)
+
+// buffer holds an answer back, as middleware does to time it out, sign it or compress it.
+type buffer struct {
+	gin.ResponseWriter
+	status int
+	body   bytes.Buffer
+}
+
+func (b *buffer) WriteHeader(status int)            { b.status = status }
+func (b *buffer) Write(p []byte) (int, error)       { return b.body.Write(p) }
+func (b *buffer) WriteString(s string) (int, error) { return b.body.WriteString(s) }
+
+func signAnswers(c *gin.Context) {
+	held := &buffer{ResponseWriter: c.Writer, status: http.StatusOK}
+	c.Writer = held
+	c.Next()
+	c.Writer = held.ResponseWriter
+	c.Header("Signature", "ours")
+	c.Data(held.status, "text/plain", held.body.Bytes())
+}
+
+func TestGinMiddlewareInFrontMayBufferTheAnswer(t *testing.T) {
+	for name, c := range map[string]struct {
+		answer        gin.HandlerFunc
+		status        int
+		body          string
+		runs, charges int
+	}{
+		"a success":              {func(c *gin.Context) { c.String(201, "receipt") }, 201, "receipt", 1, 1},
+		"a rejection":            {func(c *gin.Context) { c.String(402, "no") }, 402, "no", 1, 0},
+		"a failure":              {func(c *gin.Context) { c.String(500, "no") }, 500, "no", 2, 0},
+		"a failure with no body": {func(c *gin.Context) { c.Status(503) }, 503, "", 2, 0},
+		"an error":               {func(c *gin.Context) { _ = c.Error(errBank) }, 502, errBank.Error(), 2, 0},
+		"an error that is only told": {
+			func(c *gin.Context) { _ = c.Error(errBank); c.String(201, "receipt") }, 201, "receipt", 1, 1,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, router := newShop(t), gin.New()
+			router.Use(signAnswers, answerErrors)
+			router.POST("/charges", gininbox.Middleware(s.box), func(g *gin.Context) { s.charge(g); c.answer(g) })
+			wantTwice(t, router, "k", c.status, c.body)
+			s.wantLedger(c.runs, c.charges)
+			if send(router, "POST", "k").Result().Header.Get("Signature") == "" {
+				t.Error("the headers left before the middleware had set its own")
+			}
+		})
+	}
+}

@@ -56,6 +56,8 @@ type result struct {
 	local      bool // it was refused here, and nothing was sent
 	fellBack   bool // its response is a fallback, and its verdict that of the failure
 	hostIsFull bool // the refusal was the adaptive limit's, which another endpoint need not share
+
+	followsDoubt bool // an earlier attempt of the call ended Unknown, and not at a dial
 }
 
 func verdictOf(outcome policy.Outcome, stop policy.Reason) classify.Verdict {

@@ -2,9 +2,12 @@ package transport
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/heldback"
@@ -29,7 +32,7 @@ func (c *call) hidesDoubt(r *result) bool {
 	if op == nil || op.Declared() && (!op.EndsWithDo() || r.resp != nil) || c.receipt.outcome != policy.Unknown || r.status()/100 == 3 {
 		return false
 	}
-	return r.looksUnapplied() || r.retryFailedToDial() || r.heldBack()
+	return r.looksUnapplied() || r.looksUnsent()
 }
 
 // looksUnapplied reports whether the result, taken by itself, would read as "not applied".
@@ -37,16 +40,16 @@ func (r *result) looksUnapplied() bool {
 	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4
 }
 
-// heldBack reports whether one of our own limits kept the retry from leaving.
-func (r *result) heldBack() bool {
-	return r.resp == nil && heldback.In(r.err)
+// looksUnsent reports whether the error says that a retry never left, although an attempt
+// before it may have. A layer's own dial, as for a token, reads so too.
+func (r *result) looksUnsent() bool {
+	return r.resp == nil && (heldback.In(r.err) || r.Stop == policy.ReasonToken || r.Stop == policy.ReasonRateLimit ||
+		r.followsDoubt && r.failedToDial())
 }
 
-// retryFailedToDial reports whether the error holds the failed dial of a token's fetch
-// or of a limiter, which kept the retry from leaving.
-func (r *result) retryFailedToDial() bool {
+func (r *result) failedToDial() bool {
 	network, ok := errors.AsType[*net.OpError](r.err)
-	return ok && r.resp == nil && (network.Op == "dial" || network.Op == "proxyconnect") && (r.Stop == policy.ReasonToken || r.Stop == policy.ReasonRateLimit)
+	return ok && (network.Op == "dial" || network.Op == "proxyconnect")
 }
 
 // withhold returns an error in place of such a result.
@@ -57,20 +60,28 @@ func (r *receipt) withhold() error {
 		_ = resp.Body.Close()
 		resp.Body, resp.Request = io.NopCloser(bytes.NewReader(body)), &r.request
 		failed.Response = resp
-	} else if _, network := errors.AsType[*net.OpError](r.result.err); network || r.result.heldBack() {
+	} else if r.result.err != nil {
 		failed.Report.Cause = r.result.explained(lastOfSeveral{r.result.err})
 	}
 	return failed
 }
 
-// lastOfSeveral has the text of a network error or a refusal, and hides its type.
+// lastOfSeveral has the text of the last attempt's error, and hides which error it is.
 type lastOfSeveral struct{ cause error }
 
 func (e lastOfSeveral) Error() string { return "the last attempt met: " + e.cause.Error() }
 
-// Is matches all that the cause matches, except for a refusal and what lies inside the network's error.
+// Is matches only a cancellation, a timeout or the operation's refusal in the cause.
 func (e lastOfSeveral) Is(target error) bool {
-	network, isNetwork := errors.AsType[*net.OpError](e.cause)
-	return errors.Is(e.cause, target) && !heldback.In(target) &&
-		(!isNetwork || network.Timeout() || !errors.Is(network, target))
+	shown := []error{context.Canceled, context.DeadlineExceeded, os.ErrDeadlineExceeded, ErrOperation}
+	return slices.Contains(shown, target) && errors.Is(e.cause, target)
 }
+
+// Timeout keeps the cause's answer, as that of a handshake which took too long.
+func (e lastOfSeveral) Timeout() bool {
+	cause, ok := errors.AsType[net.Error](e.cause)
+	return ok && cause.Timeout()
+}
+
+// Temporary makes e a [net.Error].
+func (e lastOfSeveral) Temporary() bool { return e.Timeout() }

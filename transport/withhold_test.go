@@ -212,3 +212,63 @@ func TestAFunctionsOwnLimitAfterALostAnswerDoesNotPassForOne(t *testing.T) {
 		}
 	}
 }
+
+func TestALayersRefusedDialAfterALostAnswerDoesNotPassForTheWrites(t *testing.T) {
+	for _, passes := range []int{0, 1} {
+		api, left := transporttest.NewServer(t, transporttest.ApplyThenDrop), passes
+		fetchingTokens := func(next http.RoundTripper) http.RoundTripper {
+			return baseFunc(func(req *http.Request) (*http.Response, error) {
+				if left--; left < 0 {
+					return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
+				}
+				return next.RoundTrip(req)
+			})
+		}
+		rt := over(api.Base(), briefly(policy.Keyed()), transport.WithAttemptLayers(fetchingTokens))
+		got := callThrough(rt, request(t.Context(), "POST", api.URL, "x"))
+		if errors.Is(got.err, syscall.ECONNREFUSED) != (api.Applied() == 0) {
+			t.Errorf("applied %d times: %v", api.Applied(), got.err)
+		}
+	}
+}
+
+func TestARefusedTokenAfterALostAnswerDoesNotInviteANewKey(t *testing.T) {
+	api, fetched := transporttest.NewServer(t, transporttest.ApplyThenDrop), false
+	rt := over(api.Base(), briefly(policy.Keyed()), transport.WithToken("", func(context.Context) (accessToken, error) {
+		if fetched {
+			return accessToken{}, &fs.PathError{Op: "read", Path: "credentials", Err: fs.ErrPermission}
+		}
+		fetched = true
+		return accessToken{}, nil // it has expired by the retry
+	}))
+	for _, want := range []policy.Outcome{policy.Unknown, policy.Transient} {
+		got := callThrough(rt, request(t.Context(), "POST", api.URL, "x"))
+		if _, shown := errors.AsType[*fs.PathError](got.err); got.Outcome != want || shown != (want == policy.Transient) {
+			t.Errorf("want %v, got %v, which holds the fetch's error: %v", want, got.err, shown)
+		}
+	}
+}
+
+func TestALayersErrorForA401DoesNotHideEarlierDoubt(t *testing.T) {
+	errSignIn := errors.New("sign in again")
+	layer := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			resp, err := next.RoundTrip(req)
+			if err == nil && resp.StatusCode == http.StatusUnauthorized {
+				_ = resp.Body.Close()
+				return nil, errSignIn
+			}
+			return resp, err
+		})
+	}
+	for _, option := range []transport.Option{transport.WithAttemptLayers(layer), transport.WithCallLayers(layer)} {
+		api := transporttest.NewServer(t, transporttest.ApplyThenDrop, transporttest.Refuse(401))
+		rt := over(api.Base(), briefly(policy.Keyed()), option)
+		if got := callThrough(rt, request(t.Context(), "POST", api.URL, "x")); errors.Is(got.err, errSignIn) {
+			callThrough(rt, request(t.Context(), "POST", api.URL, "x"))
+		}
+		if api.Applied() != 1 {
+			t.Errorf("applied %d times", api.Applied())
+		}
+	}
+}

@@ -17,7 +17,8 @@ const (
 	// it on record as declined or cancelled. That record must be this very write's,
 	// and not an earlier decline for the same order. If an earlier attempt has
 	// failed or is in doubt too, and no key protects the write, the record may be
-	// only one attempt's, so this then counts only when NotFound would.
+	// only one attempt's, so this then counts only once [Timeouts.Settle] has passed.
+	// That is so even after a 202, so Settle must outlast the job.
 	Failed = Finding(safety.Failed)
 	// NotFound means that the downstream has no trace of it. A request may still
 	// be on its way, so this counts only from a lookup that began after

@@ -58,3 +58,29 @@ func TestGinMiddlewareInFrontMayBufferTheAnswer(t *testing.T) {
 		})
 	}
 }
+
+// gate is a buffer that its middleware opens, in place of restoring c.Writer.
+type gate struct{ gin.ResponseWriter }
+
+func TestGinMiddlewareMaySendABufferedFailureThroughTheContext(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.Use(func(c *gin.Context) {
+		own, held := c.Writer, &buffer{ResponseWriter: c.Writer, status: http.StatusOK}
+		g := &gate{held}
+		c.Writer = g
+		c.Next()
+		g.ResponseWriter = own
+		c.Data(held.status, "text/plain", held.body.Bytes())
+	})
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c); c.String(402, "no") })
+	wantTwice(t, router, "k", 402, "no")
+	s.wantLedger(1, 0)
+}
+
+func TestGinErrorMiddlewareCannotChangeABufferedStatus(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.Use(signAnswers, func(c *gin.Context) { c.Next(); c.Status(400) })
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c); c.String(201, "receipt") })
+	wantTwice(t, router, "k", 201, "receipt")
+	s.wantLedger(1, 1)
+}

@@ -38,12 +38,13 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 	}
 	return func(c *gin.Context) {
 		outer, request := c.Writer, c.Request
+		answer := &noting{ResponseWriter: outer, status: outer.Status()}
 		ran, guarded := false, false
-		err := box.Serve(outer, request, func(w http.ResponseWriter, r *http.Request) error {
+		err := box.Serve(answer, request, func(w http.ResponseWriter, r *http.Request) error {
 			// The key may have been claimed around the router, or before HandleContext reset c.
 			current, known := work.From(r.Context()), c.Value(work.Name)
 			ran, guarded = true, current != nil && current != known
-			if !guarded && w == http.ResponseWriter(outer) && r == request {
+			if !guarded && w == http.ResponseWriter(answer) && r == request {
 				c.Next() // the inbox has no interest in this request
 				return nil
 			}
@@ -53,7 +54,7 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 			c.Abort()
 		}
 		if err == nil && (guarded || !ran) && !outer.Written() {
-			c.Writer = answered{outer} // the inbox has answered, so outer middleware must not
+			c.Writer = answered{outer, answer.status} // the inbox has answered, so outer middleware must not
 		}
 	}
 }

@@ -95,9 +95,27 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 
 func (w *writer) Unwrap() http.ResponseWriter { return w.to }
 
+// noting remembers the status that the inbox gives. A writer that buffers may not report it.
+type noting struct {
+	gin.ResponseWriter
+	status int
+}
+
+func (n *noting) WriteHeader(status int) {
+	n.status = status
+	n.ResponseWriter.WriteHeader(status)
+}
+
+func (n *noting) Unwrap() http.ResponseWriter { return n.ResponseWriter }
+
 // answered keeps the status of an answer that middleware in front has buffered. Only that
 // middleware may send it: gin's own writer has neither the status nor the final headers yet.
-type answered struct{ gin.ResponseWriter }
+type answered struct {
+	gin.ResponseWriter
+	status int
+}
 
-func (answered) Written() bool   { return true }
-func (answered) WriteHeader(int) {}
+func (answered) Written() bool { return true }
+
+// WriteHeader repeats the inbox's status, since the caller may be the middleware that sends it.
+func (a answered) WriteHeader(int) { a.ResponseWriter.WriteHeader(a.status) }

@@ -316,3 +316,19 @@ func TestAnEnvelopeAfterAFailedBindLeavesItsRejection(t *testing.T) {
 	})
 	wantTwice(t, router, "k", 400, `{"code":1}`)
 }
+
+func TestWorkThatIgnoresAFailedBindIsNotAnsweredAsRejected(t *testing.T) {
+	s, router := newShop(t, sqlstore.WithoutTransaction()), gin.New()
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) {
+		var notTheBody []int
+		_ = c.BindJSON(&notTheBody)
+		s.charge(c)
+		c.JSON(http.StatusCreated, "charged")
+	})
+	for range 2 {
+		if got := send(router, "POST", "k"); got.Code != http.StatusInternalServerError {
+			t.Errorf("got %d, want 500", got.Code)
+		}
+	}
+	s.wantLedger(1, 1)
+}

@@ -64,8 +64,10 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bool) (err error) {
 	outer, request, errorsBefore := c.Writer, c.Request, len(c.Errors)
 	inner := &writer{ResponseWriter: outer, to: w, status: outer.Status(), size: unwritten}
-	// A failed c.Bind writes 400 by itself, and the handler may then answer that with any status.
-	inner.goesOn = func() bool { return guarded && len(c.Errors.ByType(gin.ErrorTypeBind)) == 0 }
+	// A failed c.Bind writes 400 by itself, and the handler may then report that in an envelope under 200.
+	inner.goesOn = func(status int) bool {
+		return guarded && (status != http.StatusOK || len(c.Errors.ByType(gin.ErrorTypeBind)) == 0)
+	}
 	inner.hasError = func() bool { return guarded && len(c.Errors) > errorsBefore }
 	outerWork, _ := c.Get(work.Name)
 	writtenBefore, returned := outer.Written(), false

@@ -20,8 +20,8 @@ type writer struct {
 	status    int
 	statusSet bool
 	size      int
-	goesOn    func() bool // a second status would mean that the guarded work went on after its answer
-	hasError  func() bool // the guarded work has called c.Error
+	goesOn    func(status int) bool // this second status would mean that the guarded work went on after its answer
+	hasError  func() bool           // the guarded work has called c.Error
 }
 
 func (w *writer) Header() http.Header { return w.to.Header() }
@@ -39,7 +39,7 @@ func (w *writer) Status() int {
 func (w *writer) WriteHeader(status int) {
 	if status > 0 && !w.Written() {
 		w.status, w.statusSet = status, true
-	} else if status > 0 && w.goesOn() {
+	} else if status > 0 && w.goesOn(status) {
 		w.to.WriteHeader(status) // it changes no answer, but tells the inbox if the chain went on after a refusal
 	}
 }

@@ -105,6 +105,7 @@ func (t *retry) sendAgain(x *exchange, last *result, wait time.Duration) (_ *res
 	}
 	last.discard()
 	next.followsDoubt = last.followsDoubt || last.Outcome == policy.Unknown && !last.failedToDial()
+	next.followsSend = last.followsSend || last.Outcome == policy.Unknown && last.seenToLeave()
 	return next, true
 }
 

@@ -41,10 +41,17 @@ func (r *result) looksUnapplied() bool {
 }
 
 // looksUnsent reports whether the error says that a retry never left, although an attempt
-// before it may have. A layer's own dial, as for a token, reads so too.
+// before it may have. So does the error of a layer or a base that stops the retry, as when
+// it gets no token.
 func (r *result) looksUnsent() bool {
 	return r.resp == nil && (heldback.In(r.err) || r.Stop == policy.ReasonToken || r.Stop == policy.ReasonRateLimit ||
-		r.followsDoubt && r.failedToDial())
+		r.followsDoubt && r.failedToDial() || r.followsSend && !r.seenToLeave())
+}
+
+// seenToLeave reports whether the attempt got an answer, or the trace shows that it was written.
+func (r *result) seenToLeave() bool {
+	a := r.from
+	return a != nil && (a.result.resp != nil || !a.tentative && a.witness().Link().Wrote)
 }
 
 func (r *result) failedToDial() bool {

@@ -272,3 +272,28 @@ func TestALayersErrorForA401DoesNotHideEarlierDoubt(t *testing.T) {
 		}
 	}
 }
+
+func TestALayersRefusedTokenAfterALostAnswerDoesNotInviteANewKey(t *testing.T) {
+	errSignIn := errors.New("the refresh token has been revoked")
+	for _, passes := range []int{0, 1} {
+		for _, asBase := range []bool{false, true} {
+			api, left := transporttest.NewServer(t, transporttest.ApplyThenDrop), passes
+			addingTokens := func(next http.RoundTripper) http.RoundTripper { // as oauth2.Transport does
+				return baseFunc(func(req *http.Request) (*http.Response, error) {
+					if left--; left < 0 {
+						return nil, errSignIn
+					}
+					return next.RoundTrip(req)
+				})
+			}
+			rt := over(api.Base(), briefly(policy.Keyed()), transport.WithAttemptLayers(addingTokens))
+			if asBase {
+				rt = over(addingTokens(api.Base()), briefly(policy.Keyed()))
+			}
+			got := callThrough(rt, request(t.Context(), "POST", api.URL, "x"))
+			if errors.Is(got.err, errSignIn) != (api.Applied() == 0) {
+				t.Errorf("applied %d times: %v", api.Applied(), got.err)
+			}
+		}
+	}
+}

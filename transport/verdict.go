@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/saferetry/saferetry/circuit"
@@ -193,7 +194,10 @@ func (d *details) Body() []byte {
 func (d *details) OnSite(location string) bool {
 	sent, called := d.x.req, d.x.call.exchange.req
 	to, err := sent.URL.Parse(location)
-	return err == nil && slices.Contains([]string{route.Host(sent.URL), hostHeader(sent), hostHeader(called)}, route.Host(to))
+	if err != nil || called.URL.Scheme == "http" && to.Scheme == "https" && strings.TrimSuffix(to.Path, "/") == strings.TrimSuffix(called.URL.Path, "/") {
+		return false // a server that only moves its callers to HTTPS has not run the write
+	}
+	return slices.Contains([]string{route.Host(sent.URL), hostHeader(sent), hostHeader(called)}, route.Host(to))
 }
 
 func (d *details) KeyAge() (time.Duration, bool) {

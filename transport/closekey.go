@@ -1,9 +1,11 @@
 package transport
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"time"
@@ -170,6 +172,11 @@ func (x *exchange) leaveCloser() {
 	// The caller may reuse its request, and end its context.
 	req = req.Clone(context.WithoutCancel(req.Context()))
 	req.Cancel = nil //nolint:staticcheck // http.Client.Timeout may have closed it
+	if !c.body.Empty() && c.body.CanCopy() {
+		// It may also reuse the buffer that GetBody reads.
+		body, _ := io.ReadAll(c.body.Copy()) // memory cannot fail
+		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	}
 	op.OnGiveUp(func(ctx context.Context) {
 		order := &closeOrder{op: op}
 		values, cancel := context.WithCancel(context.WithValue(req.Context(), closeOrderKey{}, order))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/transporttest"
 )
 
 func TestEachStatusIsClassifiedAndRetriedByTheTable(t *testing.T) {
@@ -142,4 +143,19 @@ func TestAClassifierCannotLiftEarlierDoubt(t *testing.T) {
 	p := briefly(policy.Keyed())
 	callThrough(over(answering(reply(200)), p, permanent), request(t.Context(), "POST", apiURL, "x")).want(t, policy.Permanent, 1)
 	callThrough(over(answering(reply(502), reply(200)), p, permanent), request(t.Context(), "POST", apiURL, "x")).want(t, policy.Unknown, 2)
+}
+
+// The first PUT uses up the credit, so its own effect has the repeat declined.
+func TestAFinalStatusSettlesOnlyAWriteWithAKey(t *testing.T) {
+	p := briefly(policy.Keyed())
+	p.Answers.Final = policy.Statuses(402)
+	api := transporttest.NewServer(t, transporttest.ApplyThenDrop, transporttest.Refuse(402))
+	callThrough(over(api.Base(), p), request(t.Context(), "PUT", api.URL, "x")).want(t, policy.Unknown, 2)
+	if api.Applied() != 1 {
+		t.Errorf("applied %d times", api.Applied())
+	}
+
+	callThrough(over(answering(reply(402)), p), request(t.Context(), "PUT", apiURL, "x")).want(t, policy.Permanent, 1)
+	keyed, _ := policy.Begin(t.Context(), "key-1")
+	callThrough(over(answering(reply(502), reply(402)), p), request(keyed, "PUT", apiURL, "x")).want(t, policy.Permanent, 2)
 }

@@ -17,7 +17,7 @@ type Evidence struct {
 type Result struct {
 	Outcome  Outcome
 	Under    Protection // its Basis is Nothing if the attempt has spent its key
-	Settles  bool       // if nothing was applied, that holds for the earlier attempts too
+	Settles  bool       // if nothing was applied, that holds for the earlier attempts with its key too
 	Failed   bool       // the downstream answered with a failure, which it may keep on record
 	Accepted bool       // it is in doubt until its job ends
 	At       time.Time  // when it ended
@@ -44,7 +44,7 @@ func (s State) Record(r Result) State { return s.Learn(r).Withdraw() }
 func (s State) Learn(r Result) State {
 	covered := !s.AtRisk() || s.before(r.Under) == r.Under
 	if r.Outcome.NotApplied() {
-		if s.InDoubt() && r.Settles && covered && r.Under.Basis != Nothing {
+		if s.InDoubt() && r.Settles && covered && r.Under.Basis != Nothing && r.Under.Key != "" {
 			s.known = nothingApplied
 		}
 		s.rejected = s.rejected || r.Failed || r.Outcome == Permanent

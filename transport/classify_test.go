@@ -159,3 +159,13 @@ func TestAFinalStatusSettlesOnlyAWriteWithAKey(t *testing.T) {
 	keyed, _ := policy.Begin(t.Context(), "key-1")
 	callThrough(over(answering(reply(502), reply(402)), p), request(keyed, "PUT", apiURL, "x")).want(t, policy.Permanent, 2)
 }
+
+// A router answers 404 while it has no backend, as during a deployment.
+func TestA404ThatThePolicyDistrustsDoesNotProveADelete(t *testing.T) {
+	for _, answers := range []policy.Answers{{Refusals: policy.Statuses(404)}, {Doubtful: policy.Statuses(404)}} {
+		p := briefly(policy.Unkeyed())
+		p.Answers = answers
+		callThrough(over(answering(reply(502), reply(404)), p), request(t.Context(), "DELETE", apiURL, "")).want(t, policy.Unknown, 4)
+		callThrough(over(answering(reply(502), reply(404), reply(204)), p), request(t.Context(), "DELETE", apiURL, "")).want(t, policy.Succeeded, 3)
+	}
+}

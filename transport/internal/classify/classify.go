@@ -149,7 +149,7 @@ func failure(p *policy.Policy, a Attempt, status int, h http.Header, record keyr
 	mayBeClosed := p.Key.Closable && a.Keyed && record != keyrecord.Stored // a gateway may have dropped the marker
 	gone := status == http.StatusGone && !mayBeClosed || status == http.StatusNotFound && !answers.AmbiguousNotFound
 	switch {
-	case a.Delete && a.InDoubt && gone:
+	case a.Delete && a.InDoubt && gone && !answers.Refusals.Has(status) && !answers.Doubtful.Has(status):
 		return Verdict{Outcome: policy.Succeeded}
 	case fromRecord && status < 500 && !doubtful(answers, a, status), fromRecord && answers.Final.Has(status):
 		return Verdict{Outcome: policy.Permanent, Settles: true}

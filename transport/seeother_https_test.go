@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
 )
 
 func TestA303ThatOnlyMovesToHTTPSIsNoSuccess(t *testing.T) {
@@ -23,4 +24,17 @@ func TestA303ThatOnlyMovesToHTTPSIsNoSuccess(t *testing.T) {
 			t.Errorf("%s to %s: got %v, want %v", c.url, c.location, got.Outcome, c.want)
 		}
 	}
+}
+
+func TestA303ThatMovesALayersPathToHTTPSIsNoSuccess(t *testing.T) {
+	versioning := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			req = req.Clone(req.Context())
+			req.URL.Path = "/v1" + req.URL.Path
+			return next.RoundTrip(req)
+		})
+	}
+	base := answering(to(http.StatusSeeOther, "https://api.test/v1/orders"), reply(200))
+	rt := over(base, policy.Keyed(), transport.WithCallLayers(versioning))
+	callThrough(rt, request(t.Context(), "POST", "http://api.test/orders", "x")).want(t, policy.Unknown, 1)
 }

@@ -194,7 +194,13 @@ func (d *details) Body() []byte {
 func (d *details) OnSite(location string) bool {
 	sent, called := d.x.req, d.x.call.exchange.req
 	to, err := sent.URL.Parse(location)
-	if err != nil || called.URL.Scheme == "http" && to.Scheme == "https" && strings.TrimSuffix(to.Path, "/") == strings.TrimSuffix(called.URL.Path, "/") {
+	if err != nil {
+		return false
+	}
+	hasPathOf := func(req *http.Request) bool {
+		return strings.TrimSuffix(to.Path, "/") == strings.TrimSuffix(req.URL.Path, "/")
+	}
+	if called.URL.Scheme == "http" && to.Scheme == "https" && (hasPathOf(called) || hasPathOf(sent)) {
 		return false // a server that only moves its callers to HTTPS has not run the write
 	}
 	return slices.Contains([]string{route.Host(sent.URL), hostHeader(sent), hostHeader(called)}, route.Host(to))

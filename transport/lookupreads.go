@@ -113,11 +113,25 @@ func (r *result) saysNothing() bool {
 	status := r.statusMeant()
 	switch status {
 	case http.StatusNotModified, http.StatusNotFound, http.StatusGone: // even if a classifier has it retried
-		return false
+		return r.distrusts(status)
 	case http.StatusRequestTimeout, http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests:
 		return true
 	}
 	return r.Outcome == policy.Transient && r.stream() == nil || status/100 != 2 && !mayBeRecorded(status)
+}
+
+// distrusts reports whether any stacked chain lists the status as a refusal or as doubtful,
+// as it may the 404 of a router that has no backend.
+func (r *result) distrusts(status int) bool {
+	if r.from == nil {
+		return false
+	}
+	for chain := range r.from.x.stack {
+		if answers := &chain.contract().Answers; answers.Refusals.Has(status) || answers.Doubtful.Has(status) {
+			return true
+		}
+	}
+	return false
 }
 
 // fromProxy reports whether a proxy that any stacked chain trusts has answered in the origin's place.

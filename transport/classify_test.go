@@ -169,3 +169,15 @@ func TestA404ThatThePolicyDistrustsDoesNotProveADelete(t *testing.T) {
 		callThrough(over(answering(reply(502), reply(404), reply(204)), p), request(t.Context(), "DELETE", apiURL, "")).want(t, policy.Succeeded, 3)
 	}
 }
+
+func TestAFinalStatusSettlesNoWriteWhoseKeyIsIgnored(t *testing.T) {
+	for name, p := range map[string]policy.Policy{"not Keyed": {}, "Keyed for other methods": policy.IETF()} {
+		p.Answers.Final = policy.Statuses(402)
+		api := transporttest.NewServer(t, transporttest.ApplyThenDrop, transporttest.Refuse(402))
+		req := request(t.Context(), "PUT", api.URL, "x")
+		req.Header.Set("Idempotency-Key", "key-1")
+		if got := callThrough(over(api.Base(), briefly(p)), req); got.Outcome != policy.Unknown || api.Applied() != 1 {
+			t.Errorf("%s: got %v, and applied %d times", name, got.Outcome, api.Applied())
+		}
+	}
+}

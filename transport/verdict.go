@@ -74,6 +74,8 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Accepted: r.StillRuns(r.status()), Repeated: r.resp != nil && a.wasRepeated(),
 	}, *under, now)
 	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), proved.Settles
+	// A PUT or DELETE may carry a key that the downstream ignores, and that ties no attempts together.
+	proved.Settles = proved.Settles && (a.facts.Keyed || r.Replayed || r.Marked)
 
 	by := operation.ByRepeat
 	if a.req.Header[keyrecord.CloseHeader] != nil && r.Marked {

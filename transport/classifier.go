@@ -93,7 +93,9 @@ func (a *attempt) reclassify(chain *exchange, r *result) {
 func (r *result) ask(classifiers []classifier) {
 	for _, classify := range classifiers {
 		given := Verdict{Outcome: r.Outcome, RetryAfter: r.RetryAfter, Throttled: r.Throttled, Quota: r.quota()}
-		v := classify(peek.View(r.resp), given)
+		shown := peek.View(r.resp)
+		body := shown.Body // the classifier may replace it
+		v := classify(shown, given)
 		r.RetryAfter, r.Throttled = max(v.RetryAfter, 0), v.Throttled
 		stream := r.stream()
 		if v.Outcome != given.Outcome {
@@ -101,6 +103,8 @@ func (r *result) ask(classifiers []classifier) {
 			if v.Outcome > policy.Permanent {
 				r.Outcome = policy.Unknown
 			}
+			// The classifier has found an error, unless the answer was cut short or the work goes on.
+			r.Failed = r.Failed || r.Outcome == policy.Unknown && !peek.WasCut(body) && r.status() != http.StatusAccepted
 		}
 		if v.Quota != given.Quota || stream != r.stream() {
 			r.rare = &rare{stream: stream, quota: v.Quota}

@@ -32,6 +32,13 @@ type view struct {
 	resp  *http.Response
 	start *bytes.Reader
 	whole bool
+	cut   bool // the hook has been given errCut
+}
+
+// WasCut reports whether the hook that read the body of a [View] could not read to its end.
+func WasCut(body io.Reader) bool {
+	v, ok := body.(*view)
+	return ok && v.cut
 }
 
 func (v *view) Read(p []byte) (int, error) {
@@ -41,7 +48,7 @@ func (v *view) Read(p []byte) (int, error) {
 	}
 	n, err := v.start.Read(p)
 	if errors.Is(err, io.EOF) && !v.whole {
-		err = errCut
+		err, v.cut = errCut, true
 	}
 	return n, err
 }

@@ -2,7 +2,10 @@ package inboxstacks_test
 
 import (
 	"bytes"
+	"fmt"
+	"io"
 	"net/http"
+	"syscall"
 	"testing"
 
 	"github.com/gin-gonic/gin"
@@ -83,4 +86,35 @@ func TestGinErrorMiddlewareCannotChangeABufferedStatus(t *testing.T) {
 	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c); c.String(201, "receipt") })
 	wantTwice(t, router, "k", 201, "receipt")
 	s.wantLedger(1, 1)
+}
+
+func TestGinRecoveryAnswersEveryPanicWith500ThoughABufferIsDropped(t *testing.T) {
+	// As gin-contrib/timeout does, this restores the writer and sends nothing after a panic.
+	dropOnPanic := func(c *gin.Context) {
+		own := c.Writer
+		defer func() { c.Writer = own }()
+		signAnswers(c)
+	}
+	for name, cause := range map[string]any{
+		"an ordinary panic":  "boom",
+		"an abort":           http.ErrAbortHandler,
+		"a reset connection": fmt.Errorf("asking the bank: %w", syscall.ECONNRESET),
+		"a broken pipe":      fmt.Errorf("asking the bank: %w", syscall.EPIPE),
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, router := newShop(t), gin.New()
+			router.Use(gin.RecoveryWithWriter(io.Discard), dropOnPanic)
+			router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c); panic(cause) })
+			wantTwice(t, router, "k", 500, "")
+			s.wantLedger(2, 0)
+		})
+	}
+}
+
+func TestGinRecoveryGetsTheValueOfAnOrdinaryPanic(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.Use(gin.CustomRecoveryWithWriter(io.Discard, func(c *gin.Context, cause any) { c.String(502, "%t", cause == any(errBank)) }))
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c); panic(errBank) })
+	wantTwice(t, router, "k", 502, "true")
+	s.wantLedger(2, 0)
 }

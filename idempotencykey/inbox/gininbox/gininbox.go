@@ -9,7 +9,9 @@ package gininbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"syscall"
 
 	"github.com/gin-gonic/gin"
 
@@ -74,13 +76,18 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 	defer func() {
 		panicked := guarded && !returned && !outer.Written()
 		if panicked {
-			// gin's recovery sets no status for a panic that it takes for a broken connection.
+			// Middleware may send its buffer as the panic passes, before recovery has set a status.
 			outer.WriteHeader(http.StatusInternalServerError)
 		}
 		// Also after a panic, so that gin's recovery answers the client and not the inbox.
 		c.Writer, c.Request = outer, request
 		c.Set(work.Name, outerWork)
 		c.Set(failedName, panicked || err != nil)
+		if panicked {
+			if cause := recover(); cause != nil {
+				panic(answerable(cause))
+			}
+		}
 	}()
 	c.Writer, c.Request = inner, r
 	c.Set(work.Name, work.From(r.Context()))
@@ -119,4 +126,15 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 		inner.WriteHeaderNow()
 	}
 	return nil
+}
+
+// answerable returns a panic's value in a form that gin's recovery answers. Recovery takes
+// some errors for the loss of the client's connection, and sets no status for them. But
+// nothing has been sent to the client, who would get 200 if a buffer dropped our status.
+func answerable(cause any) any {
+	err, _ := cause.(error)
+	if errors.Is(err, http.ErrAbortHandler) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		return fmt.Errorf("gininbox: the handler panicked: %s", err.Error())
+	}
+	return cause
 }

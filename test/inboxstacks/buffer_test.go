@@ -11,6 +11,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox/gininbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 )
 
 // buffer holds an answer back, as middleware does to time it out, sign it or compress it.
@@ -117,4 +118,24 @@ func TestGinRecoveryGetsTheValueOfAnOrdinaryPanic(t *testing.T) {
 	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c); panic(errBank) })
 	wantTwice(t, router, "k", 502, "true")
 	s.wantLedger(2, 0)
+}
+
+// countingBuffer reports what it holds as gin-contrib/timeout's does, by everything but Written.
+type countingBuffer struct{ buffer }
+
+func (b *countingBuffer) Status() int { return b.status }
+func (b *countingBuffer) Size() int   { return b.body.Len() }
+
+func TestGinRequestThatWasRefusedIntoABufferDoesNotRun(t *testing.T) {
+	s, router := newShop(t, sqlstore.WithoutTransaction()), gin.New()
+	router.Use(func(c *gin.Context) {
+		held := &countingBuffer{buffer{ResponseWriter: c.Writer, status: http.StatusOK}}
+		c.Writer = held
+		c.Next()
+		c.Writer = held.ResponseWriter
+		c.Data(held.status, "text/plain", held.body.Bytes())
+	}, func(c *gin.Context) { c.String(429, "slow down") })
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c) })
+	wantTwice(t, router, "k", 429, "slow down")
+	s.wantLedger(0, 0)
 }

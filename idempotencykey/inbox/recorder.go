@@ -139,10 +139,11 @@ func outerStatus(w http.ResponseWriter) int {
 		Status() int
 		Written() bool
 	})
-	switch {
-	case !ok:
+	if !ok {
 		return 0
-	case outer.Written():
+	}
+	// A writer that buffers may report its body only by its size.
+	if sized, ok := w.(interface{ Size() int }); outer.Written() || ok && sized.Size() > 0 {
 		return outer.Status()
 	}
 	return -outer.Status()

@@ -126,16 +126,30 @@ type countingBuffer struct{ buffer }
 func (b *countingBuffer) Status() int { return b.status }
 func (b *countingBuffer) Size() int   { return b.body.Len() }
 
+// mounts are the two ways to put a handler behind the inbox in a gin router.
+var mounts = map[string]func(*shop, http.HandlerFunc) []gin.HandlerFunc{
+	"gininbox": func(s *shop, h http.HandlerFunc) []gin.HandlerFunc {
+		return []gin.HandlerFunc{gininbox.Middleware(s.box), gin.WrapH(h)}
+	},
+	"WrapH": func(s *shop, h http.HandlerFunc) []gin.HandlerFunc {
+		return []gin.HandlerFunc{gin.WrapH(s.box.Wrap(h))}
+	},
+}
+
 func TestGinRequestThatWasRefusedIntoABufferDoesNotRun(t *testing.T) {
-	s, router := newShop(t, sqlstore.WithoutTransaction()), gin.New()
-	router.Use(func(c *gin.Context) {
-		held := &countingBuffer{buffer{ResponseWriter: c.Writer, status: http.StatusOK}}
-		c.Writer = held
-		c.Next()
-		c.Writer = held.ResponseWriter
-		c.Data(held.status, "text/plain", held.body.Bytes())
-	}, func(c *gin.Context) { c.String(429, "slow down") })
-	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c) })
-	wantTwice(t, router, "k", 429, "slow down")
-	s.wantLedger(0, 0)
+	for name, mount := range mounts {
+		t.Run(name, func(t *testing.T) {
+			s, router := newShop(t, sqlstore.WithoutTransaction()), gin.New()
+			router.Use(func(c *gin.Context) {
+				held := &countingBuffer{buffer{ResponseWriter: c.Writer, status: http.StatusOK}}
+				c.Writer = held
+				c.Next()
+				c.Writer = held.ResponseWriter
+				c.Data(held.status, "text/plain", held.body.Bytes())
+			}, func(c *gin.Context) { c.String(429, "slow down") })
+			router.POST("/charges", mount(s, func(_ http.ResponseWriter, r *http.Request) { s.charge(r.Context()) })...)
+			wantTwice(t, router, "k", 429, "slow down")
+			s.wantLedger(0, 0)
+		})
+	}
 }

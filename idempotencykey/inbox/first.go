@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
+	"syscall"
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
@@ -123,19 +125,32 @@ func (f *first) callHandler(ctx context.Context) error {
 	}
 	returned := false
 	defer func() {
-		if !returned && outerStatus(f.w) < 0 {
-			// gin's recovery sets no status for a panic that it takes for a broken
-			// connection, and would answer 200. Its writer only notes this one.
-			f.w.WriteHeader(http.StatusInternalServerError)
-		}
 		// The server only removes the files of a form on its own copy of the request.
 		if r.MultipartForm != nil && f.r.MultipartForm == nil {
 			_ = r.MultipartForm.RemoveAll()
+		}
+		if !returned && outerStatus(f.w) < 0 {
+			// gin's writer only notes this status, for middleware that sends it as the panic passes.
+			f.w.WriteHeader(http.StatusInternalServerError)
+			if cause := recover(); cause != nil {
+				panic(answerable(cause))
+			}
 		}
 	}()
 	err := f.next(&f.response, r)
 	returned = true
 	return err
+}
+
+// answerable returns a panic's value in a form that gin's recovery answers. Recovery takes
+// some errors for the loss of the client's connection, and sets no status for them. The
+// client would then get 200 if a buffer dropped ours.
+func answerable(cause any) any {
+	err, _ := cause.(error)
+	if errors.Is(err, http.ErrAbortHandler) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
+		return fmt.Errorf("inbox: the handler panicked: %s", err.Error())
+	}
+	return cause
 }
 
 // detach keeps the values and the deadline of ctx, but not its cancellation.

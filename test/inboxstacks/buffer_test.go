@@ -102,13 +102,15 @@ func TestGinRecoveryAnswersEveryPanicWith500ThoughABufferIsDropped(t *testing.T)
 		"a reset connection": fmt.Errorf("asking the bank: %w", syscall.ECONNRESET),
 		"a broken pipe":      fmt.Errorf("asking the bank: %w", syscall.EPIPE),
 	} {
-		t.Run(name, func(t *testing.T) {
-			s, router := newShop(t), gin.New()
-			router.Use(gin.RecoveryWithWriter(io.Discard), dropOnPanic)
-			router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) { s.charge(c); panic(cause) })
-			wantTwice(t, router, "k", 500, "")
-			s.wantLedger(2, 0)
-		})
+		for way, mount := range mounts {
+			t.Run(name+"/"+way, func(t *testing.T) {
+				s, router := newShop(t), gin.New()
+				router.Use(gin.RecoveryWithWriter(io.Discard), dropOnPanic)
+				router.POST("/charges", mount(s, func(_ http.ResponseWriter, r *http.Request) { s.charge(r.Context()); panic(cause) })...)
+				wantTwice(t, router, "k", 500, "")
+				s.wantLedger(2, 0)
+			})
+		}
 	}
 }
 

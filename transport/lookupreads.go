@@ -107,7 +107,7 @@ func (x *exchange) asRead() operation.Read {
 // was read. An error format or a classifier may know that where the status does not tell.
 // A cached response may be about an earlier time.
 func (r *result) saysNothing() bool {
-	if age := r.resp.Header.Get("Age"); age != "" && age != "0" || r.fromProxy() {
+	if age := r.resp.Header.Get("Age"); age != "" && age != "0" || r.replaysSearch() || r.fromProxy() {
 		return true
 	}
 	status := r.statusMeant()
@@ -118,6 +118,20 @@ func (r *result) saysNothing() bool {
 		return true
 	}
 	return r.Outcome == policy.Transient && r.stream() == nil || status/100 != 2 && !mayBeRecorded(status)
+}
+
+// replaysSearch reports whether a search by POST has got the stored answer to an earlier
+// search with its key. A GET has no record of its own, so a marker there is the write's.
+func (r *result) replaysSearch() bool {
+	if r.from == nil || classify.IsRead(r.from.x.call.method) {
+		return false
+	}
+	for chain := range r.from.x.stack {
+		if strings.EqualFold(r.resp.Header.Get(chain.contract().Answers.ReplayHeader), "true") {
+			return true
+		}
+	}
+	return false
 }
 
 // distrusts reports whether any stacked chain lists the status as a refusal or as doubtful,

@@ -167,6 +167,11 @@ func TestA404ThatThePolicyDistrustsDoesNotProveADelete(t *testing.T) {
 		p.Answers = answers
 		callThrough(over(answering(reply(502), reply(404)), p), request(t.Context(), "DELETE", apiURL, "")).want(t, policy.Unknown, 4)
 		callThrough(over(answering(reply(502), reply(404), reply(204)), p), request(t.Context(), "DELETE", apiURL, "")).want(t, policy.Succeeded, 3)
+
+		below := over(answering(reply(502), reply(404)), briefly(policy.Unkeyed()))
+		if got := callThrough(over(below, p), request(t.Context(), "DELETE", apiURL, "")); got.Outcome != policy.Unknown {
+			t.Errorf("with %+v in the upper of two chains: %v", answers, got.Outcome)
+		}
 	}
 }
 

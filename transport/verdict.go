@@ -173,10 +173,12 @@ func (a *attempt) mostDoubtful(read func(*policy.Policy, classify.Attempt) class
 func (x *exchange) wariestContract() *policy.Policy {
 	p := x.contract()
 	for above := x.above; above != nil; above = above.x.above {
-		if theirs := &above.x.contract().Answers; theirs.IgnoreReplays || theirs.AmbiguousNotFound {
+		theirs := &above.x.contract().Answers
+		ambiguous := theirs.AmbiguousNotFound || theirs.Refusals.Has(http.StatusNotFound) || theirs.Doubtful.Has(http.StatusNotFound)
+		if theirs.IgnoreReplays || ambiguous {
 			p = new(*p)
 			p.Answers.IgnoreReplays = p.Answers.IgnoreReplays || theirs.IgnoreReplays
-			p.Answers.AmbiguousNotFound = p.Answers.AmbiguousNotFound || theirs.AmbiguousNotFound
+			p.Answers.AmbiguousNotFound = p.Answers.AmbiguousNotFound || ambiguous
 		}
 	}
 	return p

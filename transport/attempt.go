@@ -47,10 +47,11 @@ type attempt struct {
 type mark uint32
 
 const (
-	returned  mark = 1 << iota // the base has returned
-	adopted                    // it has a response with a body
-	timedBody                  // each read of that body has a timeout
-	cutIsOld                   // a cut of that body is no longer news
+	returned       mark = 1 << iota // the base has returned
+	adopted                         // it has a response with a body
+	timedBody                       // each read of that body has a timeout
+	cutIsOld                        // a cut of that body is no longer news
+	sentWithoutKey                  // a layer's own write to the attempt's URL may have been applied
 	aborted
 )
 

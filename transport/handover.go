@@ -67,10 +67,14 @@ func (a *attempt) kinshipOf(req *http.Request) kinship {
 		return itsCopy
 	case key != "" && req.Header.Get(header) == "" && req.Body != nil && req.Body != http.NoBody:
 		return another // where an API has one URL, only its body and key tell requests apart
-	case req.URL.Host == a.x.req.URL.Host && req.URL.Path == a.x.req.URL.Path:
+	case a.hasURLOf(req):
 		return lookalike
 	}
 	return another
+}
+
+func (a *attempt) hasURLOf(req *http.Request) bool {
+	return req.URL.Host == a.x.req.URL.Host && req.URL.Path == a.x.req.URL.Path
 }
 
 // sourceOf returns the attempt's source if body is the reader that it gave out.

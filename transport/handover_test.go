@@ -9,6 +9,7 @@ import (
 
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/transporttest"
 )
 
 func TestARepeatThatALayerLeavesWaitingIsInDoubt(t *testing.T) {
@@ -41,4 +42,26 @@ func TestALayersOwnUnansweredWriteMayHaveBeenTheCalls(t *testing.T) {
 	}
 	rt := over(answering(reply(402)), policy.Unkeyed(), transport.WithAttemptLayers(mirroring))
 	callThrough(rt, request(t.Context(), "POST", apiURL, "x")).want(t, policy.Unknown, 1)
+}
+
+func TestAWriteThatALayerRebuildsWithoutItsKeyIsNotRepeated(t *testing.T) {
+	signing := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			return next.RoundTrip(request(req.Context(), req.Method, req.URL.String(), "signed(charge)"))
+		})
+	}
+	for _, stacked := range []bool{false, true} {
+		api := transporttest.NewServer(t, transporttest.ApplyThenDrop)
+		rt := over(api.Base(), briefly(policy.Keyed()), transport.WithAttemptLayers(signing))
+		if stacked {
+			rt = over(signing(over(api.Base(), policy.Unkeyed())), briefly(policy.Keyed()))
+		}
+		ctx, _ := policy.Begin(t.Context(), "")
+		for range 2 {
+			callThrough(rt, request(ctx, "POST", api.URL, "charge")).want(t, policy.Unknown, 1)
+		}
+		if api.Applied() != 1 {
+			t.Errorf("stacked %t: applied %d times", stacked, api.Applied())
+		}
+	}
 }

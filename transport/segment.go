@@ -83,6 +83,9 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 		// attempt is Unknown too.
 		around.witness().Doubt()
 	}
+	if around != nil && !c.read && c.context == nil && !safety.Outcome(c.receipt.outcome).NotApplied() && around.hasURLOf(req) {
+		around.marks.add(sentWithoutKey)
+	}
 	if asking.AnyOpen() && around == nil {
 		x.checkStray(r)
 	}

@@ -76,6 +76,10 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), proved.Settles
 	// A PUT or DELETE may carry a key that the downstream ignores, and that ties no attempts together.
 	proved.Settles = proved.Settles && (a.facts.Keyed || r.Replayed || r.Marked)
+	// The layer has passed nothing else on, so it may have rebuilt the write and dropped its key.
+	if a.marks.has(sentWithoutKey) && under.Basis != safety.Method {
+		proved.Under.Basis = safety.Nothing
+	}
 
 	by := operation.ByRepeat
 	if a.req.Header[keyrecord.CloseHeader] != nil && r.Marked {

@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"syscall"
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
@@ -133,24 +131,13 @@ func (f *first) callHandler(ctx context.Context) error {
 			// gin's writer only notes this status, for middleware that sends it as the panic passes.
 			f.w.WriteHeader(http.StatusInternalServerError)
 			if cause := recover(); cause != nil {
-				panic(answerable(cause))
+				panic(work.Answerable(cause))
 			}
 		}
 	}()
 	err := f.next(&f.response, r)
 	returned = true
 	return err
-}
-
-// answerable returns a panic's value in a form that gin's recovery answers. Recovery takes
-// some errors for the loss of the client's connection, and sets no status for them. The
-// client would then get 200 if a buffer dropped ours.
-func answerable(cause any) any {
-	err, _ := cause.(error)
-	if errors.Is(err, http.ErrAbortHandler) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
-		return fmt.Errorf("inbox: the handler panicked: %s", err.Error())
-	}
-	return cause
 }
 
 // detach keeps the values and the deadline of ctx, but not its cancellation.

@@ -9,9 +9,7 @@ package gininbox
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
-	"syscall"
 
 	"github.com/gin-gonic/gin"
 
@@ -85,7 +83,7 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 		c.Set(failedName, panicked || err != nil)
 		if panicked {
 			if cause := recover(); cause != nil {
-				panic(answerable(cause))
+				panic(work.Answerable(cause))
 			}
 		}
 	}()
@@ -126,15 +124,4 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 		inner.WriteHeaderNow()
 	}
 	return nil
-}
-
-// answerable returns a panic's value in a form that gin's recovery answers. Recovery takes
-// some errors for the loss of the client's connection, and sets no status for them. But
-// nothing has been sent to the client, who would get 200 if a buffer dropped our status.
-func answerable(cause any) any {
-	err, _ := cause.(error)
-	if errors.Is(err, http.ErrAbortHandler) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
-		return fmt.Errorf("gininbox: the handler panicked: %s", err.Error())
-	}
-	return cause
 }

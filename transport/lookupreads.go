@@ -113,7 +113,7 @@ func (r *result) saysNothing() bool {
 	status := r.statusMeant()
 	switch status {
 	case http.StatusNotModified, http.StatusNotFound, http.StatusGone: // even if a classifier has it retried
-		return r.distrusts(status)
+		return r.anyContract(func(p *policy.Policy) bool { return classify.Distrusts(&p.Answers, status) })
 	case http.StatusRequestTimeout, http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests:
 		return true
 	}
@@ -123,38 +123,25 @@ func (r *result) saysNothing() bool {
 // replaysSearch reports whether a search by POST has got the stored answer to an earlier
 // search with its key. A GET has no record of its own, so a marker there is the write's.
 func (r *result) replaysSearch() bool {
-	if r.from == nil || classify.IsRead(r.from.x.call.method) {
-		return false
+	replayed := func(p *policy.Policy) bool {
+		return strings.EqualFold(r.resp.Header.Get(p.Answers.ReplayHeader), "true")
 	}
-	for chain := range r.from.x.stack {
-		if strings.EqualFold(r.resp.Header.Get(chain.contract().Answers.ReplayHeader), "true") {
-			return true
-		}
-	}
-	return false
-}
-
-// distrusts reports whether any stacked chain lists the status as a refusal or as doubtful,
-// as it may the 404 of a router that has no backend.
-func (r *result) distrusts(status int) bool {
-	if r.from == nil {
-		return false
-	}
-	for chain := range r.from.x.stack {
-		if answers := &chain.contract().Answers; answers.Refusals.Has(status) || answers.Doubtful.Has(status) {
-			return true
-		}
-	}
-	return false
+	return r.anyContract(replayed) && !classify.IsRead(r.from.x.call.method)
 }
 
 // fromProxy reports whether a proxy that any stacked chain trusts has answered in the origin's place.
 func (r *result) fromProxy() bool {
+	return r.anyContract(func(p *policy.Policy) bool { return classify.FromProxy(&p.Proxy, r.resp.Header) })
+}
+
+// anyContract reports whether holds is true for one of the stacked chains that the result's
+// attempt went through. It is false if there was no attempt.
+func (r *result) anyContract(holds func(*policy.Policy) bool) bool {
 	if r.from == nil {
 		return false
 	}
 	for chain := range r.from.x.stack {
-		if classify.FromProxy(&chain.contract().Proxy, r.resp.Header) {
+		if holds(chain.contract()) {
 			return true
 		}
 	}

@@ -76,7 +76,7 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), proved.Settles
 	// A PUT or DELETE may carry a key that the downstream ignores, and that ties no attempts together.
 	proved.Settles = proved.Settles && (a.facts.Keyed || r.Replayed || r.Marked)
-	// The layer has passed nothing else on, so it may have rebuilt the write and dropped its key.
+	// A layer sent a write of its own to this URL. That may be this write, rebuilt without its key.
 	if a.marks.has(sentWithoutKey) && under.Basis != safety.Method {
 		proved.Under.Basis = safety.Nothing
 	}
@@ -178,7 +178,7 @@ func (x *exchange) wariestContract() *policy.Policy {
 	p := x.contract()
 	for above := x.above; above != nil; above = above.x.above {
 		theirs := &above.x.contract().Answers
-		ambiguous := theirs.AmbiguousNotFound || theirs.Refusals.Has(http.StatusNotFound) || theirs.Doubtful.Has(http.StatusNotFound)
+		ambiguous := theirs.AmbiguousNotFound || classify.Distrusts(theirs, http.StatusNotFound)
 		if theirs.IgnoreReplays || ambiguous {
 			p = new(*p)
 			p.Answers.IgnoreReplays = p.Answers.IgnoreReplays || theirs.IgnoreReplays

@@ -144,12 +144,18 @@ func OutlivesMemory(h http.Header, d Details) bool {
 	return known && !keyrecord.Remembers(h, age)
 }
 
+// Distrusts reports whether the policy lists a status as a refusal or as doubtful. It may do
+// so for the 404 of a router that has no backend, which says nothing of the resource.
+func Distrusts(answers *policy.Answers, status int) bool {
+	return answers.Refusals.Has(status) || answers.Doubtful.Has(status)
+}
+
 func failure(p *policy.Policy, a Attempt, status int, h http.Header, record keyrecord.State, fromRecord bool, d Details) Verdict {
 	answers := &p.Answers
 	mayBeClosed := p.Key.Closable && a.Keyed && record != keyrecord.Stored // a gateway may have dropped the marker
 	gone := status == http.StatusGone && !mayBeClosed || status == http.StatusNotFound && !answers.AmbiguousNotFound
 	switch {
-	case a.Delete && a.InDoubt && gone && !answers.Refusals.Has(status) && !answers.Doubtful.Has(status):
+	case a.Delete && a.InDoubt && gone && !Distrusts(answers, status):
 		return Verdict{Outcome: policy.Succeeded}
 	case fromRecord && status < 500 && !doubtful(answers, a, status), fromRecord && answers.Final.Has(status):
 		return Verdict{Outcome: policy.Permanent, Settles: true}

@@ -3,22 +3,14 @@ package policy
 import (
 	"context"
 	"errors"
-	"net"
 	"net/http"
 	"reflect"
 
 	"github.com/saferetry/saferetry/internal/heldback"
 )
 
-func failedDial(err error) *net.OpError {
-	if network, ok := errors.AsType[*net.OpError](err); ok && (network.Op == "dial" || network.Op == "proxyconnect") {
-		return network
-	}
-	return nil
-}
-
 // looksUnsent reports whether a caller would take err to mean that nothing was sent.
-func looksUnsent(err error) bool { return failedDial(err) != nil || heldback.In(err) }
+func looksUnsent(err error) bool { return heldback.FailedDial(err) != nil || heldback.In(err) }
 
 // looksRejected reports whether a caller would take status to mean that nothing was applied.
 func looksRejected(status int) bool {
@@ -56,13 +48,13 @@ func (e dialAfterDoubt) Error() string { return "the last run met: " + e.cause.E
 
 // Is matches all that the cause matches, except for a limit's refusal and what lies inside the dial's error.
 func (e dialAfterDoubt) Is(target error) bool {
-	dial := failedDial(e.cause)
+	dial := heldback.FailedDial(e.cause)
 	return errors.Is(e.cause, target) && !heldback.In(target) && (dial == nil || dial.Timeout() || !errors.Is(dial, target))
 }
 
 // As finds all that the cause holds, with the same exception.
 func (e dialAfterDoubt) As(target any) bool {
-	dial := failedDial(e.cause)
+	dial := heldback.FailedDial(e.cause)
 	probe := reflect.New(reflect.TypeOf(target).Elem()).Interface()
 	return (dial == nil || !errors.As(dial, probe)) && errors.As(e.cause, target)
 }

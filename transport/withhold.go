@@ -54,10 +54,7 @@ func (r *result) seenToLeave() bool {
 	return a != nil && (a.result.resp != nil || !a.tentative && a.witness().Link().Wrote)
 }
 
-func (r *result) failedToDial() bool {
-	network, ok := errors.AsType[*net.OpError](r.err)
-	return ok && (network.Op == "dial" || network.Op == "proxyconnect")
-}
+func (r *result) failedToDial() bool { return heldback.FailedDial(r.err) != nil }
 
 // withhold returns an error in place of such a result.
 func (r *receipt) withhold() error {

@@ -1,9 +1,10 @@
-// Package heldback has the errors by which our own limits keep an attempt from leaving.
-// A caller takes each of them to mean that nothing was sent.
+// Package heldback knows the errors that a caller takes to mean that nothing was sent:
+// the refusals of our own limits, and a failed dial.
 package heldback
 
 import (
 	"errors"
+	"net"
 	"slices"
 
 	"github.com/saferetry/saferetry/internal/trip"
@@ -17,7 +18,15 @@ var (
 
 var all = []error{trip.ErrOpen, ErrRateLimited, ErrBulkheadFull}
 
-// In reports whether err matches one of them, or an open breaker.
+// In reports whether err is a refusal by the rate limit, the bulkhead or the breaker.
 func In(err error) bool {
 	return slices.ContainsFunc(all, func(refusal error) bool { return errors.Is(err, refusal) })
+}
+
+// FailedDial returns the failed dial in err, to a server or to a proxy, or nil.
+func FailedDial(err error) *net.OpError {
+	if network, ok := errors.AsType[*net.OpError](err); ok && (network.Op == "dial" || network.Op == "proxyconnect") {
+		return network
+	}
+	return nil
 }

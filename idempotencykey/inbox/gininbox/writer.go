@@ -106,9 +106,6 @@ func (n *noting) WriteHeader(status int) {
 	n.ResponseWriter.WriteHeader(status)
 }
 
-// Written also counts a body that is still in a buffer, so that the inbox sees a refusal there.
-func (n *noting) Written() bool { return n.ResponseWriter.Written() || n.Size() > 0 }
-
 func (n *noting) Unwrap() http.ResponseWriter { return n.ResponseWriter }
 
 // answered keeps the status of an answer that middleware in front has buffered. Only that

@@ -58,7 +58,7 @@ type result struct {
 	hostIsFull bool // the refusal was the adaptive limit's, which another endpoint need not share
 
 	followsDoubt bool // an earlier attempt of the call ended Unknown, and not at a dial
-	followsSend  bool // one that ended Unknown was seen to leave
+	followsSend  bool // an earlier attempt of the call was seen to leave, and ended Unknown
 }
 
 func verdictOf(outcome policy.Outcome, stop policy.Reason) classify.Verdict {

@@ -21,7 +21,7 @@ type asked struct {
 	misdirected bool
 	ledToPage   bool // a redirect led a read to what may be a login page
 	refused     bool // a request was taken for a write
-	expected    bool // the chain saw the answer to an earlier question, so a cache has given any that it does not see
+	expected    bool // the lookup has read through the chain before, so a question with no read there was answered by a cache
 }
 
 // Read is one read of a lookup's, at one key store.

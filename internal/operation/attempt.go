@@ -64,7 +64,8 @@ func (op *Op) Repeated() bool {
 	return op.decl != nil && op.decl.repeated
 }
 
-// KeyIsLate reports whether the key's record may have begun after an attempt that is at risk.
+// KeyIsLate reports whether the write was repeated under an expired or new key. The
+// downstream's record of that key says nothing of the earlier attempts.
 func (op *Op) KeyIsLate() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()

@@ -101,7 +101,7 @@ func (x *exchange) followJob(accepted *result) *result {
 // hasOnlyJob reports whether no earlier attempt can have begun another job than the one in this 202.
 func (a *attempt) hasOnlyJob(accepted *result) bool {
 	forgotten := classify.OutlivesMemory(accepted.resp.Header, (*details)(a)) // an earlier job's record may be lost
-	return a.facts.Keyed && !forgotten && !a.x.call.op.KeyIsLate() || !a.facts.InDoubt && !a.wasRepeated()
+	return a.facts.Keyed && !forgotten && !a.x.call.op.State().KeyIsLate() || !a.facts.InDoubt && !a.wasRepeated()
 }
 
 // resolve returns the place of a location that the downstream has named. Polls pass

@@ -44,6 +44,21 @@ func TestAReplayedRejectionSettlesAPutOnlyUnderItsEarlierKey(t *testing.T) {
 	}
 }
 
+func TestATicketKeepsThatAPutWasRepeatedUnderANewKey(t *testing.T) {
+	ctx, _ := policy.Resume(t.Context(), "job-9")
+	ctx, op := policy.Begin(ctx, idempotencykey.New())
+	callThrough(over(answering(reply(502)), once(policy.Keyed())), request(ctx, "PUT", apiURL, "x"))
+
+	ctx, op, err := policy.Restore(t.Context(), op.Ticket())
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := callThrough(over(answering(reply(412, "Idempotent-Replayed", "true")), policy.Keyed()), request(ctx, "PUT", apiURL, "x"))
+	if outcome := op.Report(nil).Outcome; outcome != policy.Unknown || got.Status != 412 {
+		t.Errorf("%v after status %d, want unknown after 412", outcome, got.Status)
+	}
+}
+
 // The first PUT has created the machine. Once its key is gone, a second job fails because of that.
 func TestAFailedJobSettlesAPutOnlyWhileItsKeyIsKept(t *testing.T) {
 	for age, want := range map[time.Duration]policy.Outcome{time.Minute: policy.Permanent, 2 * time.Hour: policy.Unknown} {

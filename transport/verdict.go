@@ -68,14 +68,13 @@ func (a *attempt) judge(resp *http.Response, err error, under *safety.Protection
 
 // record has the state machine weigh a write's evidence, and tells the operation.
 func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
-	x, op := a.x, a.x.call.op
+	x, op, repeated := a.x, a.x.call.op, r.resp != nil && a.wasRepeated()
 	proved := safety.Weigh(safety.Evidence{
 		Outcome: safety.Outcome(r.Outcome), Failed: r.Failed || r.resp != nil && r.status()/100 != 2,
-		ForKey: r.Settles, KeyKnown: r.KeyTaken || r.Advised, Accepted: r.StillRuns(r.status()), Repeated: r.resp != nil && a.wasRepeated(),
+		ForKey: r.Settles, Keyless: !a.facts.Keyed && !r.Replayed && !r.Marked, KeyKnown: r.KeyTaken || r.Advised,
+		Accepted: r.StillRuns(r.status()), Repeated: repeated,
 	}, *under, now)
-	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), proved.Settles
-	// A PUT or DELETE may carry a key that the downstream ignores, and that ties no attempts together.
-	proved.Settles = proved.Settles && (a.facts.Keyed || r.Replayed || r.Marked)
+	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), r.Settles && !repeated
 	// A layer sent a write of its own to this URL. That may be this write, rebuilt without its key.
 	if a.marks.has(sentWithoutKey) && under.Basis != safety.Method {
 		proved.Under.Basis = safety.Nothing

@@ -50,7 +50,6 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	if op.decl != nil && !a.Tentative {
 		op.decl.repeated = risk
 	}
-	op.lateKey = risk && (op.lateKey || op.state.BeginsRecord(a))
 	op.state = next
 	op.attempts++
 	ticketed := op.decl != nil && (op.decl.ticketed || op.decl.hooks != nil)
@@ -62,14 +61,6 @@ func (op *Op) Repeated() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	return op.decl != nil && op.decl.repeated
-}
-
-// KeyIsLate reports whether the write was repeated under an expired or new key. The
-// downstream's record of that key says nothing of the earlier attempts.
-func (op *Op) KeyIsLate() bool {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.lateKey
 }
 
 // atBest returns the protection that a tentative attempt may have as it leaves.
@@ -156,7 +147,6 @@ func (op *Op) Record(r Result) {
 	if was, _ := op.state.Under(); was.Basis == safety.KeyOnSuccess && r.Under.Basis == safety.Nothing {
 		op.spendOuters()
 	}
-	r.Settles = r.Settles && !op.lateKey
 	op.change(op.state.Record(r.Result), r.By)
 	op.replayed, op.notNew = r.Replayed, op.notNew || r.Replayed && r.First
 	op.blind = op.blind || r.KeyReused

@@ -29,7 +29,6 @@ type Op struct {
 	replayed  bool // the last answer came from the key's record
 	notNew    bool // the key was said to be new, and the downstream had a record of it
 	blind     bool // no lookup by its key could speak of all its doubt
-	lateKey   bool // a PUT or DELETE was repeated under an expired or new key, whose record omits the earlier attempts
 	settledBy Settlement
 }
 

@@ -221,7 +221,7 @@ func (r *Run) Ended(outcome safety.Outcome, marked bool) {
 	case outcome == safety.Unknown:
 		r.raiseDoubt(r.seemsToWrite())
 	case r.Basis != safety.Key && !r.Harmless:
-		op.state = op.state.Learn(safety.Result{Outcome: outcome, Failed: true})
+		op.state = op.state.Untie()
 	case r.Harmless:
 		runs.declined = true
 	}

@@ -189,7 +189,7 @@ func (r *Run) asLookedUp(state safety.State, inherited bool) safety.State {
 	}
 	tied := r.Basis == safety.Key && !r.Harmless
 	if repeated(r) || !tied && slices.ContainsFunc(r.Op().decl.runs.doubts, repeated) {
-		return state.Learn(safety.Result{Outcome: safety.Transient, Failed: true})
+		return state.Untie()
 	}
 	return state
 }

@@ -40,6 +40,7 @@ type ticketFields struct {
 
 	Accepted bool `json:"accepted,omitzero"`
 	Rejected bool `json:"rejected,omitzero"`
+	LateKey  bool `json:"lateKey,omitzero"`
 	OtherJob bool `json:"otherJob,omitzero"`
 
 	Called    string `json:"called,omitzero"`
@@ -136,7 +137,7 @@ func (op *Op) Ticket() string {
 // EncodeTicket returns a memory as text. given says that the user chose the key.
 func EncodeTicket(m safety.Memory, given bool) string {
 	f := ticketFields{
-		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected,
+		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected, LateKey: m.LateKey,
 		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Tried: m.Hosts.Tried, Rewritten: m.Hosts.Rewritten,
 		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless, OtherJob: m.OtherJob,
 		Settle: m.Terms.Settle, Retention: m.Terms.Retention, NamedStore: m.Terms.Store,
@@ -187,7 +188,7 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 		f.Key = string(f.RawKey)
 	}
 	m = safety.Memory{
-		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected,
+		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected, LateKey: f.LateKey,
 		Hosts:  safety.Hosts{Called: f.Called, Sent: f.SentTo, Tried: f.Tried, Rewritten: f.Rewritten},
 		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless, OtherJob: f.OtherJob,
 		Terms: safety.Terms{Settle: f.Settle, Retention: f.Retention, Store: f.NamedStore},

@@ -67,9 +67,9 @@ func Age(firstSent, now time.Time) time.Duration {
 	return max(now.Sub(firstSent), now.Round(0).Sub(firstSent), 0)
 }
 
-// BeginsRecord reports whether the downstream may have no record of the attempt's key
+// beginsRecord reports whether the downstream may have no record of the attempt's key
 // from the attempts before it. Only its method lets such a repeat leave.
-func (s State) BeginsRecord(a Attempt) bool {
+func (s State) beginsRecord(a Attempt) bool {
 	return a.Key != "" && !a.Tentative && (!s.keyIsKept(a) || s.under.Key != "" && s.under.Key != a.Key)
 }
 
@@ -128,14 +128,22 @@ func (s State) Admit(a Attempt) (State, Refusal) {
 	if why := s.Refuses(a); why != Admitted {
 		return s, why
 	}
+	s.lateKey = s.AtRisk() && (s.lateKey || s.beginsRecord(a))
 	if !s.AtRisk() || s.presumed && !a.Tentative {
 		s.under, s.presumed = a.Protection, false
 	}
-	// Of two attempts that no key ties together, one may be rejected unseen while the
-	// other is still on its way.
-	s.rejected = s.rejected || s.AtRisk() && !a.Tentative && a.Basis != Key
+	if s.AtRisk() && !a.Tentative && a.Basis != Key {
+		s = s.Untie()
+	}
 	s.inFlight++
 	return s.Leave(a.Now), Admitted
+}
+
+// Untie notes that the write has attempts which no key ties together. One of them may be
+// rejected, seen or unseen, while another is still on its way.
+func (s State) Untie() State {
+	s.rejected = true
+	return s
 }
 
 // Withdraw takes back an admitted attempt that has not left.

@@ -22,8 +22,10 @@ type setting struct {
 	name       string
 	ways       [2]Protection
 	manyStores bool
+	keepsPUTs  bool // the downstream keeps a record for the key of a PUT too
 
 	// The machine is reached through these, so that a test can take a rule out.
+	admit  func(State, Attempt) (State, Refusal)
 	weigh  func(Evidence, Protection, time.Time) Result
 	record func(State, Result) State
 	find   func(State, Finding, time.Time, time.Duration) (State, bool)
@@ -110,15 +112,18 @@ func (w world) tick() world {
 	return w
 }
 
+// samePUT reports whether the two ways are one PUT under two keys, which is harmless to apply twice.
+func (s *setting) samePUT() bool { return s.keepsPUTs && s.ways[0].Key != s.ways[1].Key }
+
 func (s *setting) send(w world, i int, visit func(move)) {
 	for way, p := range s.ways {
 		// Nothing can tell where or how a key went before an early ticket. Its user
 		// promises that only the key, or an endpoint that we chose, may differ.
 		visible := way == 0 || s.manyStores || p.Basis == Nothing || p.Basis != Method && p.Key != s.ways[0].Key
-		if w.state.presumed && !visible {
+		if w.state.presumed && !visible && !s.samePUT() {
 			continue
 		}
-		next, why := w.state.Admit(Attempt{
+		next, why := s.admit(w.state, Attempt{
 			Protection: p, Now: at(w.now), Takes: takes * time.Second, Retention: retention * time.Second, ManyStores: s.manyStores,
 		})
 		if why == Admitted {
@@ -136,6 +141,7 @@ func (s *setting) arrive(w world, i int, visit func(move)) {
 		return
 	}
 	basis, before := s.ways[r.way].Basis, w.places[r.way]
+	kept := basis == Key || basis == Method && s.keepsPUTs
 	reply := func(name string, a answer, after place) {
 		to := w
 		to.places[r.way], to.requests[i].answer = after, a
@@ -144,12 +150,12 @@ func (s *setting) arrive(w world, i int, visit func(move)) {
 		}
 		to.failure = w.failure || a == rejected
 		if applies := (a == created || a == crashed) && before.record == none; applies {
-			to.twice = w.places[1-r.way].applied || before.applied && basis != Method
+			to.twice = w.places[1-r.way].applied && !s.samePUT() || before.applied && basis != Method
 		}
 		visit(move{name, to})
 	}
 	keep := func(a answer) place {
-		if basis == Key || basis == KeyOnSuccess && a == created {
+		if kept || basis == KeyOnSuccess && a == created {
 			return place{applied: before.applied || a != declined, record: a, recordAt: w.now}
 		}
 		return place{applied: true}
@@ -161,7 +167,7 @@ func (s *setting) arrive(w world, i int, visit func(move)) {
 		return
 	}
 	reply("apply", created, keep(created))
-	if basis == Key {
+	if kept {
 		reply("decline or close", declined, keep(declined))
 	} else if !before.applied && s.ways[0].Basis != Key { // a keyed write is looked up by its key
 		reply("decline", rejected, before)
@@ -206,6 +212,7 @@ func (s *setting) end(w world, i int, visit func(move)) {
 		ended("hear the key's record", Evidence{Outcome: Permanent, Failed: true, ForKey: true}, request{})
 	case rejected:
 		ended("hear 402", Evidence{Outcome: Permanent, Failed: true}, request{})
+		ended("hear a status that is final for a key", Evidence{Outcome: Permanent, Failed: true, ForKey: true, Keyless: true}, request{})
 		ended("hear 402, and that a retry may pass", Evidence{Outcome: Transient, Failed: true}, request{})
 	case refused:
 		ended("hear 429", Evidence{Outcome: Transient, Failed: true}, request{})

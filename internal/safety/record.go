@@ -8,6 +8,7 @@ type Evidence struct {
 
 	Failed   bool // the downstream answered, and not with a success
 	ForKey   bool // the answer speaks for every attempt with this key, as a replay does
+	Keyless  bool // nothing shows that the downstream reads the key, as it need not for a PUT
 	KeyKnown bool // the answer shows that the downstream holds the key, or will honour a repeat
 	Accepted bool // a job will do the write
 	Repeated bool // more than one request may have left, so the answer is only the last one's
@@ -25,7 +26,7 @@ type Result struct {
 
 // Weigh turns the evidence of an attempt that was sent under p into its result.
 func Weigh(e Evidence, p Protection, now time.Time) Result {
-	r := Result{Outcome: e.Outcome, Under: p, Settles: e.ForKey && !e.Repeated, Failed: e.Failed, Accepted: e.Accepted, At: now}
+	r := Result{Outcome: e.Outcome, Under: p, Settles: e.ForKey && !e.Keyless && !e.Repeated, Failed: e.Failed, Accepted: e.Accepted, At: now}
 	if e.Repeated && e.Outcome != Succeeded {
 		r.Outcome = Unknown
 	}
@@ -44,7 +45,7 @@ func (s State) Record(r Result) State { return s.Learn(r).Withdraw() }
 func (s State) Learn(r Result) State {
 	covered := !s.AtRisk() || s.before(r.Under) == r.Under
 	if r.Outcome.NotApplied() {
-		if s.InDoubt() && r.Settles && covered && r.Under.Basis != Nothing && r.Under.Key != "" {
+		if s.InDoubt() && r.Settles && covered && !s.lateKey && r.Under.Basis != Nothing && r.Under.Key != "" {
 			s.known = nothingApplied
 		}
 		s.rejected = s.rejected || r.Failed || r.Outcome == Permanent

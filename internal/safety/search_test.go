@@ -27,11 +27,15 @@ func settings() (all []setting) {
 			if basis == Nothing && second != first {
 				continue // such a write is never repeated, so one setting says it all
 			}
-			all = append(all, setting{
+			s := setting{
 				name: [...]string{"unkeyed", "PUT", "keyed", "keyed on success"}[basis] + ", or " + d.name,
 				ways: [2]Protection{first, second}, manyStores: d.name == "another endpoint",
-				weigh: Weigh, record: State.Record, find: State.Find, resume: Resume,
-			})
+				admit: State.Admit, weigh: Weigh, record: State.Record, find: State.Find, resume: Resume,
+			}
+			if all = append(all, s); basis == Method && second.Key != first.Key {
+				s.name, s.keepsPUTs = "keyed "+s.name, true
+				all = append(all, s)
+			}
 		}
 	}
 	return all
@@ -86,6 +90,11 @@ func TestTheSearchFailsWithoutEachOtherRule(t *testing.T) {
 			s.weigh = func(e Evidence, p Protection, now time.Time) Result { change(&e); return Weigh(e, p, now) }
 		}
 	}
+	admitting := func(change func(*Attempt)) func(*setting) {
+		return func(s *setting) {
+			s.admit = func(state State, a Attempt) (State, Refusal) { change(&a); return state.Admit(a) }
+		}
+	}
 	resuming := func(change func(*State)) func(*setting) {
 		return func(s *setting) {
 			s.resume = func(m Memory, now time.Time) State { state := Resume(m, now); change(&state); return state }
@@ -103,16 +112,23 @@ func TestTheSearchFailsWithoutEachOtherRule(t *testing.T) {
 		}
 	}
 	for rule, without := range map[string]func(*setting){
-		"doubt sticks":                     weighing(func(e *Evidence) { e.ForKey = true }),
-		"an error can spend a key":         weighing(func(e *Evidence) { e.KeyKnown = true }),
-		"a hidden resend is doubt":         weighing(func(e *Evidence) { e.Repeated = false }),
-		"a resumed write starts in doubt":  resuming(func(s *State) { s.known = nothingApplied }),
-		"a ticket keeps the key's age":     resuming(func(s *State) { s.firstSent = time.Time{} }),
-		"a ticket keeps the protection":    resuming(func(s *State) { s.presumed = true }),
-		"settling starts from the restore": resuming(func(s *State) { s.lastEnd = time.Time{} }),
-		"not found waits for settling":     finding(func(_ *State, asked *time.Time) { *asked = at(lastTick + settle) }),
-		"a decline may be one attempt's":   finding(func(s *State, _ *time.Time) { s.rejected = false }),
-		"not found waits for the attempts": finding(func(s *State, _ *time.Time) { s.lastEnd = at(0) }),
+		"doubt sticks":                   weighing(func(e *Evidence) { e.ForKey = true }),
+		"an ignored key settles nothing": weighing(func(e *Evidence) { e.Keyless = false }),
+		"an expired key settles nothing": admitting(func(a *Attempt) {
+			if a.Basis == Method {
+				a.Retention = 0
+			}
+		}),
+		"a ticket keeps that its key is late": resuming(func(s *State) { s.lateKey = false }),
+		"an error can spend a key":            weighing(func(e *Evidence) { e.KeyKnown = true }),
+		"a hidden resend is doubt":            weighing(func(e *Evidence) { e.Repeated = false }),
+		"a resumed write starts in doubt":     resuming(func(s *State) { s.known = nothingApplied }),
+		"a ticket keeps the key's age":        resuming(func(s *State) { s.firstSent = time.Time{} }),
+		"a ticket keeps the protection":       resuming(func(s *State) { s.presumed = true }),
+		"settling starts from the restore":    resuming(func(s *State) { s.lastEnd = time.Time{} }),
+		"not found waits for settling":        finding(func(_ *State, asked *time.Time) { *asked = at(lastTick + settle) }),
+		"a decline may be one attempt's":      finding(func(s *State, _ *time.Time) { s.rejected = false }),
+		"not found waits for the attempts":    finding(func(s *State, _ *time.Time) { s.lastEnd = at(0) }),
 	} {
 		story := firstFault(without)
 		if t.Log(story); story == "" {

@@ -82,6 +82,7 @@ type State struct {
 	presumed   bool
 	mayBeOlder bool
 	rejected   bool // the downstream may have a failure on record that is only one attempt's
+	lateKey    bool // see [State.KeyIsLate]
 	inFlight   int32
 }
 
@@ -97,6 +98,10 @@ func (s State) Applied() bool { return s.known == applied }
 
 // Accepted reports whether the downstream has taken the write as a job.
 func (s State) Accepted() bool { return s.known == accepted }
+
+// KeyIsLate reports whether a PUT or DELETE was repeated under an expired or new key.
+// The downstream's record of that key says nothing of the earlier attempts.
+func (s State) KeyIsLate() bool { return s.lateKey && s.AtRisk() }
 
 // Outcome returns the outcome of the write, given that of its last attempt.
 func (s State) Outcome(last Outcome) Outcome {
@@ -146,6 +151,7 @@ type Memory struct {
 	FirstSent          time.Time // zero if it is not known
 	MayBeOlder         bool      // the key may have been sent before FirstSent
 	Accepted, Rejected bool      // the downstream has taken an attempt as a job, or rejected one
+	LateKey            bool      // see [State.KeyIsLate]
 
 	// The state machine does not read these. They tell the write from others.
 	Hosts    Hosts
@@ -187,7 +193,7 @@ type Hosts struct {
 func (s State) Memory(key string) Memory {
 	m := Memory{Protection: Protection{Key: key}, FirstSent: s.firstSent, MayBeOlder: s.mayBeOlder, Accepted: s.Accepted(), Rejected: s.rejected}
 	if s.AtRisk() {
-		m.Protection, m.Sent = s.under, !s.presumed
+		m.Protection, m.Sent, m.LateKey = s.under, !s.presumed, s.lateKey
 	}
 	return m
 }
@@ -196,7 +202,7 @@ func (s State) Memory(key string) Memory {
 // whose attempts had all ended by lastEnd.
 func Resume(m Memory, lastEnd time.Time) State {
 	return State{
-		known: doubt(m.Accepted), under: m.Protection, presumed: !m.Sent, rejected: m.Rejected,
+		known: doubt(m.Accepted), under: m.Protection, presumed: !m.Sent, rejected: m.Rejected, lateKey: m.LateKey,
 		firstSent: m.FirstSent, mayBeOlder: m.MayBeOlder || m.FirstSent.IsZero(), lastEnd: lastEnd,
 	}
 }

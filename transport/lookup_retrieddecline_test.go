@@ -187,3 +187,24 @@ func TestADeclineDoesNotSpeakForALoopOfInnerDos(t *testing.T) {
 		})
 	}
 }
+
+// The first function's write is held up on its way, and the second's is declined unseen.
+func TestOneFunctionsDeclineDoesNotSpeakForAnothers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		arrives := time.Now().Add(4 * time.Second)
+		outer, inner := policy.Unkeyed(), once(policy.Idempotent())
+		outer.Timeout.Settle = 5 * time.Second
+		got, err := policy.Do(t.Context(), outer, func(ctx context.Context) (string, error) {
+			_, _ = policy.Do(ctx, inner, func(context.Context) (string, error) { return "", errors.New("timed out") })
+			return policy.Do(ctx, inner, func(context.Context) (string, error) { return "", errors.New("connection reset") })
+		}, policy.Lookup(func(context.Context) (policy.Finding, string, error) {
+			if time.Now().Before(arrives) {
+				return policy.Failed, "", nil
+			}
+			return policy.Applied, "done", nil
+		}))
+		if got != "done" || err != nil {
+			t.Errorf("%q, %v", got, err)
+		}
+	})
+}

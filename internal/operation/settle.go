@@ -184,14 +184,24 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 // on record may be only one run's. That holds too if a Do inside this one has made the runs.
 // inherited says that there may have been runs before Do's. The lock must be held.
 func (r *Run) asLookedUp(state safety.State, inherited bool) safety.State {
-	repeated := func(run *Run) bool {
-		return run.scope.inside(r) && (run.turn > 1 || run.turn > 0 && inherited) && (run.Harmless || run.Basis == safety.KeyOnSuccess)
+	inner := 0 // two functions may make one write, so their runs count together
+	for _, run := range r.Op().decl.runs.doubts {
+		if run != r && run.scope.inside(r) && (r.Basis != safety.Key || r.Harmless) {
+			inner += run.untiedRuns()
+		}
 	}
-	tied := r.Basis == safety.Key && !r.Harmless
-	if repeated(r) || !tied && slices.ContainsFunc(r.Op().decl.runs.doubts, repeated) {
+	if runs := max(r.untiedRuns(), inner); runs > 1 || runs > 0 && inherited {
 		return state.Untie()
 	}
 	return state
+}
+
+// untiedRuns counts the function's runs, if no key ties them together.
+func (r *Run) untiedRuns() int {
+	if r.Harmless || r.Basis == safety.KeyOnSuccess {
+		return r.turn
+	}
+	return 0
 }
 
 // chainUse returns where it is noted that the lookup reads through the chain. The note

@@ -57,8 +57,8 @@ type result struct {
 	fellBack   bool // its response is a fallback, and its verdict that of the failure
 	hostIsFull bool // the refusal was the adaptive limit's, which another endpoint need not share
 
-	followsDoubt bool // an earlier attempt of the call ended Unknown, and not at a dial
-	followsSend  bool // an earlier attempt of the call was seen to leave, and ended Unknown
+	followsDoubt bool // an earlier attempt ended Unknown, and not at a dial
+	followsSend  bool // an earlier attempt was seen to leave, and ended Unknown
 }
 
 func verdictOf(outcome policy.Outcome, stop policy.Reason) classify.Verdict {

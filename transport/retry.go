@@ -104,8 +104,7 @@ func (t *retry) sendAgain(x *exchange, last *result, wait time.Duration) (_ *res
 		return x.afterRefusal(last, next), false
 	}
 	last.discard()
-	next.followsDoubt = last.followsDoubt || last.Outcome == policy.Unknown && !last.failedToDial()
-	next.followsSend = last.followsSend || last.Outcome == policy.Unknown && last.seenToLeave()
+	next.follow(last)
 	return next, true
 }
 

@@ -32,7 +32,17 @@ func (c *call) hidesDoubt(r *result) bool {
 	if op == nil || op.Declared() && (!op.EndsWithDo() || r.resp != nil) || c.receipt.outcome != policy.Unknown || r.status()/100 == 3 {
 		return false
 	}
+	for hop := c.before; hop != nil; hop = hop.call.before {
+		r.follow(hop.result)
+	}
 	return r.looksUnapplied() || r.looksUnsent()
+}
+
+// follow notes that r is of a later attempt than earlier, in the same call or after a redirect.
+func (r *result) follow(earlier *result) {
+	inDoubt := earlier.Outcome == policy.Unknown
+	r.followsDoubt = r.followsDoubt || earlier.followsDoubt || inDoubt && !earlier.failedToDial()
+	r.followsSend = r.followsSend || earlier.followsSend || inDoubt && earlier.seenToLeave()
 }
 
 // looksUnapplied reports whether the result, taken by itself, would read as "not applied".

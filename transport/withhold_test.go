@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -294,6 +296,30 @@ func TestALayersRefusedTokenAfterALostAnswerDoesNotInviteANewKey(t *testing.T) {
 			if errors.Is(got.err, errSignIn) != (api.Applied() == 0) {
 				t.Errorf("applied %d times: %v", api.Applied(), got.err)
 			}
+		}
+	}
+}
+
+func TestALayersErrorAfterARedirectDoesNotHideALostAnswer(t *testing.T) {
+	errSignIn := errors.New("sign in")
+	for _, lost := range []bool{true, false} {
+		var requests atomic.Int32
+		api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if requests.Add(1) == 1 && lost {
+				panic(http.ErrAbortHandler)
+			}
+			http.Redirect(w, r, "/moved", http.StatusTemporaryRedirect)
+		}))
+		t.Cleanup(api.Close)
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Path == "/moved" {
+				return nil, errSignIn
+			}
+			return api.Client().Transport.RoundTrip(req)
+		})
+		got := exchangeWith(&http.Client{Transport: over(base, briefly(policy.Keyed()))}, request(t.Context(), "POST", api.URL, "x"))
+		if errors.Is(got.err, errSignIn) == lost {
+			t.Errorf("an answer was lost: %t; the error is %v", lost, got.err)
 		}
 	}
 }

@@ -127,7 +127,7 @@ func (x *exchange) onlyReads() bool { return x.call.read || x.routeReads && !x.c
 func (x *exchange) describeWrite() (_ *operation.Write, err error) {
 	c, req := x.call, x.req
 	write := &operation.Write{
-		Method: c.method, Host: hostHeader(req), Path: cmp.Or(req.URL.Opaque, req.URL.EscapedPath()), Query: req.URL.RawQuery,
+		Method: c.method, Host: hostHeader(req), Path: cmp.Or(req.URL.Opaque, req.URL.EscapedPath(), "/"), Query: req.URL.RawQuery,
 		Store: x.storeName(), Label: redact.Label(c.method, req.URL),
 	}
 	if found, invalid := findKey(req.Header, &x.to.policy.Key, ""); invalid == nil { // the key step reports that

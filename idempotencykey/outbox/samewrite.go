@@ -24,7 +24,7 @@ func (s *storedRequest) asWrite(key string) *operation.Write {
 		content = form.Sum()
 	}
 	return &operation.Write{
-		Method: s.Method, Host: host, Store: host, Path: s.url.EscapedPath(), Query: s.url.RawQuery, Key: key,
+		Method: s.Method, Host: host, Store: host, Path: cmp.Or(s.url.EscapedPath(), "/"), Query: s.url.RawQuery, Key: key,
 		Digest: digest, Content: content, Digested: true,
 	}
 }

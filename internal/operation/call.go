@@ -50,6 +50,11 @@ func (w *Write) sum() uint32 {
 	return binary.BigEndian.Uint32(digest[:]) | 1
 }
 
+// hasSum reports whether a ticket's sum is this write's. A stored one may spell the path "/" as "".
+func (w *Write) hasSum(sum uint32) bool {
+	return sum == w.sum() || w.Path == "/" && sum == (&Write{Method: w.Method}).sum()
+}
+
 func (w *Write) comparable(other *Write) bool { return w.Digested && other.Digested }
 
 // mayHaveBodyOf reports whether nothing shows the two bodies to be those of two writes.
@@ -100,7 +105,7 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 		return op.refusal("a lookup must not write; mark a request that changes nothing with transport.AsRead")
 	case d.resumedForTwo() && scope.run != nil:
 		return op.refusal(resumedForTwo)
-	case first == nil && d.target != 0 && d.target != w.sum():
+	case first == nil && d.target != 0 && !w.hasSum(d.target):
 		op.strayed = true
 		return op.refusal("the ticket is that of a write with another method or path; " + d.eachItsOwn())
 	case first == nil && op.state.Applied():

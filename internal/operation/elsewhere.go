@@ -64,7 +64,7 @@ func (op *Op) mayMake(w *Write, again bool) bool {
 	defer op.mu.Unlock()
 	was := op.decl.write
 	if was == nil { // a ticket knows an earlier run's write only by its method and path
-		return op.decl.target == w.sum() && op.busy()
+		return w.hasSum(op.decl.target) && op.busy()
 	}
 	if !op.busy() && !again || was.Method != w.Method || was.Path != w.Path || was.Host != w.Host {
 		return false

@@ -70,7 +70,7 @@ func Age(firstSent, now time.Time) time.Duration {
 // beginsRecord reports whether the downstream may have no record of the attempt's key
 // from the attempts before it. Only its method lets such a repeat leave.
 func (s State) beginsRecord(a Attempt) bool {
-	return a.Key != "" && !a.Tentative && (!s.keyIsKept(a) || s.under.Key != "" && s.under.Key != a.Key)
+	return a.Key != "" && (!s.keyIsKept(a) || s.under.Key != "" && s.under.Key != a.Key)
 }
 
 // Settling adds the time for which a request may still be on its way after the attempt has ended.
@@ -128,12 +128,17 @@ func (s State) Admit(a Attempt) (State, Refusal) {
 	if why := s.Refuses(a); why != Admitted {
 		return s, why
 	}
-	s.lateKey = s.AtRisk() && (s.lateKey || s.beginsRecord(a))
+	switch {
+	case !s.AtRisk():
+		s.tie = min(s.tie, untied) // no earlier attempt is left for the key to be late for
+	case a.Tentative:
+	case s.beginsRecord(a):
+		s.tie = lateKey
+	case a.Basis != Key:
+		s = s.Untie()
+	}
 	if !s.AtRisk() || s.presumed && !a.Tentative {
 		s.under, s.presumed = a.Protection, false
-	}
-	if s.AtRisk() && !a.Tentative && a.Basis != Key {
-		s = s.Untie()
 	}
 	s.inFlight++
 	return s.Leave(a.Now), Admitted
@@ -142,7 +147,7 @@ func (s State) Admit(a Attempt) (State, Refusal) {
 // Untie notes that the write has attempts which no key ties together. One of them may be
 // rejected, seen or unseen, while another is still on its way.
 func (s State) Untie() State {
-	s.rejected = true
+	s.tie = max(s.tie, untied)
 	return s
 }
 

@@ -45,10 +45,12 @@ func (s State) Record(r Result) State { return s.Learn(r).Withdraw() }
 func (s State) Learn(r Result) State {
 	covered := !s.AtRisk() || s.before(r.Under) == r.Under
 	if r.Outcome.NotApplied() {
-		if s.InDoubt() && r.Settles && covered && !s.lateKey && r.Under.Basis != Nothing && r.Under.Key != "" {
+		if s.InDoubt() && r.Settles && covered && !s.KeyIsLate() && r.Under.Basis != Nothing && r.Under.Key != "" {
 			s.known = nothingApplied
 		}
-		s.rejected = s.rejected || r.Failed || r.Outcome == Permanent
+		if r.Failed || r.Outcome == Permanent {
+			return s.Untie()
+		}
 		return s
 	}
 
@@ -86,12 +88,15 @@ func (s State) Find(f Finding, asked time.Time, settle time.Duration) (_ State, 
 	quiet := s.InDoubt() && s.inFlight == 0 && !asked.Before(s.lastEnd)
 	settled := quiet && settle > 0 && s.Unsettled(asked, settle) == 0
 	// Without a key, a failure on record may be that of an earlier attempt.
-	stale := s.rejected && s.under.Basis != Key
+	stale := s.tie != tied && s.under.Basis != Key
 	switch {
 	case f == Applied && s.AtRisk():
 		s.known = applied
-	case f == Failed && (settled || quiet && !stale), f == NotFound && settled && !s.Accepted():
-		s.known, s.rejected = nothingApplied, s.rejected || f == Failed
+	case f == Failed && (settled || quiet && !stale):
+		s = s.Untie()
+		s.known = nothingApplied
+	case f == NotFound && settled && !s.Accepted():
+		s.known = nothingApplied
 	default:
 		return s, false
 	}

@@ -119,7 +119,7 @@ func TestTheSearchFailsWithoutEachOtherRule(t *testing.T) {
 				a.Retention = 0
 			}
 		}),
-		"a ticket keeps that its key is late": resuming(func(s *State) { s.lateKey = false }),
+		"a ticket keeps that its key is late": resuming(func(s *State) { s.tie = min(s.tie, untied) }),
 		"an error can spend a key":            weighing(func(e *Evidence) { e.KeyKnown = true }),
 		"a hidden resend is doubt":            weighing(func(e *Evidence) { e.Repeated = false }),
 		"a resumed write starts in doubt":     resuming(func(s *State) { s.known = nothingApplied }),
@@ -127,7 +127,7 @@ func TestTheSearchFailsWithoutEachOtherRule(t *testing.T) {
 		"a ticket keeps the protection":       resuming(func(s *State) { s.presumed = true }),
 		"settling starts from the restore":    resuming(func(s *State) { s.lastEnd = time.Time{} }),
 		"not found waits for settling":        finding(func(_ *State, asked *time.Time) { *asked = at(lastTick + settle) }),
-		"a decline may be one attempt's":      finding(func(s *State, _ *time.Time) { s.rejected = false }),
+		"a decline may be one attempt's":      finding(func(s *State, _ *time.Time) { s.tie = tied }),
 		"not found waits for the attempts":    finding(func(s *State, _ *time.Time) { s.lastEnd = at(0) }),
 	} {
 		story := firstFault(without)

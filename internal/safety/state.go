@@ -66,6 +66,15 @@ func doubt(asJob bool) knowledge {
 	return inDoubt
 }
 
+// tie says how far the downstream's record of one attempt speaks for the others.
+type tie uint8
+
+const (
+	tied    tie = iota
+	untied      // a failure on record may be only one attempt's, unless a key keeps it
+	lateKey     // that holds even for the key's record; see [State.KeyIsLate]
+)
+
 // State is what is known of one write. The zero value is that of a write that
 // has never been tried.
 type State struct {
@@ -81,8 +90,7 @@ type State struct {
 	known      knowledge
 	presumed   bool
 	mayBeOlder bool
-	rejected   bool // the downstream may have a failure on record that is only one attempt's
-	lateKey    bool // see [State.KeyIsLate]
+	tie        tie
 	inFlight   int32
 }
 
@@ -101,7 +109,7 @@ func (s State) Accepted() bool { return s.known == accepted }
 
 // KeyIsLate reports whether a PUT or DELETE was repeated under an expired or new key.
 // The downstream's record of that key says nothing of the earlier attempts.
-func (s State) KeyIsLate() bool { return s.lateKey && s.AtRisk() }
+func (s State) KeyIsLate() bool { return s.tie == lateKey && s.AtRisk() }
 
 // Outcome returns the outcome of the write, given that of its last attempt.
 func (s State) Outcome(last Outcome) Outcome {
@@ -191,9 +199,9 @@ type Hosts struct {
 
 // Memory returns what [Resume] needs. key is the one that the write will carry.
 func (s State) Memory(key string) Memory {
-	m := Memory{Protection: Protection{Key: key}, FirstSent: s.firstSent, MayBeOlder: s.mayBeOlder, Accepted: s.Accepted(), Rejected: s.rejected}
+	m := Memory{Protection: Protection{Key: key}, FirstSent: s.firstSent, MayBeOlder: s.mayBeOlder, Accepted: s.Accepted(), Rejected: s.tie != tied}
 	if s.AtRisk() {
-		m.Protection, m.Sent, m.LateKey = s.under, !s.presumed, s.lateKey
+		m.Protection, m.Sent, m.LateKey = s.under, !s.presumed, s.KeyIsLate()
 	}
 	return m
 }
@@ -201,8 +209,14 @@ func (s State) Memory(key string) Memory {
 // Resume returns the state of a write that may have been sent by someone else,
 // whose attempts had all ended by lastEnd.
 func Resume(m Memory, lastEnd time.Time) State {
-	return State{
-		known: doubt(m.Accepted), under: m.Protection, presumed: !m.Sent, rejected: m.Rejected, lateKey: m.LateKey,
+	s := State{
+		known: doubt(m.Accepted), under: m.Protection, presumed: !m.Sent,
 		firstSent: m.FirstSent, mayBeOlder: m.MayBeOlder || m.FirstSent.IsZero(), lastEnd: lastEnd,
 	}
+	if m.LateKey {
+		s.tie = lateKey
+	} else if m.Rejected {
+		s.tie = untied
+	}
+	return s
 }

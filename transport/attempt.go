@@ -51,7 +51,8 @@ const (
 	adopted                         // it has a response with a body
 	timedBody                       // each read of that body has a timeout
 	cutIsOld                        // a cut of that body is no longer news
-	sentWithoutKey                  // a layer's own write to the attempt's URL may have been applied
+	wroteAside                      // a layer's own write may have been applied
+	sentWithoutKey                  // that may have been the attempt's write, built anew without its key
 	aborted
 )
 

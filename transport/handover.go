@@ -173,3 +173,9 @@ func (a *attempt) takeBack() (below *heard, running bool) {
 	}
 	return h.heard, h.running > 0
 }
+
+// isOfACall reports whether a layer has returned the result of one of our calls, just as it came.
+func isOfACall(resp *http.Response, err error) bool {
+	_, ours := err.(*policy.Error) //nolint:errorlint // a layer wraps the error of a request on the side
+	return ours || receiptOf(resp) != nil
+}

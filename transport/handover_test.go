@@ -45,15 +45,25 @@ func TestALayersOwnUnansweredWriteMayHaveBeenTheCalls(t *testing.T) {
 }
 
 func TestAWriteThatALayerRebuildsWithoutItsKeyIsNotRepeated(t *testing.T) {
-	signing := func(next http.RoundTripper) http.RoundTripper {
-		return baseFunc(func(req *http.Request) (*http.Response, error) {
-			return next.RoundTrip(request(req.Context(), req.Method, req.URL.String(), "signed(charge)"))
-		})
-	}
-	for _, stacked := range []bool{false, true} {
-		api := transporttest.NewServer(t, transporttest.ApplyThenDrop)
+	for _, c := range []struct {
+		stacked bool
+		added   string
+		fault   transporttest.Fault
+	}{
+		{false, "", transporttest.ApplyThenDrop},
+		{true, "", transporttest.ApplyThenDrop},
+		{false, "/signed", transporttest.ApplyThenDrop},
+		{true, "/signed", transporttest.ApplyThenDrop},
+		{false, "/signed", transporttest.ApplyThenStatus(502)},
+	} {
+		signing := func(next http.RoundTripper) http.RoundTripper {
+			return baseFunc(func(req *http.Request) (*http.Response, error) {
+				return next.RoundTrip(request(req.Context(), req.Method, req.URL.String()+c.added, "signed(charge)"))
+			})
+		}
+		api := transporttest.NewServer(t, c.fault)
 		rt := over(api.Base(), briefly(policy.Keyed()), transport.WithAttemptLayers(signing))
-		if stacked {
+		if c.stacked {
 			rt = over(signing(over(api.Base(), policy.Unkeyed())), briefly(policy.Keyed()))
 		}
 		ctx, _ := policy.Begin(t.Context(), "")
@@ -61,7 +71,7 @@ func TestAWriteThatALayerRebuildsWithoutItsKeyIsNotRepeated(t *testing.T) {
 			callThrough(rt, request(ctx, "POST", api.URL, "charge")).want(t, policy.Unknown, 1)
 		}
 		if api.Applied() != 1 {
-			t.Errorf("stacked %t: applied %d times", stacked, api.Applied())
+			t.Errorf("%+v: applied %d times", c, api.Applied())
 		}
 	}
 }

@@ -83,8 +83,11 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 		// attempt is Unknown too.
 		around.witness().Doubt()
 	}
-	if around != nil && !c.read && c.context == nil && !safety.Outcome(c.receipt.outcome).NotApplied() && around.hasURLOf(req) {
-		around.marks.add(sentWithoutKey)
+	if around != nil && !c.read && c.context == nil && !safety.Outcome(c.receipt.outcome).NotApplied() {
+		around.marks.add(wroteAside)
+		if around.hasURLOf(req) {
+			around.marks.add(sentWithoutKey)
+		}
 	}
 	if asking.AnyOpen() && around == nil {
 		x.checkStray(r)

@@ -32,6 +32,9 @@ func (a *attempt) judge(resp *http.Response, err error, under *safety.Protection
 	if resp == nil && err == nil {
 		err = errors.New("the base returned neither a response nor an error")
 	}
+	if a.marks.has(wroteAside) && isOfACall(resp, err) {
+		a.marks.add(sentWithoutKey) // only by returning its answer does a layer say that it was the write
+	}
 	if err == nil {
 		a.adopt(resp)
 		a.answered(resp)
@@ -75,7 +78,6 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 		Accepted: r.StillRuns(r.status()), Repeated: repeated,
 	}, *under, now)
 	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), r.Settles && !repeated
-	// A layer sent a write of its own to this URL. That may be this write, rebuilt without its key.
 	if a.marks.has(sentWithoutKey) && under.Basis != safety.Method {
 		proved.Under.Basis = safety.Nothing
 	}

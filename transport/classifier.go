@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/circuit"
+	"github.com/saferetry/saferetry/internal/keyrecord"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
 	"github.com/saferetry/saferetry/transport/internal/dialect"
@@ -53,7 +54,9 @@ func WithClassifier(classify func(resp *http.Response, verdict policy.Outcome) p
 // and gets an error past that. The caller still reads all of it.
 //
 // Its word is taken as a promise. Even so, Transient or Permanent does not lift
-// the doubt that an earlier attempt left.
+// the doubt that an earlier attempt left. When an inbox says that the key is closed or
+// in progress, it can change the outcome only to Unknown. It cannot make a write
+// Succeeded that the proxy in Proxy.Name has not forwarded.
 func WithClassifierFor(downstream string, classify func(resp *http.Response, verdict Verdict) Verdict) Option {
 	return func(c *config) {
 		if classify == nil {
@@ -84,10 +87,28 @@ func (a *attempt) reclassify(chain *exchange, r *result) {
 			r.health = circuit.Failure
 		}
 	}
+	before := r.Verdict
 	if chain.hooks != nil {
 		r.ask(chain.hooks.classifiers)
 	}
 	r.ask(chain.bound().classifiers)
+	if r.Outcome != before.Outcome && a.contradicts(r) {
+		r.Verdict = before
+	}
+}
+
+// contradicts reports whether an inbox or a trusted proxy has answered a write in the
+// handler's place, and has said otherwise than the outcome. A classifier knows the handler's
+// answers, and may take one of theirs for another with the same status.
+func (a *attempt) contradicts(r *result) bool {
+	if r.Outcome == policy.Unknown || a.x.call.read {
+		return false
+	}
+	if r.Marked {
+		state := keyrecord.Read(r.resp.Header, r.status(), a.facts.Key)
+		return state == keyrecord.Closed || state == keyrecord.Running
+	}
+	return r.Outcome == policy.Succeeded && r.fromProxy()
 }
 
 func (r *result) ask(classifiers []classifier) {

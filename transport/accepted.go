@@ -153,6 +153,7 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 	finding, ended := monitor.Read(job.Answer{
 		Status: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body, Whole: whole,
 		Path: p.at.Path, WriteMethod: p.x.call.method, WritePath: write.Path, WriteQuery: write.RawQuery,
+		IsError: safety.Outcome(ReportOf(resp, nil).Outcome).NotApplied(),
 	})
 	if finding == policy.Failed && (!p.onlyJob || !p.sent.facts.Keyed && p.x.call.op.Repeated()) {
 		finding = policy.Undecided

@@ -35,6 +35,7 @@ type Answer struct {
 	ContentType string
 	Body        []byte
 	Whole       bool // Body is all of it
+	IsError     bool // a classifier or an error format has found an error in it
 
 	Path, WritePath string // the monitor's, and that of the write
 	WriteQuery      string
@@ -45,6 +46,9 @@ type Answer struct {
 // still runs, or whose answer is not understood, is Undecided.
 func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 	s := signsIn(a)
+	if a.IsError && !s.has(finished) {
+		s |= trouble
+	}
 	unclear := s.has(strange) && !m.IsResult || s.has(unreadable)
 	mayGoOn := s.has(nextTry) || s.has(notFinal) && !m.IsResult
 	switch {

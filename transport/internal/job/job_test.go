@@ -131,7 +131,9 @@ func TestAResourcesStatusIsNotItsJobs(t *testing.T) {
 		{location, "/orders/9/", "failed", policy.Undecided},
 		{location, "/v2/orders/9", "rejected", policy.Undecided},
 		{location, "/exports/1", "failed", policy.Failed},
-		{location, "/jobs/1", "cancelled", policy.Failed},
+		{location, "/operationResults/1", "cancelled", policy.Undecided},
+		{location, "/jobs/1", "rejected", policy.Undecided},
+		{monitor, "/jobs/1", "cancelled", policy.Failed},
 	} {
 		if got := read(c.at, c.path, `{"status":"`+c.word+`"}`); got != c.want {
 			t.Errorf("%+v reads %q at %s as %v, want %v", c.at, c.word, c.path, got, c.want)

@@ -62,11 +62,9 @@ func plainPath(p string) string {
 	return strings.TrimSuffix(strings.TrimSuffix(p, ".json"), ".xml")
 }
 
-var namesJob = regexp.MustCompile(`(?i)job|task|operation|queue`)
-
-// speaksOfJob reports whether a status of failure is the job's. A Location may
-// instead name the resource that the write changes, and "cancelled" is then just
-// what a write to /orders/9/cancel was meant to bring about.
+// speaksOfJob reports whether a status of failure is the job's. Whatever its path, a
+// Location may instead answer with the resource that the write has changed, and
+// "cancelled" may then be just what the write was meant to bring about.
 func (m Monitor) speaksOfJob(a Answer, s signs) bool {
 	switch {
 	case m.IsResult:
@@ -74,5 +72,5 @@ func (m Monitor) speaksOfJob(a Answer, s signs) bool {
 	case m.HasStatus: // a PUT to a job may cancel it
 		return !a.actsOnTarget() && (!a.isTarget() || !s.has(calledOff))
 	}
-	return !a.isTarget() && (!s.has(calledOff) || namesJob.MatchString(a.Path))
+	return !a.isTarget() && !s.has(calledOff)
 }

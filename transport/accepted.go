@@ -21,6 +21,7 @@ import (
 
 const (
 	maxFailedPolls = 5 // in a row
+	maxPollBytes   = 16 << 20
 
 	// jobsOwnWord is the settling time for a poll, which speaks of this very job.
 	jobsOwnWord = time.Nanosecond
@@ -30,6 +31,7 @@ var (
 	pollBackoff = policy.Exponential(100*time.Millisecond, 5*time.Second)
 
 	errOtherHost = errors.New("the job is at another host, which must not get the write's credentials")
+	errLongPoll  = fmt.Errorf("the poll's answer is longer than %d MiB; follow such a job yourself", maxPollBytes>>20)
 	errNoJob     = errors.New("the 202 names no job in Operation-Location or Location")
 )
 
@@ -144,11 +146,15 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 		return lookupReply{resp: resp, err: fmt.Errorf("the poll got status %d", resp.StatusCode)}
 	}
 
-	body, whole := peek.Ahead(resp, p.x.timeLeft()).Start()
-	if !whole && len(body) < peek.Limit {
-		return lookupReply{resp: resp, err: errors.New("the poll's answer broke off")}
+	body, whole, err := p.read(resp, peek.Limit)
+	if err == nil && !whole && monitor.NeedsAll(body) {
+		if body, whole, err = p.read(resp, maxPollBytes); err == nil && !whole {
+			p.ended, err = true, errLongPoll
+		}
 	}
-	body, whole = decoded(resp.Header, body, whole)
+	if err != nil {
+		return lookupReply{resp: resp, err: err}
+	}
 	write := p.x.call.exchange.req.URL
 	finding, ended := monitor.Read(job.Answer{
 		Status: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body, Whole: whole,
@@ -165,6 +171,16 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 		}
 	}
 	return lookupReply{finding: finding, resp: resp}
+}
+
+// read returns the start of a poll's answer, and whether that is all of it.
+func (p *poller) read(resp *http.Response, limit int) (body []byte, whole bool, err error) {
+	body, whole = peek.UpTo(resp, p.x.timeLeft(), limit).Start()
+	if !whole && len(body) < limit {
+		return nil, false, errors.New("the poll's answer broke off")
+	}
+	body, whole = decoded(resp.Header, body, whole, limit)
+	return body, whole, nil
 }
 
 // get sends a GET with those of the write's headers that are not about the write.

@@ -149,18 +149,18 @@ func (a *attempt) startOfBody() (start []byte, whole bool) {
 		return nil, true
 	}
 	start, whole = peek.Ahead(resp, a.Extend().Left(a.x.call.clock.Now())).Start()
-	return decoded(resp.Header, start, whole)
+	return decoded(resp.Header, start, whole, peek.Limit)
 }
 
 // decoded undoes the Content-Encoding of the start of a body, as far as it can.
-func decoded(h http.Header, start []byte, whole bool) (_ []byte, all bool) {
+func decoded(h http.Header, start []byte, whole bool, limit int) (_ []byte, all bool) {
 	switch strings.ToLower(h.Get("Content-Encoding")) {
 	case "", "identity":
 		return start, whole
 	case "gzip": // the caller asked for it, so net/http has left it zipped
 		if unzipped, err := gzip.NewReader(bytes.NewReader(start)); err == nil {
-			start, err = io.ReadAll(io.LimitReader(unzipped, peek.Limit))
-			return start, err == nil && len(start) < peek.Limit
+			start, err = io.ReadAll(io.LimitReader(unzipped, int64(limit)))
+			return start, err == nil && len(start) < limit
 		}
 	}
 	return nil, whole && len(start) == 0

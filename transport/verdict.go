@@ -196,7 +196,7 @@ func (*details) Now() time.Time { return time.Now() }
 
 func (d *details) Body() []byte {
 	start, _ := io.ReadAll(peek.View(d.result.resp).Body) // what has arrived is enough
-	start, _ = decoded(d.result.resp.Header, start, false)
+	start, _ = decoded(d.result.resp.Header, start, false, peek.Limit)
 	return start
 }
 

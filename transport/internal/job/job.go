@@ -42,6 +42,10 @@ type Answer struct {
 	WriteMethod     string
 }
 
+// NeedsAll reports whether the rest of an answer that starts so could change what it
+// says, as an error after a long log does. A job's product, such as a file, is left unread.
+func (m Monitor) NeedsAll(start []byte) bool { return !m.IsResult && isJSON(trimmed(start)) }
+
 // Read returns what an answer says of the job, and whether the job is over. One that
 // still runs, or whose answer is not understood, is Undecided.
 func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {

@@ -39,12 +39,18 @@ const (
 
 func (s signs) has(oneOf signs) bool { return s&oneOf != 0 }
 
+func trimmed(body []byte) []byte { return bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))) }
+
+func isJSON(body []byte) bool {
+	return bytes.HasPrefix(body, []byte("{")) || bytes.HasPrefix(body, []byte("["))
+}
+
 func signsIn(a Answer) signs {
-	body := bytes.TrimSpace(bytes.TrimPrefix(a.Body, []byte("\ufeff")))
+	body := trimmed(a.Body)
 	if len(body) == 0 && !a.Whole {
 		return unreadable
 	}
-	if !bytes.HasPrefix(body, []byte("{")) && !bytes.HasPrefix(body, []byte("[")) {
+	if !isJSON(body) {
 		return signsInText(body, a.ContentType)
 	}
 	w := walker{in: json.NewDecoder(bytes.NewReader(body)), asked: askedFor(a.WritePath)}

@@ -9,13 +9,14 @@ import (
 	"time"
 )
 
-// Limit is the most that is read ahead, in bytes.
+// Limit is the most that [Ahead] reads, in bytes.
 const Limit = 64 << 10
 
 // Body reads as the body that it replaced.
 type Body struct {
-	rest io.ReadCloser
-	done chan struct{} // closed when reading ahead has ended
+	rest  io.ReadCloser
+	limit int
+	done  chan struct{} // closed when reading ahead has ended
 
 	mu     sync.Mutex
 	start  []byte
@@ -31,7 +32,16 @@ func Ahead(resp *http.Response, wait time.Duration) *Body { return Until(resp, w
 
 // Until is [Ahead], except that it also returns when enough is closed.
 func Until(resp *http.Response, wait time.Duration, enough <-chan struct{}) *Body {
-	b := &Body{rest: resp.Body, done: make(chan struct{})}
+	return read(resp, wait, enough, Limit)
+}
+
+// UpTo is [Ahead] with another limit.
+func UpTo(resp *http.Response, wait time.Duration, limit int) *Body {
+	return read(resp, wait, nil, limit)
+}
+
+func read(resp *http.Response, wait time.Duration, enough <-chan struct{}, limit int) *Body {
+	b := &Body{rest: resp.Body, limit: limit, done: make(chan struct{})}
 	if resp.Body == http.NoBody {
 		b.err = io.EOF
 		return b
@@ -57,14 +67,14 @@ func (b *Body) readAhead() {
 	var start []byte
 	for more := true; more; {
 		start = slices.Grow(start, 512)
-		n, err := b.rest.Read(start[len(start):min(cap(start), Limit+1)])
+		n, err := b.rest.Read(start[len(start):min(cap(start), b.limit+1)])
 		start = start[:len(start)+n]
 		if err != nil {
 			_ = b.rest.Close()
 		}
 		b.mu.Lock()
 		b.start, b.err = start, err
-		more = err == nil && !b.enough && len(start) <= Limit
+		more = err == nil && !b.enough && len(start) <= b.limit
 		b.mu.Unlock()
 	}
 }
@@ -73,7 +83,7 @@ func (b *Body) readAhead() {
 func (b *Body) Start() (start []byte, whole bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.start[:min(len(b.start), Limit)], b.err == io.EOF && len(b.start) <= Limit //nolint:errorlint // a reader returns io.EOF itself
+	return b.start[:min(len(b.start), b.limit)], b.err == io.EOF && len(b.start) <= b.limit //nolint:errorlint // a reader returns io.EOF itself
 }
 
 // Free gives up the connection, if the body still holds one. A nil body ignores it.

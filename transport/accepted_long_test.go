@@ -1,0 +1,37 @@
+package transport_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+func TestALongPollIsReadToItsEnd(t *testing.T) {
+	for _, c := range []struct {
+		status string
+		bytes  int
+		end    string
+		want   policy.Outcome
+	}{
+		{"failed", 70 << 10, `"will_retry":true`, policy.Succeeded},
+		{"failed", 70 << 10, `"will_retry":false`, policy.Permanent},
+		{"completed", 70 << 10, `"error":{"code":"declined"}`, policy.Unknown},
+		{"completed", 70 << 10, `"error":null`, policy.Succeeded},
+		{"completed", 16 << 20, `"error":null`, policy.Unknown},
+	} {
+		namedBubble(t, fmt.Sprint(c), func(t *testing.T) {
+			body := fmt.Sprintf(`{"id":1,"status":%q,"log":"%s",%s}`, c.status, strings.Repeat("x", c.bytes), c.end)
+			s := &jobServer{answers: []jobAnswer{atLocation, {200, body, nil}, jobIs("succeeded")}}
+			got := callThrough(over(s, following(policy.Unkeyed())), request(t.Context(), http.MethodPost, apiURL, "order 9"))
+			if got.Outcome != c.want {
+				t.Errorf("got %v, want %v", got.Outcome, c.want)
+			}
+			if c.status == "completed" && c.want == policy.Succeeded && got.body != body {
+				t.Errorf("the caller read %d of %d bytes", len(got.body), len(body))
+			}
+		})
+	}
+}

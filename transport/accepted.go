@@ -103,7 +103,15 @@ func (x *exchange) followJob(accepted *result) *result {
 // hasOnlyJob reports whether no earlier attempt can have begun another job than the one in this 202.
 func (a *attempt) hasOnlyJob(accepted *result) bool {
 	forgotten := classify.OutlivesMemory(accepted.resp.Header, (*details)(a)) // an earlier job's record may be lost
-	return a.facts.Keyed && !forgotten && !a.x.call.op.State().KeyIsLate() || !a.facts.InDoubt && !a.wasRepeated()
+	return a.sharesJob() && !forgotten || !a.facts.InDoubt && !a.wasRepeated()
+}
+
+// sharesJob reports whether the key gives the write's other attempts the same job as this
+// one. A key that is kept only on success is free for another once that job has failed.
+func (a *attempt) sharesJob() bool {
+	state := a.x.call.op.State()
+	under, _ := state.Under()
+	return a.facts.Keyed && !state.KeyIsLate() && (under.Basis == safety.Key || under.Basis == safety.Method)
 }
 
 // resolve returns the place of a location that the downstream has named. Polls pass
@@ -161,7 +169,7 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 		Path: p.at.Path, WriteMethod: p.x.call.method, WritePath: write.Path, WriteQuery: write.RawQuery,
 		IsError: safety.Outcome(ReportOf(resp, nil).Outcome).NotApplied(),
 	})
-	if finding == policy.Failed && (!p.onlyJob || !p.sent.facts.Keyed && p.x.call.op.Repeated()) {
+	if finding == policy.Failed && (!p.onlyJob || !p.sent.sharesJob() && p.x.call.op.Repeated()) {
 		finding = policy.Undecided
 	}
 	p.ended = ended

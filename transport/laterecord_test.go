@@ -1,6 +1,7 @@
 package transport_test
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"strings"
@@ -81,6 +82,25 @@ func TestAFailedJobSettlesAPutOnlyWhileItsKeyIsKept(t *testing.T) {
 			if got := op.Report(nil).Outcome; got != want {
 				t.Errorf("after %v: %v, want %v", age, got, want)
 			}
+		})
+	}
+}
+
+// The first attempt is held up on its way, and finds the key free once the job has failed.
+func TestAFailedJobSettlesNoOtherAttemptIfItsKeyIsForgotten(t *testing.T) {
+	for successOnly, want := range map[bool]policy.Outcome{false: policy.Permanent, true: policy.Unknown} {
+		synctest.Test(t, func(t *testing.T) {
+			p := following(policy.Keyed())
+			p.Key.SuccessOnly = successOnly
+			api, held := &jobServer{answers: []jobAnswer{atLocation, jobIs("failed")}}, false
+			base := baseFunc(func(req *http.Request) (*http.Response, error) {
+				if !held {
+					held = true
+					return nil, context.DeadlineExceeded
+				}
+				return api.RoundTrip(req)
+			})
+			callThrough(over(base, p), request(t.Context(), "POST", apiURL, "x")).want(t, want, 2)
 		})
 	}
 }

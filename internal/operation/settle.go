@@ -61,7 +61,7 @@ func (op *Op) onlyAccepted() bool {
 // that job's 202 may have done the work. The lock must be held.
 func (op *Op) mayHaveOtherJob() bool {
 	under, _ := op.state.Under()
-	other := op.decl.otherJob || op.decl.repeated && under.Basis == safety.Method
+	other := op.decl.otherJob || op.decl.repeated && under.Basis != safety.Key
 	return other && (op.onlyAccepted() || op.state.Accepted())
 }
 

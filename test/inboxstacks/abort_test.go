@@ -54,6 +54,63 @@ func TestGinMiddlewareGivenTwiceInventsNoStatus(t *testing.T) {
 	}
 }
 
+func TestGinMiddlewareGivenTwiceJudgesAsItDoesOnce(t *testing.T) {
+	byID := inbox.WithKey(func(*http.Request, []byte) string { return "evt_1" })
+	for route, inboxes := range map[string]func(*shop) (outer, inner *inbox.Inbox, method string){
+		"a key from the body": func(s *shop) (*inbox.Inbox, *inbox.Inbox, string) {
+			box := newInbox(s.t, s.store, byID)
+			return box, box, "POST"
+		},
+		"a method that only the outer inbox guards": func(s *shop) (*inbox.Inbox, *inbox.Inbox, string) {
+			return newInbox(s.t, s.store, inbox.WithMethods("PUT")), s.box, "PUT"
+		},
+	} {
+		for name, want := range map[string]struct {
+			option                sqlstore.Option
+			handler               func(*shop, *gin.Context)
+			status, runs, charges int
+		}{
+			"an error with no status": {nil, func(s *shop, c *gin.Context) { s.charge(c); _ = c.Error(errBank) }, 500, 2, 0},
+			"work after a refusal": {sqlstore.WithoutTransaction(), func(s *shop, c *gin.Context) {
+				c.String(429, "slow down")
+				s.charge(c)
+				c.String(201, "charged")
+			}, 500, 1, 1},
+			"a success that reads the body": {nil, func(s *shop, c *gin.Context) {
+				if c.BindJSON(new(any)) == nil {
+					s.charge(c)
+					c.Status(201)
+				}
+			}, 201, 1, 1},
+		} {
+			t.Run(route+", "+name, func(t *testing.T) {
+				s, router := newShop(t, want.option), gin.New()
+				outer, inner, method := inboxes(s)
+				router.Use(gininbox.Middleware(outer))
+				router.Handle(method, "/charges", gininbox.Middleware(inner), gin.ErrorLogger(), func(c *gin.Context) { want.handler(s, c) })
+				for range 2 {
+					if got := send(router, method, "k"); got.Code != want.status {
+						t.Errorf("got %d %s, want %d", got.Code, got.Body, want.status)
+					}
+				}
+				s.wantLedger(want.runs, want.charges)
+			})
+		}
+	}
+}
+
+func TestGinMiddlewareGivenTwiceRollsBackAFailureThatHasNoKey(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	once := gininbox.Middleware(newInbox(t, s.store, inbox.WithOptionalKey()))
+	router.Use(once)
+	router.POST("/charges", once, gin.ErrorLogger(), func(c *gin.Context) { s.charge(c); _ = c.Error(errBank) })
+	got := httptest.NewRecorder()
+	if router.ServeHTTP(got, httptest.NewRequest("POST", "/charges", nil)); got.Code != 500 {
+		t.Errorf("got %d, want 500", got.Code)
+	}
+	s.wantLedger(1, 0)
+}
+
 // departed is the writer of a client that has left.
 type departed struct{ http.ResponseWriter }
 

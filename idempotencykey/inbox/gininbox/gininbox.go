@@ -44,11 +44,17 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 			// The key may have been claimed around the router, or before HandleContext reset c.
 			current, known := work.From(r.Context()), c.Value(work.Name)
 			ran, guarded = true, current != nil && current != known
-			if !guarded && w == http.ResponseWriter(answer) && r == request {
+			switch {
+			case !guarded && current != nil:
+				// Middleware further out judges the chain, and a second writer would hide it.
+				request.Body = r.Body // the inbox may have read it to find the key
+				c.Next()
+			case !guarded && w == http.ResponseWriter(answer) && r == request:
 				c.Next() // the inbox has no interest in this request
-				return nil
+			default:
+				return runChain(c, w, r, guarded)
 			}
-			return runChain(c, w, r, guarded)
+			return nil
 		})
 		if !ran {
 			c.Abort()

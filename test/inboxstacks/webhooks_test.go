@@ -20,6 +20,7 @@ import (
 	"github.com/stripe/stripe-go/v85/webhook"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 )
 
 // sender describes one source of webhooks.
@@ -140,6 +141,40 @@ func TestWebhookThatIsRedeliveredTakesEffectOnce(t *testing.T) {
 				deliver(secret, "evt_2", 1, 200)
 				s.wantLedger(2, 2)
 			})
+		})
+	}
+}
+
+func TestWebhookThatFailsRunsAgainOnlyIfItHadNoEffect(t *testing.T) {
+	from := sender{
+		name: "billing", maxBytes: 1 << 20,
+		verify: func(*http.Request, []byte) error { return nil },
+		id:     func(*http.Request, []byte) string { return "evt_1" },
+	}
+	for name, c := range map[string]struct {
+		option                  sqlstore.Option
+		first, redelivery, runs int
+	}{
+		"503 with a transaction": {nil, 503, 200, 2},
+		"429 without one":        {sqlstore.WithoutTransaction(), 429, 200, 2},
+		"503 without one":        {sqlstore.WithoutTransaction(), 503, 503, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t, c.option)
+			h, err := receive(s.store, from, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if s.runs.CompareAndSwap(0, 1) {
+					w.WriteHeader(c.first)
+					return
+				}
+				s.charge(r.Context())
+			}))
+			must(t, err)
+			for _, want := range []int{c.first, c.redelivery} {
+				if got := send(h, http.MethodPost, "k"); got.Code != want {
+					t.Errorf("got %d, want %d", got.Code, want)
+				}
+			}
+			s.wantLedger(c.runs, c.runs-1)
 		})
 	}
 }

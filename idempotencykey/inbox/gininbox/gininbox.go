@@ -44,15 +44,16 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 			// The key may have been claimed around the router, or before HandleContext reset c.
 			current, known := work.From(r.Context()), c.Value(work.Name)
 			ran, guarded = true, current != nil && current != known
-			switch {
-			case !guarded && current != nil:
-				// Middleware further out judges the chain, and a second writer would hide it.
-				request.Body = r.Body // the inbox may have read it to find the key
-				c.Next()
-			case !guarded && w == http.ResponseWriter(answer) && r == request:
-				c.Next() // the inbox has no interest in this request
-			default:
-				return runChain(c, w, r, guarded)
+			if guarded {
+				return runChain(c, w, r)
+			}
+			if r != request {
+				request.Body = r.Body // the inbox has read it to find the key
+			}
+			if current != nil || w == http.ResponseWriter(answer) {
+				c.Next() // middleware further out judges the chain, or the inbox has no interest in it
+			} else {
+				passChain(c, w)
 			}
 			return nil
 		})
@@ -65,20 +66,34 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 	}
 }
 
-// runChain runs the rest of the chain with the inbox's writer and request. guarded is
-// false if the inbox keeps no record of the request.
-func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bool) (err error) {
+// passChain runs the rest of the chain for a request of which the inbox keeps no record.
+// Another inbox further in may guard it.
+func passChain(c *gin.Context, w http.ResponseWriter) {
+	outer := c.Writer
+	defer func() {
+		if inner, ok := c.Writer.(answered); ok {
+			c.Writer = answered{outer, inner.status}
+		} else {
+			c.Writer = outer
+		}
+	}()
+	c.Writer = &passing{ResponseWriter: outer, to: w}
+	c.Next()
+}
+
+// runChain runs the rest of the chain under a claimed key, with the inbox's writer and request.
+func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request) (err error) {
 	outer, request, errorsBefore := c.Writer, c.Request, len(c.Errors)
 	inner := &writer{ResponseWriter: outer, to: w, status: outer.Status(), size: unwritten}
 	// A failed c.Bind writes 400 by itself, and the handler may then report that in an envelope under 200.
 	inner.goesOn = func(status int) bool {
-		return guarded && (status != http.StatusOK || len(c.Errors.ByType(gin.ErrorTypeBind)) == 0)
+		return status != http.StatusOK || len(c.Errors.ByType(gin.ErrorTypeBind)) == 0
 	}
-	inner.hasError = func() bool { return guarded && len(c.Errors) > errorsBefore }
+	inner.hasError = func() bool { return len(c.Errors) > errorsBefore }
 	outerWork, _ := c.Get(work.Name)
 	writtenBefore, returned := outer.Written(), false
 	defer func() {
-		panicked := guarded && !returned && !outer.Written()
+		panicked := !returned && !outer.Written()
 		if panicked {
 			// Middleware may send its buffer as the panic passes, before recovery has set a status.
 			outer.WriteHeader(http.StatusInternalServerError)
@@ -108,19 +123,15 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request, guarded bo
 		if c.GetBool(failedName) && outer.Status() < http.StatusBadRequest {
 			return errUnanswered
 		}
-	case guarded && inner.status >= http.StatusBadRequest && work.From(r.Context()).Keep.Load():
+	case inner.status >= http.StatusBadRequest && work.From(r.Context()).Keep.Load():
 		inner.WriteHeaderNow()
-	case inner.hasError(), guarded && c.IsAborted() && !inner.statusSet:
+	case inner.hasError(), c.IsAborted() && !inner.statusSet:
 		// gin would otherwise answer 200 for work that has been rolled back.
 		if inner.status < http.StatusBadRequest {
 			inner.status = http.StatusInternalServerError
 		}
 		outer.WriteHeader(inner.status)
 		return errUnanswered
-	case !guarded:
-		if inner.statusSet {
-			outer.WriteHeader(inner.status) // only notes it, so outer middleware can still answer
-		}
 	case inner.statusSet || inner.status != http.StatusOK:
 		inner.WriteHeaderNow()
 	case r.Context().Err() != nil, errors.Is(c.Request.Context().Err(), context.DeadlineExceeded):

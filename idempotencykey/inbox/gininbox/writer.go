@@ -75,25 +75,46 @@ func (w *writer) Flush() {
 	_ = http.NewResponseController(w.to).Flush() // gin's Flush has no error to give
 }
 
-// CloseNotify fires only for a request that the inbox passes through. Otherwise c.Stream
-// would stop halfway when the client leaves, and that half be recorded as a success.
-func (w *writer) CloseNotify() <-chan bool {
-	if notifier, ok := w.to.(interface{ CloseNotify() <-chan bool }); ok {
-		return notifier.CloseNotify()
-	}
-	return nil
-}
+// CloseNotify never fires. Otherwise c.Stream would stop halfway when the client leaves,
+// and that half be recorded as a success.
+func (*writer) CloseNotify() <-chan bool { return nil }
 
-// Hijack works only for a request that the inbox passes through.
-func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffered, err := http.NewResponseController(w.to).Hijack()
-	if err == nil {
-		w.size = max(w.size, 0)
-	}
-	return conn, buffered, err
-}
+// Hijack fails, since the handler could answer before the commit.
+func (*writer) Hijack() (net.Conn, *bufio.ReadWriter, error) { return nil, nil, http.ErrNotSupported }
 
 func (w *writer) Unwrap() http.ResponseWriter { return w.to }
+
+// passing is the writer for a request of which the inbox keeps no record. It holds nothing
+// back and reports the outer writer's state, which an inbox further in relies on.
+type passing struct {
+	gin.ResponseWriter
+
+	to        http.ResponseWriter // the inbox's, which removes markers and writes to the outer one
+	statusSet bool
+}
+
+func (p *passing) WriteHeader(status int) {
+	if status > 0 {
+		p.statusSet = true
+		p.to.WriteHeader(status)
+	}
+}
+
+// WriteHeaderNow does not call the outer one, which would go past a writer that buffers.
+func (p *passing) WriteHeaderNow() { _, _ = p.to.Write(nil) }
+
+func (p *passing) Write(b []byte) (int, error) {
+	if len(b) == 0 && !p.statusSet {
+		return 0, nil // no answer, as in [writer.Write]
+	}
+	return p.to.Write(b)
+}
+
+func (p *passing) WriteString(s string) (int, error) { return io.WriteString(p.to, s) }
+
+func (p *passing) Flush() { _ = http.NewResponseController(p.to).Flush() }
+
+func (p *passing) Unwrap() http.ResponseWriter { return p.to }
 
 // noting remembers the status that the inbox gives. A writer that buffers may not report it.
 type noting struct {

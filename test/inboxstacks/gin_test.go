@@ -332,3 +332,15 @@ func TestWorkThatIgnoresAFailedBindIsNotAnsweredAsRejected(t *testing.T) {
 	}
 	s.wantLedger(1, 1)
 }
+
+func TestGinSendsNo499ForAnEffectThatStands(t *testing.T) {
+	s, router := newShop(t, sqlstore.WithoutTransaction()), gin.New()
+	router.POST("/charges", gininbox.Middleware(s.box), func(c *gin.Context) {
+		s.charge(c)
+		c.Status(499)
+		_ = c.Error(errBank)
+	})
+	if got := send(router, "POST", "k").Code; got != http.StatusInternalServerError {
+		t.Errorf("got %d, want 500", got)
+	}
+}

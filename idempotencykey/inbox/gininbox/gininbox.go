@@ -22,6 +22,9 @@ var errUnanswered = errors.New("the handler left an error for outer middleware t
 // failedName is where runChain notes in a gin context whether its chain failed with no answer.
 const failedName = "saferetry/inbox/failed"
 
+// statusClientClosed reads as a rejection, so it is untrue of work that nothing rolls back.
+const statusClientClosed = 499
+
 // Middleware runs the rest of the chain once for each key, as [inbox.Inbox.Wrap] runs a
 // handler. Put authentication before it. It panics if box is nil.
 //
@@ -127,7 +130,7 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request) (err error
 		inner.WriteHeaderNow()
 	case inner.hasError(), c.IsAborted() && !inner.statusSet:
 		// gin would otherwise answer 200 for work that has been rolled back.
-		if inner.status < http.StatusBadRequest {
+		if inner.status < http.StatusBadRequest || inner.status == statusClientClosed && work.From(r.Context()).Tx == nil {
 			inner.status = http.StatusInternalServerError
 		}
 		outer.WriteHeader(inner.status)

@@ -75,3 +75,27 @@ func TestAWriteThatALayerRebuildsWithoutItsKeyIsNotRepeated(t *testing.T) {
 		}
 	}
 }
+
+func TestNoLookupIsAskedAboutAKeyThatALayerHasDropped(t *testing.T) {
+	api := transporttest.NewServer(t, transporttest.ApplyThenDrop)
+	signing := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			return next.RoundTrip(request(req.Context(), req.Method, req.URL.String(), "signed(charge)"))
+		})
+	}
+	byKey := func(_ context.Context, write *http.Request) (policy.Finding, *http.Response, error) {
+		for _, arrival := range api.Arrivals() {
+			if arrival.Applied && arrival.Key == write.Header.Get("Idempotency-Key") {
+				return policy.Applied, nil, nil
+			}
+		}
+		return policy.NotFound, nil, nil
+	}
+	p := briefly(policy.Keyed())
+	p.Timeout.Settle = time.Millisecond
+	rt := over(api.Base(), p, transport.WithAttemptLayers(signing), transport.WithLookup("", byKey))
+	callThrough(rt, request(t.Context(), "POST", api.URL, "charge")).want(t, policy.Unknown, 1)
+	if api.Applied() != 1 {
+		t.Errorf("applied %d times", api.Applied())
+	}
+}

@@ -81,6 +81,9 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	if a.marks.has(sentWithoutKey) && under.Basis != safety.Method {
 		proved.Under.Basis = safety.Nothing
 	}
+	if a.marks.has(sentWithoutKey) && under.Header != "" {
+		op.ForbidLookups() // one would search for a key that the downstream has not seen
+	}
 
 	by := operation.ByRepeat
 	if a.req.Header[keyrecord.CloseHeader] != nil && r.Marked {

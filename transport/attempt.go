@@ -52,7 +52,8 @@ const (
 	timedBody                       // each read of that body has a timeout
 	cutIsOld                        // a cut of that body is no longer news
 	wroteAside                      // a layer's own write may have been applied
-	sentWithoutKey                  // that may have been the attempt's write, built anew without its key
+	declaredAside                   // a layer has made a call in an operation of its own
+	sentWithoutKey                  // a layer may have built the attempt's write anew, and sent it without its key
 	aborted
 )
 

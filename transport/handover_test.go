@@ -2,6 +2,8 @@ package transport_test
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -97,5 +99,69 @@ func TestNoLookupIsAskedAboutAKeyThatALayerHasDropped(t *testing.T) {
 	callThrough(rt, request(t.Context(), "POST", api.URL, "charge")).want(t, policy.Unknown, 1)
 	if api.Applied() != 1 {
 		t.Errorf("applied %d times", api.Applied())
+	}
+}
+
+func TestARebuiltWriteIsKnownByTheResultThatItsLayerReturns(t *testing.T) {
+	for _, fault := range []transporttest.Fault{transporttest.ApplyThenDrop, transporttest.ApplyThenStatus(502)} {
+		for _, c := range []struct{ dropsContext, keepsKey bool }{{false, false}, {true, false}, {true, true}} {
+			signing := func(next http.RoundTripper) http.RoundTripper {
+				return baseFunc(func(req *http.Request) (*http.Response, error) {
+					signed := request(req.Context(), req.Method, req.URL.String()+"/signed", "signed(charge)")
+					if c.dropsContext {
+						signed = signed.WithContext(t.Context())
+					}
+					if c.keepsKey {
+						signed.Header = req.Header.Clone()
+					}
+					resp, err := next.RoundTrip(signed)
+					if err != nil {
+						return nil, fmt.Errorf("signing: %w", err)
+					}
+					return resp, nil
+				})
+			}
+			api := transporttest.NewServer(t, fault)
+			rt := over(api.Base(), briefly(policy.Keyed()), transport.WithAttemptLayers(signing))
+			got := callThrough(rt, request(t.Context(), "POST", api.URL, "charge"))
+			if api.Applied() != 1 || (got.Outcome == policy.Succeeded) != c.keepsKey {
+				t.Errorf("%v, %+v: %v, applied %d times", fault, c, got.Outcome, api.Applied())
+			}
+		}
+	}
+}
+
+func TestAWriteIsRetriedAfterALayersOwnRequestHasFailed(t *testing.T) {
+	for name, aside := range map[string]func(context.Context, http.RoundTripper, string) error{
+		"a read": func(ctx context.Context, next http.RoundTripper, url string) error {
+			_, err := next.RoundTrip(request(transport.AsRead(ctx), "POST", url, "token"))
+			return err
+		},
+		"through a client": func(ctx context.Context, next http.RoundTripper, url string) error {
+			return callThrough(next, request(ctx, "POST", url, "token")).err
+		},
+		"an operation of its own": func(ctx context.Context, next http.RoundTripper, url string) error {
+			ctx, _ = policy.Begin(ctx, "")
+			_, err := next.RoundTrip(request(ctx, "POST", url, "audit"))
+			return err
+		},
+		"a function": func(_ context.Context, _ http.RoundTripper, _ string) error {
+			_, err := policy.Do(t.Context(), briefly(policy.Idempotent()), func(context.Context) (int, error) { return 0, io.EOF })
+			return err
+		},
+	} {
+		api, other := transporttest.NewServer(t), transporttest.NewServer(t, transporttest.Drop)
+		layer := func(next http.RoundTripper) http.RoundTripper {
+			return baseFunc(func(req *http.Request) (*http.Response, error) {
+				if transport.AttemptNumber(req.Context()) == 1 {
+					return nil, fmt.Errorf("preparing: %w", aside(req.Context(), next, other.URL))
+				}
+				return next.RoundTrip(req)
+			})
+		}
+		rt := over(api.Base(), briefly(policy.Keyed()), transport.WithAttemptLayers(layer))
+		if got := callThrough(rt, request(t.Context(), "POST", api.URL, "charge")); got.Outcome != policy.Succeeded || api.Applied() != 1 {
+			t.Errorf("%s: applied %d times: %v", name, api.Applied(), got.Err())
+		}
 	}
 }

@@ -89,6 +89,9 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 			around.marks.add(sentWithoutKey)
 		}
 	}
+	if around != nil && c.context != nil {
+		around.marks.add(declaredAside)
+	}
 	if asking.AnyOpen() && around == nil {
 		x.checkStray(r)
 	}

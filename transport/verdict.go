@@ -32,7 +32,7 @@ func (a *attempt) judge(resp *http.Response, err error, under *safety.Protection
 	if resp == nil && err == nil {
 		err = errors.New("the base returned neither a response nor an error")
 	}
-	if a.marks.has(wroteAside) && isOfACall(resp, err) {
+	if below == nil && a.below != netHTTP && !a.x.call.read && a.returnsRebuiltWrite(resp, err) {
 		a.marks.add(sentWithoutKey) // only by returning its answer does a layer say that it was the write
 	}
 	if err == nil {

@@ -210,3 +210,20 @@ func TestOneSubscriberInDoubtHoldsUpNoOther(t *testing.T) {
 		callThrough(rt, request(ctx, "POST", fmt.Sprintf("https://sub%d.test/hook", i), "x")).want(t, want, 1)
 	}
 }
+
+func TestALoopThatAssignsToItsContextDoesNotRepeatAnAppliedWrite(t *testing.T) {
+	for _, p := range []policy.Policy{policy.Keyed(), policy.Unkeyed()} {
+		api := transporttest.NewServer(t, transporttest.ApplyThenTruncate)
+		rt := over(api.Base(), once(p))
+		ctx, _ := policy.Begin(t.Context(), "")
+		for range 3 { // the caller cannot read the answer, and tries again
+			ctx, _ = policy.Begin(ctx, "")
+			callThrough(rt, request(ctx, "POST", api.URL, "amount=5"))
+		}
+		if api.Applied() != 1 {
+			t.Errorf("keyed %t: applied %d times", p.Keyed, api.Applied())
+		}
+		ctx, _ = policy.Begin(ctx, "")
+		callThrough(rt, request(ctx, "POST", api.URL, "amount=6")).want(t, policy.Succeeded, 1)
+	}
+}

@@ -273,7 +273,7 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 // wrappedWith reports whether both operations began inside one that has no write
 // of its own, and so is there to guard a loop. Otherwise a context was only reused.
 func (op *Op) wrappedWith(earlier *Op) bool {
-	for s := op.decl.scope.outer; s != nil && s.op != earlier; s = s.outer {
+	for s := op.decl.scope.outer; s != nil; s = s.outer {
 		for around := earlier.decl.scope.outer; around != nil; around = around.outer {
 			if around == s {
 				return !s.op.Used()

@@ -2,18 +2,14 @@ package transport
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"reflect"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/saferetry/saferetry/internal/operation"
-	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
 	"github.com/saferetry/saferetry/transport/internal/replay"
@@ -176,35 +172,4 @@ func (a *attempt) takeBack() (below *heard, running bool) {
 		return &heard{}, true
 	}
 	return h.heard, h.running > 0
-}
-
-// returnsRebuiltWrite reports whether a layer has returned the result of a separate call,
-// by which it may have applied the attempt's write without its key. A layer that drops
-// the request's context leaves no mark, so then only that result tells.
-func (a *attempt) returnsRebuiltWrite(resp *http.Response, err error) bool {
-	var other standing
-	if r := receiptOf(resp); r != nil {
-		other = r.standing
-	} else if failed := errorOfACall(err); failed != nil {
-		rep := &failed.Report
-		other = standing{outcome: rep.Outcome, key: rep.Key, ofWrite: strings.HasPrefix(rep.Request, a.x.call.method+" ")}
-	} else {
-		return false
-	}
-	keyless := other.ofWrite && !safety.Outcome(other.outcome).NotApplied() && other.key != a.facts.Key
-	return a.marks.has(wroteAside) || keyless && !a.marks.has(declaredAside)
-}
-
-// errorOfACall returns the chain's error in err, unless it came through an http.Client.
-// A layer uses one of those for a request on the side, and RoundTrip to pass a request on.
-func errorOfACall(err error) *policy.Error {
-	for ; err != nil; err = errors.Unwrap(err) {
-		switch err := err.(type) { //nolint:errorlint // walks the chain itself
-		case *url.Error:
-			return nil
-		case *policy.Error:
-			return err
-		}
-	}
-	return nil
 }

@@ -78,19 +78,8 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 	x.noteFailedRead(r)
 	c.finish(x, r, &c.receipt, c.op.Leave)
 	c.context.CallEnded(safety.Outcome(c.receipt.outcome))
-	if around != nil && !c.read && c.receipt.outcome == policy.Unknown {
-		// A layer may have rewritten the outer request into this one, so the outer
-		// attempt is Unknown too.
-		around.witness().Doubt()
-	}
-	if around != nil && !c.read && c.context == nil && !safety.Outcome(c.receipt.outcome).NotApplied() {
-		around.marks.add(wroteAside)
-		if around.hasURLOf(req) {
-			around.marks.add(sentWithoutKey)
-		}
-	}
-	if around != nil && c.context != nil {
-		around.marks.add(declaredAside)
+	if around != nil {
+		around.noteCallAside(c, req)
 	}
 	if asking.AnyOpen() && around == nil {
 		x.checkStray(r)

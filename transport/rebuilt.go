@@ -1,0 +1,61 @@
+package transport
+
+import (
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/saferetry/saferetry/internal/safety"
+	"github.com/saferetry/saferetry/policy"
+)
+
+// A user's layer may make a call of its own during an attempt, as for a token. That
+// call may also be the attempt's write, built anew without the headers that hold its key.
+
+// noteCallAside takes in how a call ended that a layer made during the attempt.
+func (a *attempt) noteCallAside(c *call, req *http.Request) {
+	if !c.read && c.receipt.outcome == policy.Unknown {
+		a.witness().Doubt()
+	}
+	switch {
+	case c.context != nil:
+		a.marks.add(declaredAside)
+	case !c.read && !safety.Outcome(c.receipt.outcome).NotApplied():
+		a.marks.add(wroteAside)
+		if a.hasURLOf(req) {
+			a.marks.add(sentWithoutKey)
+		}
+	}
+}
+
+// returnsRebuiltWrite reports whether a layer has returned the result of a separate call,
+// by which it may have applied the attempt's write without its key. A layer that drops
+// the request's context leaves no mark, so then only that result tells.
+func (a *attempt) returnsRebuiltWrite(resp *http.Response, err error) bool {
+	var other standing
+	if r := receiptOf(resp); r != nil {
+		other = r.standing
+	} else if failed := errorOfACall(err); failed != nil {
+		rep := &failed.Report
+		other = standing{outcome: rep.Outcome, key: rep.Key, ofWrite: strings.HasPrefix(rep.Request, a.x.call.method+" ")}
+	} else {
+		return false
+	}
+	keyless := other.ofWrite && !safety.Outcome(other.outcome).NotApplied() && other.key != a.facts.Key
+	return a.marks.has(wroteAside) || keyless && !a.marks.has(declaredAside)
+}
+
+// errorOfACall returns the chain's error in err, unless it came through an http.Client.
+// A layer uses one of those for a request on the side, and RoundTrip to pass a request on.
+func errorOfACall(err error) *policy.Error {
+	for ; err != nil; err = errors.Unwrap(err) {
+		switch err := err.(type) { //nolint:errorlint // walks the chain itself
+		case *url.Error:
+			return nil
+		case *policy.Error:
+			return err
+		}
+	}
+	return nil
+}

@@ -35,3 +35,18 @@ func TestALongPollIsReadToItsEnd(t *testing.T) {
 		})
 	}
 }
+
+func TestAPollThatIsNestedTooDeeplyDecidesNothing(t *testing.T) {
+	for name, c := range map[string]struct {
+		log  string
+		want policy.Outcome
+	}{
+		"deep": {strings.Repeat("[", 4<<20) + strings.Repeat("]", 4<<20), policy.Unknown},
+		"wide": {"[" + strings.Repeat("[{}],", 20000) + "[]]", policy.Succeeded},
+	} {
+		namedBubble(t, name, func(t *testing.T) {
+			s := &jobServer{answers: []jobAnswer{atLocation, {200, `{"status":"completed","log":` + c.log + `}`, nil}, {404, "", nil}}}
+			callThrough(over(s, following(policy.Unkeyed())), request(t.Context(), http.MethodPost, apiURL, "order 9")).want(t, c.want, 1)
+		})
+	}
+}

@@ -121,8 +121,13 @@ type walker struct {
 	in     *json.Decoder
 	asked  []string // the statuses that the write is meant to bring about
 	signs  signs
+	open   int // the objects and lists around the next token
 	broken bool
 }
+
+// maxNesting is the limit of encoding/json, which does not apply it to tokens. Without
+// it, a long answer could overflow the stack and end the process.
+const maxNesting = 10000
 
 // askedFor returns the statuses that a write to a path such as /orders/9/cancel is meant to bring about.
 func askedFor(path string) []string {
@@ -138,7 +143,13 @@ func askedFor(path string) []string {
 
 func (w *walker) next() (json.Token, bool) {
 	token, err := w.in.Token()
-	w.broken = w.broken || err != nil
+	switch token {
+	case json.Delim('{'), json.Delim('['):
+		w.open++
+	case json.Delim('}'), json.Delim(']'):
+		w.open--
+	}
+	w.broken = w.broken || err != nil || w.open > maxNesting
 	return token, !w.broken
 }
 

@@ -111,7 +111,8 @@ func (a *attempt) hasOnlyJob(accepted *result) bool {
 func (a *attempt) sharesJob() bool {
 	state := a.x.call.op.State()
 	under, _ := state.Under()
-	return a.facts.Keyed && !state.KeyIsLate() && (under.Basis == safety.Key || under.Basis == safety.Method)
+	kept := under.Basis == safety.Key || under.Basis == safety.Method && !a.x.forgetsFailures()
+	return a.facts.Keyed && !state.KeyIsLate() && kept
 }
 
 // resolve returns the place of a location that the downstream has named. Polls pass

@@ -89,18 +89,20 @@ func TestAFailedJobSettlesAPutOnlyWhileItsKeyIsKept(t *testing.T) {
 // The first attempt is held up on its way, and finds the key free once the job has failed.
 func TestAFailedJobSettlesNoOtherAttemptIfItsKeyIsForgotten(t *testing.T) {
 	for successOnly, want := range map[bool]policy.Outcome{false: policy.Permanent, true: policy.Unknown} {
-		synctest.Test(t, func(t *testing.T) {
-			p := following(policy.Keyed())
-			p.Key.SuccessOnly = successOnly
-			api, held := &jobServer{answers: []jobAnswer{atLocation, jobIs("failed")}}, false
-			base := baseFunc(func(req *http.Request) (*http.Response, error) {
-				if !held {
-					held = true
-					return nil, context.DeadlineExceeded
-				}
-				return api.RoundTrip(req)
+		for _, method := range []string{"POST", "PUT", "DELETE"} {
+			namedBubble(t, method, func(t *testing.T) {
+				p := following(policy.Keyed())
+				p.Key.SuccessOnly, p.Key.Methods = successOnly, policy.Methods(method)
+				api, held := &jobServer{answers: []jobAnswer{atLocation, jobIs("failed")}}, false
+				base := baseFunc(func(req *http.Request) (*http.Response, error) {
+					if !held {
+						held = true
+						return nil, context.DeadlineExceeded
+					}
+					return api.RoundTrip(req)
+				})
+				callThrough(over(base, p), request(t.Context(), method, apiURL, "x")).want(t, want, 2)
 			})
-			callThrough(over(base, p), request(t.Context(), "POST", apiURL, "x")).want(t, want, 2)
-		})
+		}
 	}
 }

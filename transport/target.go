@@ -56,13 +56,21 @@ func (x *exchange) protection() (safety.Protection, error) {
 		p.Basis = safety.Method
 	case x.keyedBy(key):
 		p.Basis = safety.Key
-		for chain := range x.stack {
-			if chain.contract().Key.SuccessOnly {
-				p.Basis = safety.KeyOnSuccess
-			}
+		if x.forgetsFailures() {
+			p.Basis = safety.KeyOnSuccess
 		}
 	}
 	return p, err
+}
+
+// forgetsFailures reports whether any stacked chain says that keys are kept only on success.
+func (x *exchange) forgetsFailures() bool {
+	for chain := range x.stack {
+		if chain.contract().Key.SuccessOnly {
+			return true
+		}
+	}
+	return false
 }
 
 // keyedBy reports whether the downstream applies the write once for that key.

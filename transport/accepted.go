@@ -168,7 +168,7 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 	finding, ended := monitor.Read(job.Answer{
 		Status: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body, Whole: whole,
 		Path: p.at.Path, WriteMethod: p.x.call.method, WritePath: write.Path, WriteQuery: write.RawQuery,
-		IsError: safety.Outcome(ReportOf(resp, nil).Outcome).NotApplied(),
+		IsError: isError(resp),
 	})
 	if finding == policy.Failed && (!p.onlyJob || !p.sent.sharesJob() && p.x.call.op.Repeated()) {
 		finding = policy.Undecided
@@ -180,6 +180,12 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 		}
 	}
 	return lookupReply{finding: finding, resp: resp}
+}
+
+// isError reports whether a classifier or an error format has found an error in a poll's 2xx.
+func isError(poll *http.Response) bool {
+	r := receiptOf(poll)
+	return r != nil && (safety.Outcome(r.outcome).NotApplied() || r.result.isDoubtfulError())
 }
 
 // read returns the start of a poll's answer, and whether that is all of it.

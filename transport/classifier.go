@@ -133,6 +133,10 @@ func (r *result) ask(classifiers []classifier) {
 	}
 }
 
+// isDoubtfulError reports whether a read's answer is an error that a classifier has made
+// Unknown, as it would for a write. An answer that it could not finish reading is none.
+func (r *result) isDoubtfulError() bool { return r.Outcome == policy.Unknown && r.Failed }
+
 func (r *result) quota() string {
 	if r.rare == nil {
 		return ""

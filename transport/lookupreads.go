@@ -117,7 +117,16 @@ func (r *result) saysNothing() bool {
 	case http.StatusRequestTimeout, http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests:
 		return true
 	}
-	return r.Outcome == policy.Transient && r.stream() == nil || status/100 != 2 && !mayBeRecorded(status)
+	retried := r.Outcome == policy.Transient || r.isDoubtfulError() && !r.answersPoll() // a poll's may be its job's failure
+	return retried && r.stream() == nil || status/100 != 2 && !mayBeRecorded(status)
+}
+
+func (r *result) answersPoll() bool {
+	if r.from == nil {
+		return false
+	}
+	about := r.from.x.subject()
+	return about != nil && about.hasJob
 }
 
 // replaysSearch reports whether a search by POST has got the stored answer to an earlier

@@ -54,9 +54,10 @@ func WithClassifier(classify func(resp *http.Response, verdict policy.Outcome) p
 // and gets an error past that. The caller still reads all of it.
 //
 // Its word is taken as a promise. Even so, Transient or Permanent does not lift
-// the doubt that an earlier attempt left. When an inbox says that the key is closed or
-// in progress, it can change the outcome only to Unknown. It cannot make a write
-// Succeeded that the proxy in Proxy.Name has not forwarded.
+// the doubt that an earlier attempt left. When an inbox says that the key is closed, in
+// progress or reused, or that the write may have taken effect, it can change the
+// outcome only to Unknown. It cannot make a write Succeeded that the proxy in
+// Proxy.Name has not forwarded.
 func WithClassifierFor(downstream string, classify func(resp *http.Response, verdict Verdict) Verdict) Option {
 	return func(c *config) {
 		if classify == nil {
@@ -103,6 +104,9 @@ func (a *attempt) reclassify(chain *exchange, r *result) {
 func (a *attempt) contradicts(r *result) bool {
 	if r.Outcome == policy.Unknown || a.x.call.read {
 		return false
+	}
+	if (r.status() >= 500 || r.Stop == policy.ReasonKeyReused) && classify.InboxDoubts(r.resp.Header, (*details)(a)) {
+		return true
 	}
 	if r.Marked {
 		state := keyrecord.Read(r.resp.Header, r.status(), a.facts.Key)

@@ -1,10 +1,15 @@
 package transport_test
 
 import (
+	"context"
+	"io"
+	"log/slog"
 	"net/http"
 	"testing"
 	"time"
 
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
 )
@@ -67,4 +72,101 @@ func TestAClassifierMakesNoSuccessOfAWriteThatWasNotForwarded(t *testing.T) {
 	})
 	rt := over(page, p, takingStatusFor(http.StatusNotFound, policy.Succeeded))
 	callThrough(rt, request(t.Context(), http.MethodDelete, apiURL, "")).want(t, policy.Permanent, 1)
+}
+
+// failingStore goes down as the first answer is saved.
+type failingStore struct {
+	innerRecords
+	down bool
+}
+
+type innerRecords = driver.Records
+
+func (s *failingStore) Records() driver.Records { return s }
+
+func (s *failingStore) Claim(ctx context.Context, terms driver.Terms) (driver.Claim, driver.Record, error) {
+	if s.down {
+		return nil, driver.Record{}, io.ErrUnexpectedEOF
+	}
+	claim, record, err := s.innerRecords.Claim(ctx, terms)
+	return failingClaim{claim, s}, record, err
+}
+
+func (*failingStore) Transactional() bool { return true }
+
+type failingClaim struct {
+	driver.Claim
+	store *failingStore
+}
+
+// Save loses the acknowledgement of a commit.
+func (c failingClaim) Save(ctx context.Context, state driver.State, answer []byte) error {
+	_ = c.Claim.Save(ctx, state, answer)
+	c.store.down = true
+	return io.ErrUnexpectedEOF
+}
+
+func TestAnInboxThatCouldNotRecordItsWorkLeavesDoubt(t *testing.T) {
+	for name, c := range map[string]struct {
+		answers policy.Answers
+		options []transport.Option
+	}{
+		"a classifier": {options: []transport.Option{takingStatusFor(503, policy.Transient)}},
+		"a refusal":    {answers: policy.Answers{Refusals: policy.Statuses(503)}},
+		"a throttle":   {answers: policy.Answers{Throttles: policy.Statuses(503)}},
+	} {
+		for down, want := range map[bool]policy.Outcome{false: policy.Unknown, true: policy.Transient} {
+			namedBubble(t, name, func(t *testing.T) {
+				p := policy.Inbox()
+				p.Answers = c.answers
+				store := &failingStore{innerRecords: inbox.NewMemoryStore().Records(), down: down}
+				box, err := inbox.New(store, func(*http.Request) string { return "user" }, inbox.WithLogger(slog.New(slog.DiscardHandler)))
+				if err != nil {
+					t.Fatal(err)
+				}
+				charges := 0
+				base := served(box.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { charges++ })))
+				got := callThrough(over(base, p, c.options...), request(t.Context(), http.MethodPost, apiURL, "order 9"))
+				if got.Outcome != want || (charges == 0) != down {
+					t.Errorf("got %v with %d charges, want %v", got.Outcome, charges, want)
+				}
+			})
+		}
+	}
+}
+
+func TestAClassifierDoesNotTakeAReusedKeyForTheHandlersRejection(t *testing.T) {
+	for first, want := range map[int]policy.Outcome{201: policy.Unknown, 422: policy.Transient} {
+		namedBubble(t, http.StatusText(first), func(t *testing.T) {
+			r := behindInbox(t, inboxWithAttempts(1))
+			r.work = func(http.ResponseWriter) int { return first }
+			r.client.Transport = over(r, inboxWithAttempts(1), takingStatusFor(422, policy.Transient))
+			deliver := func(body string) policy.Outcome {
+				ctx, _ := policy.Begin(t.Context(), "order-9")
+				return exchangeWith(r.client, request(ctx, http.MethodPost, apiURL, body)).Outcome
+			}
+			got := deliver("order 9 at noon")
+			if got == policy.Succeeded {
+				got = deliver("order 9 at one")
+			}
+			if got != want {
+				t.Errorf("got %v and the ledger %v, want %v", got, r.ledger, want)
+			}
+		})
+	}
+}
+
+func TestAClassifierDoesNotTakeAnUnknownOutcomeForTheHandlersError(t *testing.T) {
+	namedBubble(t, "the handler gives up in silence", func(t *testing.T) {
+		box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "user" },
+			inbox.WithTimeout(time.Second), inbox.WithLogger(slog.New(slog.DiscardHandler)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		base := served(box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() })))
+		rt := over(base, policy.Inbox(), takingStatusFor(500, policy.Transient))
+		if got := callThrough(rt, request(t.Context(), http.MethodPost, apiURL, "order 9")); got.Outcome != policy.Unknown {
+			t.Errorf("got %v, want unknown", got.Outcome)
+		}
+	})
 }

@@ -99,6 +99,9 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
 	default:
 		v = failure(p, a, status, h, record, fromRecord, d)
+		if !a.Read && status >= 500 && v.Outcome != policy.Unknown && InboxDoubts(h, d) {
+			v.Outcome, v.Settles = policy.Unknown, false // the policy lists the status for the handler's answers
+		}
 	}
 	if !a.Read && !fromRecord && record == "" && FromProxy(&p.Proxy, h) {
 		// The origin has not spoken, so nothing is known of the write or its earlier attempts.

@@ -168,7 +168,7 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 	finding, ended := monitor.Read(job.Answer{
 		Status: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body, Whole: whole,
 		Path: p.at.Path, WriteMethod: p.x.call.method, WritePath: write.Path, WriteQuery: write.RawQuery,
-		IsError: isError(resp),
+		IsError: isError(resp), OutOfTime: func() bool { return len(body) > peek.Limit && (ctx.Err() != nil || p.x.timeLeft() <= 0) },
 	})
 	if finding == policy.Failed && (!p.onlyJob || !p.sent.sharesJob() && p.x.call.op.Repeated()) {
 		finding = policy.Undecided

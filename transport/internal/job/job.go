@@ -37,6 +37,9 @@ type Answer struct {
 	Whole       bool // Body is all of it
 	IsError     bool // a classifier or an error format has found an error in it
 
+	// OutOfTime, which may be nil, ends the reading of a long body. That then decides nothing.
+	OutOfTime func() bool
+
 	Path, WritePath string // the monitor's, and that of the write
 	WriteQuery      string
 	WriteMethod     string

@@ -200,3 +200,18 @@ func TestAResultWithAnErrorStatusIsNoSuccess(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAnswerThatIsNotReadInTimeDecidesNothing(t *testing.T) {
+	for _, status := range []string{"succeeded", "failed"} {
+		for allowed := range 3 {
+			body, reads := `{"status":"`+status+`","rows":[`+strings.Repeat("1,", 1<<20)+`1]}`, 0
+			got, _ := location.Read(job.Answer{Status: 200, Body: []byte(body), Whole: true, Path: "/jobs/1", OutOfTime: func() bool {
+				reads++
+				return reads > allowed
+			}})
+			if got != policy.Undecided || reads > 10 {
+				t.Errorf("%s: %v after %d reads", status, got, reads)
+			}
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -53,17 +54,30 @@ func signsIn(a Answer) signs {
 	if !isJSON(body) {
 		return signsInText(body, a.ContentType)
 	}
-	w := walker{in: json.NewDecoder(bytes.NewReader(body)), asked: askedFor(a.WritePath)}
+	w := walker{in: json.NewDecoder(timed{bytes.NewReader(body), a.OutOfTime}), asked: askedFor(a.WritePath)}
 	w.in.UseNumber()
 	for !w.broken && w.in.More() {
 		w.value(place{own: true})
 	}
-	if w.broken && a.Whole {
+	if w.broken && a.Whole || a.OutOfTime != nil && a.OutOfTime() {
 		w.signs |= unreadable
 	} else if w.broken {
 		w.signs |= otherStatus // one may follow
 	}
 	return w.signs
+}
+
+// timed is a reader that fails once its time is out.
+type timed struct {
+	from      *bytes.Reader
+	outOfTime func() bool
+}
+
+func (t timed) Read(p []byte) (int, error) {
+	if t.outOfTime != nil && t.from.Len() > 0 && t.outOfTime() {
+		return 0, os.ErrDeadlineExceeded
+	}
+	return t.from.Read(p)
 }
 
 var tellingText = regexp.MustCompile(`(?i)status|state\b|error|fault|fail|cancel|reject|declin|abort|expired|` +

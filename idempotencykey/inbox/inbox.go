@@ -188,13 +188,13 @@ func (x *exchange) serveUnkeyed() error {
 }
 
 // refusedInFront reports, and logs, that the client has already been answered with a
-// failure. gin goes on with its chain after such an answer.
+// failure. gin goes on with its chain after such an answer, as does middleware that lacks a return.
 func (x *exchange) refusedInFront() bool {
-	if outerStatus(x.w) < http.StatusBadRequest {
+	if !hasWrittenError(x.w) {
 		return false
 	}
 	x.inbox.keeper.log(x.r.Context(), slog.LevelWarn, "inbox: middleware in front has already answered with an error, "+
-		"so the request did not run; under gin, call c.Abort after such an answer", x.key, nil)
+		"so the request did not run; return after such an answer, and under gin call c.Abort", x.key, nil)
 	return true
 }
 

@@ -149,6 +149,34 @@ func outerStatus(w http.ResponseWriter) int {
 	return -outer.Status()
 }
 
+// hasWrittenError reports whether w, or a writer that it wraps, is known to have answered
+// with a 4xx or 5xx. The server's own writer does not tell.
+func hasWrittenError(w http.ResponseWriter) bool {
+	for {
+		status := outerStatus(w)
+		switch w := w.(type) {
+		case *recorder:
+			status = w.status
+		case countingWriter:
+			status = w.Status()
+		}
+		if status >= http.StatusBadRequest {
+			return true
+		}
+		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
+		if !ok {
+			return false
+		}
+		w = wrapper.Unwrap()
+	}
+}
+
+// countingWriter is the writer of chi's logger. Its status is 0 until one has been written.
+type countingWriter interface {
+	Status() int
+	BytesWritten() int
+}
+
 // adoptOuter reports whether the handler has answered on a framework's writer and not
 // on this one. That answer is beyond recall, so the record follows its status.
 func (r *recorder) adoptOuter(before int) bool {

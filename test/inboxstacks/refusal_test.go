@@ -1,0 +1,87 @@
+package inboxstacks_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/gin-gonic/gin"
+	"github.com/go-chi/chi/v5"
+	"github.com/go-chi/chi/v5/middleware"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
+)
+
+// logged gives a handler the writer that chi's Logger does.
+func logged(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(middleware.NewWrapResponseWriter(w, r.ProtoMajor), r)
+	})
+}
+
+func TestRequestThatWasRefusedWithoutAReturnDoesNotRun(t *testing.T) {
+	type layer = func(http.Handler) http.Handler
+	compress := middleware.Compress(5)
+	for name, mount := range map[string]func(s *shop, limit layer, h http.Handler) http.Handler{
+		"chi's logger": func(s *shop, limit layer, h http.Handler) http.Handler {
+			return chi.Chain(logged, limit, s.box.Wrap).Handler(h)
+		},
+		"a writer in between": func(s *shop, limit layer, h http.Handler) http.Handler {
+			return chi.Chain(logged, limit, compress, s.box.Wrap).Handler(h)
+		},
+		"a second logger": func(s *shop, limit layer, h http.Handler) http.Handler {
+			return chi.Chain(logged, limit, logged, s.box.Wrap).Handler(h)
+		},
+		"a router that is wrapped too": func(s *shop, limit layer, h http.Handler) http.Handler {
+			return chi.Chain(s.box.Wrap, limit, s.box.Wrap).Handler(h)
+		},
+		"a writer over gin's": func(s *shop, limit layer, h http.Handler) http.Handler {
+			router := gin.New()
+			router.POST("/charges", gin.WrapH(chi.Chain(limit, compress, s.box.Wrap).Handler(h)))
+			return router
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, limited := newShop(t, sqlstore.WithoutTransaction()), true
+			limit := func(next http.Handler) http.Handler {
+				return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					if limited {
+						http.Error(w, "slow down", http.StatusTooManyRequests) // with no return
+					}
+					next.ServeHTTP(w, r)
+				})
+			}
+			router := mount(s, limit, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { s.charge(r.Context()) }))
+			zipped := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				r.Header.Set("Accept-Encoding", "gzip")
+				router.ServeHTTP(w, r)
+			})
+			wantTwice(t, zipped, "k", 429, "slow down")
+			s.wantLedger(0, 0)
+			limited = false
+			wantTwice(t, zipped, "k", 200, "")
+			s.wantLedger(1, 1)
+		})
+	}
+}
+
+func TestErrorStatusThatHasNotBeenWrittenIsNoRefusal(t *testing.T) {
+	s, router := newShop(t), gin.New()
+	router.NoRoute(gin.WrapH(logged(s.box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { // gin has noted 404
+		s.charge(r.Context())
+		w.WriteHeader(http.StatusCreated)
+	})))))
+	wantTwice(t, router, "k", 201, "")
+	s.wantLedger(1, 1)
+}
+
+func TestHintInFrontOfTheInboxIsNoRefusal(t *testing.T) {
+	s := newShop(t)
+	once := s.box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { s.charge(r.Context()) }))
+	logged(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Header.Set("Idempotency-Key", "k")
+		w.WriteHeader(http.StatusEarlyHints)
+		once.ServeHTTP(w, r)
+	})).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/charges", nil))
+	s.wantLedger(1, 1)
+}

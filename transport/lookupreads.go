@@ -84,7 +84,8 @@ func (x *exchange) noteAnsweredRead(r *result) {
 	if about != nil && about.hasJob && addressed && !reached { // even its redirect would end the job
 		asker.Misdirect()
 	}
-	if status/100 == 2 && r.fromProxy() { // it would be taken for the write's record
+	leadsToErrorPage := status/100 == 3 && classify.OriginUnreached(r.resp.Header)
+	if status/100 == 2 && r.missedOrigin() || leadsToErrorPage { // it would be taken for the write's record
 		asker.Misdirect()
 	}
 	if !r.saysNothing() || status/100 == 3 {
@@ -107,7 +108,7 @@ func (x *exchange) asRead() operation.Read {
 // was read. An error format or a classifier may know that where the status does not tell.
 // A cached response may be about an earlier time.
 func (r *result) saysNothing() bool {
-	if age := r.resp.Header.Get("Age"); age != "" && age != "0" || r.replaysSearch() || r.fromProxy() {
+	if age := r.resp.Header.Get("Age"); age != "" && age != "0" || r.replaysSearch() || r.missedOrigin() {
 		return true
 	}
 	status := r.statusMeant()
@@ -137,6 +138,10 @@ func (r *result) replaysSearch() bool {
 	}
 	return r.anyContract(replayed) && !classify.IsRead(r.from.x.call.method)
 }
+
+// missedOrigin reports whether a proxy has answered a read in the origin's place. The policy
+// that names the proxy may be that of the write's route, which the read need not match.
+func (r *result) missedOrigin() bool { return classify.OriginUnreached(r.resp.Header) || r.fromProxy() }
 
 // fromProxy reports whether a proxy that any stacked chain trusts has answered in the origin's place.
 func (r *result) fromProxy() bool {

@@ -21,16 +21,30 @@ func notForwarded(trust *policy.Proxy, status int, h http.Header, d Details) boo
 // FromProxy reports whether the named proxy says that it made a response itself, without
 // asking the origin. An error page can have any status, even 200 or 404.
 func FromProxy(trust *policy.Proxy, h http.Header) bool {
-	return trust.Name != "" && proxyStatusRefused(trust.Name, h["Proxy-Status"])
+	if trust.Name == "" {
+		return false
+	}
+	proxy, problem := proxyRefusal(h["Proxy-Status"])
+	return problem != "" && strings.EqualFold(proxy, trust.Name)
+}
+
+// OriginUnreached reports whether any proxy says that an error kept it from asking the origin.
+// It takes no trust to doubt such a response. A gateway that serves part of an API itself
+// has met no error.
+func OriginUnreached(h http.Header) bool {
+	_, problem := proxyRefusal(h["Proxy-Status"])
+	return problem != "" && problem != servedByProxy
 }
 
 // The origin refused the connection, has no route, failed the handshake, or has a
 // bad certificate. A 522 is also sent when a request has left and is not acknowledged.
 var cloudflareUnreached = []int{521, 523, 525, 526}
 
+const servedByProxy = "proxy_internal_response"
+
 // beforeForwarding holds the errors of RFC 9209 that come before a request is sent on.
 var beforeForwarding = []string{
-	"http_request_denied", "proxy_internal_response", "dns_timeout", "dns_error",
+	"http_request_denied", servedByProxy, "dns_timeout", "dns_error",
 	"destination_not_found", "destination_unavailable", "destination_ip_prohibited", "destination_ip_unroutable",
 	"connection_refused", "connection_timeout", "connection_limit_reached", "tls_certificate_error",
 }
@@ -38,23 +52,26 @@ var beforeForwarding = []string{
 // longestProxyStatus bounds the memory that parsing the field can take.
 const longestProxyStatus = 8 << 10
 
-// proxyStatusRefused reads only the first member. Any member before the proxy's own
-// came from further on, so the request was forwarded.
-func proxyStatusRefused(proxy string, lines []string) bool {
+// proxyRefusal returns the proxy that has not forwarded a request and its error, or "" for
+// both. It reads only the first member. Any member before the proxy's own came from
+// further on, so the request was forwarded.
+func proxyRefusal(lines []string) (proxy, problem string) {
 	if len(lines) == 0 || len(strings.Join(lines, ",")) > longestProxyStatus {
-		return false
+		return "", ""
 	}
 	members, err := httpsfv.UnmarshalList(lines)
 	if err != nil || len(members) == 0 {
-		return false
+		return "", ""
 	}
 	first, ok := members[0].(httpsfv.Item)
-	if !ok || !strings.EqualFold(textOf(first.Value), proxy) {
-		return false
+	if !ok {
+		return "", ""
 	}
-	problem, _ := first.Params.Get("error")
-	_, originAnswered := first.Params.Get("received-status")
-	return !originAnswered && slices.Contains(beforeForwarding, textOf(problem))
+	named, _ := first.Params.Get("error")
+	if _, originAnswered := first.Params.Get("received-status"); originAnswered || !slices.Contains(beforeForwarding, textOf(named)) {
+		return "", ""
+	}
+	return textOf(first.Value), textOf(named)
 }
 
 // textOf returns a structured field's token or string, or "".

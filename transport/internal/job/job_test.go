@@ -55,6 +55,7 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 		`{"result":"FAILURE"}`,
 		`{"properties":{"provisioningState":"Failed"}}`,
 		`[{"status":"failed"}]`,
+		`{"id":"j1","done":true,"imported":99,"data":[{"row":3,"status":"failed"}]}`,
 		`{status: "failed"}`,
 		`<job><status>failed</status></job>`,
 		`RUNNING`,

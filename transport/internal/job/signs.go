@@ -185,8 +185,8 @@ func (w *walker) value(at place) bool {
 			token, _ := w.next()
 			name, _ := token.(string)
 			inner = at.member(name)
-		} else if at.depth == 0 {
-			inner.depth++ // the items of a list are not the job
+		} else if at.depth == 0 || wrapperName.MatchString(at.name) {
+			inner.depth, inner.own = max(at.depth, 1), false // the items of a list are not the job
 		}
 		if w.broken || !w.value(inner) {
 			return false

@@ -2,6 +2,7 @@ package transport_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -225,5 +226,43 @@ func TestALoopThatAssignsToItsContextDoesNotRepeatAnAppliedWrite(t *testing.T) {
 		}
 		ctx, _ = policy.Begin(ctx, "")
 		callThrough(rt, request(ctx, "POST", api.URL, "amount=6")).want(t, policy.Succeeded, 1)
+	}
+}
+
+func TestAGuardedLoopDoesNotRepeatAnAppliedWriteAfterARefusedTry(t *testing.T) {
+	for _, p := range []policy.Policy{policy.Keyed(), policy.Unkeyed()} {
+		api := transporttest.NewServer(t, transporttest.Refuse(429), transporttest.ApplyThenTruncate)
+		rt := over(api.Base(), once(p))
+		ctx, _ := policy.Begin(t.Context(), "")
+		for range 3 {
+			ctx, _ = policy.Begin(ctx, "")
+			callThrough(rt, request(ctx, "POST", api.URL, "amount=5"))
+		}
+		if api.Applied() != 1 {
+			t.Errorf("keyed %t: applied %d times", p.Keyed, api.Applied())
+		}
+	}
+}
+
+func TestALoopIsGuardedThroughADoUnlessItsKeysDiffer(t *testing.T) {
+	pay, refund := idempotencykey.Derive("pay"), idempotencykey.Derive("refund")
+	for _, c := range []struct {
+		keys    [2]string
+		applied int
+	}{{[2]string{"", ""}, 1}, {[2]string{pay, pay}, 1}, {[2]string{pay, refund}, 2}} {
+		api := transporttest.NewServer(t, transporttest.ApplyThenTruncate)
+		rt := over(api.Base(), once(policy.Keyed()))
+		guard, _ := policy.Begin(t.Context(), "")
+		for _, key := range c.keys {
+			ctx, _ := policy.Begin(guard, key)
+			_, _ = policy.Do(ctx, once(policy.Keyed()), func(ctx context.Context) (string, error) {
+				ctx, _ = policy.Begin(ctx, "") // a helper's own
+				got := callThrough(rt, request(ctx, "POST", api.URL, "amount=5"))
+				return got.body, errors.Join(got.err, got.readErr)
+			})
+		}
+		if api.Applied() != c.applied {
+			t.Errorf("keys %q: applied %d times, want %d", c.keys, api.Applied(), c.applied)
+		}
 	}
 }

@@ -270,18 +270,32 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 	return state.Memory(key), sameBody && w.sameDownstream(was) && !ownKeys && op.wrappedWith(earlier)
 }
 
-// wrappedWith reports whether both operations began inside one that has no write
-// of its own, and so is there to guard a loop. Otherwise a context was only reused.
+// wrappedWith reports whether both operations began, at any depth, inside one that has no
+// write of its own, and so is there to guard a loop. Otherwise a context was only reused.
 func (op *Op) wrappedWith(earlier *Op) bool {
-	for s := op.decl.scope.outer; s != nil; s = s.outer {
-		for around := earlier.decl.scope.outer; around != nil; around = around.outer {
-			if around == s {
-				return !s.op.Used()
-			}
+	s := op.decl.scope.outer
+	for ; s != nil && !earlier.beganIn(func(around *Scope) bool { return around == s }); s = s.outer {
+		if s.run == nil {
+			continue
 		}
-		if s.run != nil {
-			break // Do checks its own repeats
+		if earlier.inside(s.op) {
+			return false // Do checks its own repeats in that operation
+		}
+		if key := s.op.decl.given; key != "" && !earlier.beganIn(func(around *Scope) bool { return around.op.decl.given == key }) {
+			return false // a function under another key, such as a saga's next step, is other work
 		}
 	}
-	return false
+	for s != nil && s.op.Used() {
+		s = s.outer
+	}
+	return s != nil
+}
+
+// beganIn reports whether any scope around the operation matches.
+func (op *Op) beganIn(match func(*Scope) bool) bool {
+	s := op.decl.scope.outer
+	for s != nil && !match(s) {
+		s = s.outer
+	}
+	return s != nil
 }

@@ -46,6 +46,14 @@ func (a *attempt) returnsRebuiltWrite(resp *http.Response, err error) bool {
 	return a.marks.has(wroteAside) || keyless && !a.marks.has(declaredAside)
 }
 
+// endsRepeatedWrite reports whether resp is the last answer of a separate call, whose
+// earlier attempts may have applied a write. The trace shows none of them if a layer has
+// dropped the request's context.
+func endsRepeatedWrite(resp *http.Response) bool {
+	r := receiptOf(resp)
+	return r != nil && r.ofWrite && r.attempts > 1 && !safety.Outcome(r.outcome).NotApplied()
+}
+
 // errorOfACall returns the chain's error in err, unless it came through an http.Client.
 // A layer uses one of those for a request on the side, and RoundTrip to pass a request on.
 func errorOfACall(err error) *policy.Error {

@@ -73,7 +73,7 @@ func TestANestedWriteStopsTheOuterOperation(t *testing.T) {
 		outer, _ := policy.Begin(t.Context(), "")
 		for range earlierWrites {
 			earlier, _ := policy.Begin(outer, "")
-			r.post(earlier)
+			callThrough(r.rt, request(earlier, "POST", r.api.URL, "another write"))
 		}
 		for range 2 {
 			_, err := policy.Do(outer, briefly(policy.Keyed()), func(ctx context.Context) (int, error) {
@@ -87,6 +87,21 @@ func TestANestedWriteStopsTheOuterOperation(t *testing.T) {
 		}
 		r.wantLedger(earlierWrites+1, earlierWrites+1)
 	}
+}
+
+func TestAGuardedWriteIsNotRepeatedByALaterDo(t *testing.T) {
+	r := onSockets(t, policy.Keyed(), transporttest.ApplyThenTruncate)
+	pay := func(ctx context.Context) (int, error) {
+		ctx, _ = policy.Begin(ctx, "")
+		got := r.post(ctx)
+		return got.Status, errors.Join(got.err, got.readErr)
+	}
+	guard, _ := policy.Begin(t.Context(), "")
+	if _, err := pay(guard); err == nil {
+		t.Fatal("the answer was not cut short")
+	}
+	_, _ = policy.Do(guard, policy.Keyed(), pay)
+	r.wantLedger(1, 1)
 }
 
 func TestANestedWriteMakesTheOuterOnesRejectionUnknown(t *testing.T) {

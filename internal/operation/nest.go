@@ -275,13 +275,7 @@ func (op *Op) repeats(earlier *Op, w *Write) (safety.Memory, bool) {
 func (op *Op) wrappedWith(earlier *Op) bool {
 	s := op.decl.scope.outer
 	for ; s != nil && !earlier.beganIn(func(around *Scope) bool { return around == s }); s = s.outer {
-		if s.run == nil {
-			continue
-		}
-		if earlier.inside(s.op) {
-			return false // Do checks its own repeats in that operation
-		}
-		if key := s.op.decl.given; key != "" && !earlier.beganIn(func(around *Scope) bool { return around.op.decl.given == key }) {
+		if key := s.op.decl.given; s.run != nil && key != "" && !earlier.beganIn(func(around *Scope) bool { return around.op.decl.given == key }) {
 			return false // a function under another key, such as a saga's next step, is other work
 		}
 	}

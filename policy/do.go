@@ -289,6 +289,9 @@ func (r *runner) fail(rep Report, reason Reason) error {
 	if reason != theChainsReason {
 		rep.Reason = reason
 	}
+	if safety.Outcome(rep.Outcome).NotApplied() && !r.record.Conclude() {
+		rep.Outcome = Unknown
+	}
 	op := r.record.Op()
 	query := r.runs > 0 && r.policy.Keyed && !r.record.TookKey() && !op.Used() && !op.Resumed() && !op.NestedAtRisk()
 	if inner, ok := errors.AsType[*Error](rep.Cause); ok && !inner.harmless {

@@ -82,6 +82,7 @@ type declaration struct {
 	repeats      bool           // it took over the doubt of another operation
 	otherHost    bool           // the latest call names another host than the one that put the write at risk
 	fannedOut    bool           // a call named another key store while the write was in flight or applied
+	concluded    bool           // see [Run.Conclude]
 	readOnly     bool
 	announced    bool                                  // the operations around it count it as possibly applied
 	hooks        []func(context.Context, string) error // that save its ticket

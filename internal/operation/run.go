@@ -95,6 +95,20 @@ func (r *Run) Op() *Op {
 // Owns reports whether nobody can use the operation once Do has returned.
 func (r *Run) Owns() bool { return r.owns }
 
+// Conclude ends an operation that only this use of Do has known, so that a goroutine which
+// outlives the function cannot send the write once Do has called it not applied. It
+// reports whether that is still true.
+func (r *Run) Conclude() bool {
+	op := r.Op()
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	if !r.owns || op.decl.write == nil {
+		return true
+	}
+	op.decl.concluded = !op.busy()
+	return op.decl.concluded
+}
+
 // TookKey reports whether the function has asked for its key.
 func (r *Run) TookKey() bool { return r.scope.op.decl.keyReads.Load() != r.keyReads }
 

@@ -165,3 +165,13 @@ func TestAWriteIsRetriedAfterALayersOwnRequestHasFailed(t *testing.T) {
 		}
 	}
 }
+
+func TestARedirectAfterDoubtIsNoSuccessAboveALayerThatDropsTheContext(t *testing.T) {
+	below := over(answering(reply(502), reply(303, "Location", "/login"), reply(200)), briefly(policy.Keyed()))
+	rt := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+		return below.RoundTrip(req.Clone(t.Context()))
+	}), briefly(policy.Keyed()))
+	if got := callThrough(rt, request(t.Context(), "POST", apiURL, "x")); got.Outcome != policy.Unknown {
+		t.Errorf("got %v, want unknown", got.Outcome)
+	}
+}

@@ -54,6 +54,12 @@ func endsRepeatedWrite(resp *http.Response) bool {
 	return r != nil && r.ofWrite && r.attempts > 1 && !safety.Outcome(r.outcome).NotApplied()
 }
 
+// endsInDoubt reports whether resp is the last answer of a separate call that is Unknown.
+func endsInDoubt(resp *http.Response) bool {
+	r := receiptOf(resp)
+	return r != nil && r.outcome == policy.Unknown
+}
+
 // errorOfACall returns the chain's error in err, unless it came through an http.Client.
 // A layer uses one of those for a request on the side, and RoundTrip to pass a request on.
 func errorOfACall(err error) *policy.Error {

@@ -72,6 +72,9 @@ func (a *attempt) judge(resp *http.Response, err error, under *safety.Protection
 // record has the state machine weigh a write's evidence, and tells the operation.
 func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	x, op, repeated := a.x, a.x.call.op, r.resp != nil && (a.wasRepeated() || endsRepeatedWrite(r.resp))
+	if repeated && endsInDoubt(r.resp) {
+		r.Outcome = policy.Unknown // a 303, say, is no success after an attempt in doubt
+	}
 	proved := safety.Weigh(safety.Evidence{
 		Outcome: safety.Outcome(r.Outcome), Failed: r.Failed || r.resp != nil && r.status()/100 != 2,
 		ForKey: r.Settles, Keyless: !a.facts.Keyed && !r.Replayed && !r.Marked, KeyKnown: r.KeyTaken || r.Advised,

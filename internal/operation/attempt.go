@@ -22,6 +22,10 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	op.mu.Lock()
 	defer op.unlock()
 	if op.decl != nil {
+		if op.decl.concluded {
+			return Admission{}, op.refusal("policy.Do has returned, and has reported the write as not applied; " +
+				"have its function wait for the goroutine that sends it")
+		}
 		a.Retention = op.decl.terms.Within(a.Retention)
 	}
 	// Layers that have once sent the write by a way of their own will do so again.

@@ -103,8 +103,6 @@ func (op *Op) bind(scope *Scope, w *Write) error {
 	switch first := d.write; {
 	case d.readOnly:
 		return op.refusal("a lookup must not write; mark a request that changes nothing with transport.AsRead")
-	case d.concluded:
-		return op.refusal("policy.Do has returned, and has reported the write as not applied; have its function wait for the goroutine that sends it")
 	case d.resumedForTwo() && scope.run != nil:
 		return op.refusal(resumedForTwo)
 	case first == nil && d.target != 0 && !w.hasSum(d.target):

@@ -177,6 +177,9 @@ func (x *exchange) serveKeyed() error {
 // transaction that the handler expects.
 func (x *exchange) serveUnkeyed() error {
 	if !x.inbox.keeper.records.Transactional() || x.r.Context().Value(holding{x.inbox}) != nil {
+		if x.refusedInFront() {
+			return nil
+		}
 		return x.pass()
 	}
 	if !x.readBody() {
@@ -187,13 +190,13 @@ func (x *exchange) serveUnkeyed() error {
 	return x.serve(terms, note{})
 }
 
-// refusedInFront reports, and logs, that the client has already been answered with a
-// failure. gin goes on with its chain after such an answer, as does middleware that lacks a return.
+// refusedInFront reports, and logs, that the client has already been answered with a failure,
+// a 307 or a 308. gin goes on with its chain after such an answer, as does middleware that lacks a return.
 func (x *exchange) refusedInFront() bool {
-	if !hasWrittenError(x.w) {
+	if !hasRefused(x.w) {
 		return false
 	}
-	x.inbox.keeper.log(x.r.Context(), slog.LevelWarn, "inbox: middleware in front has already answered with an error, "+
+	x.inbox.keeper.log(x.r.Context(), slog.LevelWarn, "inbox: middleware in front has already answered with an error or a redirect, "+
 		"so the request did not run; return after such an answer, and under gin call c.Abort", x.key, nil)
 	return true
 }

@@ -149,9 +149,9 @@ func outerStatus(w http.ResponseWriter) int {
 	return -outer.Status()
 }
 
-// hasWrittenError reports whether w, or a writer that it wraps, is known to have answered
-// with a 4xx or 5xx. The server's own writer does not tell.
-func hasWrittenError(w http.ResponseWriter) bool {
+// hasRefused reports whether w, or a writer that it wraps, is known to have answered with
+// a status under which no work is committed. The server's own writer does not tell.
+func hasRefused(w http.ResponseWriter) bool {
 	for {
 		status := outerStatus(w)
 		switch w := w.(type) {
@@ -160,7 +160,7 @@ func hasWrittenError(w http.ResponseWriter) bool {
 		case countingWriter:
 			status = w.Status()
 		}
-		if status >= http.StatusBadRequest {
+		if endingOf(status, nil) != applied {
 			return true
 		}
 		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })

@@ -9,6 +9,8 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/go-chi/chi/v5/middleware"
 
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/gininbox"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 )
 
@@ -84,4 +86,34 @@ func TestHintInFrontOfTheInboxIsNoRefusal(t *testing.T) {
 		once.ServeHTTP(w, r)
 	})).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/charges", nil))
 	s.wantLedger(1, 1)
+}
+
+func TestRequestThatWasSentElsewhereWithoutAReturnDoesNotRun(t *testing.T) {
+	// A client repeats the write after 307 and 308. It takes the others for a success.
+	for status, charges := range map[int]int{307: 0, 308: 0, 303: 1, 202: 1} {
+		s := newShop(t)
+		once := s.box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { s.charge(r.Context()) }))
+		wantTwice(t, logged(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, "https://eu.shop.test/charges", status) // with no return
+			once.ServeHTTP(w, r)
+		})), "k", status, "")
+		s.wantLedger(charges, charges)
+	}
+}
+
+func TestRefusedRequestWithoutAKeyDoesNotRun(t *testing.T) {
+	for _, option := range []sqlstore.Option{nil, sqlstore.WithoutTransaction()} {
+		s, router, limited := newShop(t, option), gin.New(), true
+		router.Use(func(c *gin.Context) {
+			if limited {
+				c.String(http.StatusTooManyRequests, "slow down") // with no abort
+			}
+		}, gininbox.Middleware(newInbox(t, s.store, inbox.WithOptionalKey())))
+		router.POST("/charges", func(c *gin.Context) { s.charge(c) })
+		for charges := range 2 {
+			router.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/charges", nil))
+			s.wantLedger(charges, charges)
+			limited = false
+		}
+	}
 }

@@ -63,8 +63,8 @@ func TestAnswerCompressedBehindTheInboxIsReadableByEveryRepeat(t *testing.T) {
 func once(box *inbox.Inbox) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
-			if c.Response().Committed {
-				return nil // middleware in front has answered, and has forgotten to return
+			if c.Response().Committed && c.Response().Status >= http.StatusMultipleChoices {
+				return nil // middleware in front has refused the request, and has forgotten to return
 			}
 			defer c.SetResponse(c.Response())
 			defer c.SetRequest(c.Request())
@@ -112,4 +112,19 @@ func TestEchoRequestThatWasRefusedWithoutAReturnDoesNotRun(t *testing.T) {
 	router.POST("/charges", func(c echo.Context) error { s.charge(c.Request().Context()); return c.NoContent(201) }, once(s.box))
 	wantTwice(t, router, "k", 429, "slow down")
 	s.wantLedger(0, 0)
+}
+
+func TestEchoRequestThatWasAcknowledgedInFrontStillRuns(t *testing.T) {
+	for status, charges := range map[int]int{200: 1, 202: 1, 302: 0, 307: 0} {
+		s, router := newShop(t), echo.New()
+		router.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
+			return func(c echo.Context) error {
+				_ = c.NoContent(status)
+				return next(c)
+			}
+		})
+		router.POST("/charges", func(c echo.Context) error { s.charge(c.Request().Context()); return nil }, once(s.box))
+		wantTwice(t, router, "k", status, "")
+		s.wantLedger(charges, charges)
+	}
 }

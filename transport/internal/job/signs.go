@@ -27,6 +27,7 @@ const (
 	partUnsure  // something further inside was called off, or has a word of failure
 	partOff     // that is its status
 	partStrange // something further inside has a status that we do not know
+	itemDone    // an item of a list has succeeded, which proves nothing of the job
 	envelope    // its status is "success", "successful" or "error", which often says only how the poll went
 	wrapped     // it has an HTTP status of 200, which may be that of an envelope
 	retried     // it has a count of retries, so a failure may not be final
@@ -102,6 +103,7 @@ func signsInText(body []byte, contentType string) signs {
 type place struct {
 	name    string // of its member, in lower case and without separators
 	own     bool   // that member is the job's own, or a wrapper's
+	listed  bool   // it would be, but for a list around it
 	inError bool
 	depth   int
 }
@@ -126,6 +128,7 @@ func (p place) member(name string) place {
 	isStatus := p.own && statusName.MatchString(p.name)
 	return place{
 		name: plain(name), own: p.depth == 0 || isStatus || p.own && wrapperName.MatchString(p.name),
+		listed:  p.listed && (statusName.MatchString(p.name) || wrapperName.MatchString(p.name)),
 		inError: p.inError || errorName.MatchString(plain(name)), depth: p.depth + 1,
 	}
 }
@@ -172,7 +175,7 @@ func (w *walker) value(at place) bool {
 	token, ok := w.next()
 	open, nests := token.(json.Delim)
 	if !ok || !nests {
-		sign := at.signOf(token)
+		sign := at.signOf(token) | at.signOfItem(token)
 		if slices.Contains(w.asked, plain(fmt.Sprint(token))) {
 			sign &^= partOff
 		}
@@ -186,7 +189,7 @@ func (w *walker) value(at place) bool {
 			name, _ := token.(string)
 			inner = at.member(name)
 		} else if at.depth == 0 || wrapperName.MatchString(at.name) {
-			inner.depth, inner.own = max(at.depth, 1), false // the items of a list are not the job
+			inner.depth, inner.own, inner.listed = max(at.depth, 1), false, at.own && at.depth > 0 // the items of a list are not the job
 		}
 		if w.broken || !w.value(inner) {
 			return false
@@ -194,6 +197,8 @@ func (w *walker) value(at place) bool {
 	}
 	if at.own && statusName.MatchString(at.name) && !w.signs.has(succeeded|failed|calledOff|running) {
 		w.signs |= strange
+	} else if at.listed && statusName.MatchString(at.name) && !w.signs.has(itemDone) {
+		w.signs |= partStrange
 	}
 	_, ok = w.next()
 	return ok
@@ -259,6 +264,22 @@ func (p place) signOf(value json.Token) signs {
 		return otherStatus
 	case (p.name == "message" || p.name == "detail") && tellingText.MatchString(fmt.Sprint(value)):
 		return otherStatus
+	}
+	return 0
+}
+
+// signOfItem returns what a value in a list's item adds. Some APIs give the job as a list
+// of one, so whatever would speak against the job's success leaves doubt there too.
+func (p place) signOfItem(value json.Token) signs {
+	if !p.listed {
+		return 0
+	}
+	p.own = true
+	switch s := p.signOf(value); {
+	case s.has(failed | calledOff | running | strange | trouble | otherStatus | nextTry | notFinal):
+		return partStrange
+	case s.has(succeeded):
+		return itemDone
 	}
 	return 0
 }

@@ -112,7 +112,7 @@ func (a *attempt) contradicts(r *result) bool {
 		state := keyrecord.Read(r.resp.Header, r.status(), a.facts.Key)
 		return state == keyrecord.Closed || state == keyrecord.Running
 	}
-	return r.Outcome == policy.Succeeded && r.fromProxy()
+	return classify.InboxHoldsKey(r.status(), r.resp.Header, (*details)(a)) || r.Outcome == policy.Succeeded && r.fromProxy()
 }
 
 func (r *result) ask(classifiers []classifier) {

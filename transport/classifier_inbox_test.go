@@ -64,6 +64,47 @@ func TestAClassifierDoesNotOverruleTheInbox(t *testing.T) {
 	}
 }
 
+func TestAClassifierDoesNotOverruleAnInboxWhoseMarkerIsLost(t *testing.T) {
+	for _, c := range []struct {
+		name            string
+		first           passage
+		takes           time.Duration
+		answer, reads   int
+		as, want        policy.Outcome
+		wantInTheLedger int
+	}{
+		{"a closed key", requestLost, 0, 201, 410, policy.Succeeded, policy.Unknown, 0},
+		{"work that is later declined", passes, 3 * time.Second, 402, 409, policy.Succeeded, policy.Permanent, 0},
+		{"work that is later applied", passes, 3 * time.Second, 201, 409, policy.Succeeded, policy.Succeeded, 1},
+		{"the handler's own 409", passes, 0, 409, 409, policy.Succeeded, policy.Succeeded, 0},
+		{"the replay of the handler's own 410", answerLost, 0, 410, 410, policy.Succeeded, policy.Succeeded, 0},
+	} {
+		namedBubble(t, c.name, func(t *testing.T) {
+			p := inboxWithAttempts(1)
+			p.Timeout.Attempt = time.Second
+			r := behindInbox(t, p, c.first)
+			r.work = func(http.ResponseWriter) int {
+				time.Sleep(c.takes)
+				return c.answer
+			}
+			gateway := baseFunc(func(req *http.Request) (*http.Response, error) {
+				resp, err := r.RoundTrip(req)
+				if err == nil {
+					resp.Header.Del("Idempotent-Record")
+				}
+				return resp, err
+			})
+			r.client.Transport = over(gateway, p, takingStatusFor(c.reads, c.as))
+
+			got := r.charge(t.Context()).Outcome
+			time.Sleep(c.takes)
+			if got != c.want || r.ledger["order 9"] != c.wantInTheLedger {
+				t.Errorf("got %v and the ledger %v, want %v and %d", got, r.ledger, c.want, c.wantInTheLedger)
+			}
+		})
+	}
+}
+
 func TestAClassifierMakesNoSuccessOfAWriteThatWasNotForwarded(t *testing.T) {
 	p := policy.Unkeyed()
 	p.Proxy.Name = "edge"

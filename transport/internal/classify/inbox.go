@@ -6,10 +6,21 @@ import (
 	"strings"
 )
 
-var inboxDoubt = regexp.MustCompile(`"urn:saferetry:inbox:(outcome-unknown|not-recorded|key-reused)"`)
+var (
+	inboxDoubt = regexp.MustCompile(`"urn:saferetry:inbox:(outcome-unknown|not-recorded|key-reused)"`)
+	inboxHold  = regexp.MustCompile(`"urn:saferetry:inbox:(in-progress|key-closed)"`)
+)
 
 // InboxDoubts reports whether a response is one of an inbox's own, and says that a request
 // with the key may have taken effect. Its status may be one that the handler uses too.
-func InboxDoubts(h http.Header, d Details) bool {
-	return strings.HasPrefix(h.Get("Content-Type"), "application/problem+json") && inboxDoubt.Match(d.Body())
+func InboxDoubts(h http.Header, d Details) bool { return isProblem(inboxDoubt, h, d) }
+
+// InboxHoldsKey reports whether a response is an inbox's own 409 or 410, which says that the
+// key is in progress or closed. It needs no marker, which an old inbox or a gateway leaves out.
+func InboxHoldsKey(status int, h http.Header, d Details) bool {
+	return (status == http.StatusConflict || status == http.StatusGone) && isProblem(inboxHold, h, d)
+}
+
+func isProblem(kind *regexp.Regexp, h http.Header, d Details) bool {
+	return strings.HasPrefix(h.Get("Content-Type"), "application/problem+json") && kind.Match(d.Body())
 }

@@ -39,3 +39,17 @@ func TestAJobInAListIsNoSuccessWhileItMayRun(t *testing.T) {
 		`{"status":"failed","data":[{"row":1,"status":3}]}`:           policy.Permanent,
 	})
 }
+
+func TestANumberForAnInnerStatusIsNotUnderstood(t *testing.T) {
+	wantAfterPolls(t, map[string]policy.Outcome{
+		`{"status":"success","result":{"id":1,"status":2}}`: policy.Unknown,
+		`{"success":true,"result":{"id":1,"status":0}}`:     policy.Unknown,
+		`{"payout":{"id":1,"state":"-1"}}`:                  policy.Unknown,
+		`[{"id":1,"status":10}]`:                            policy.Unknown,
+
+		`{"status":"completed","result":{"status":2}}`: policy.Succeeded,
+		`{"id":1,"address":{"state":"CA"}}`:            policy.Succeeded,
+		`{"id":1,"address":{"state":""}}`:              policy.Succeeded,
+		`{"id":1,"check":{"status":"ok"}}`:             policy.Succeeded,
+	})
+}

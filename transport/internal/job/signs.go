@@ -120,6 +120,7 @@ var (
 	idName      = regexp.MustCompile(`^((job|task|operation)?id|name)$`)
 	wrapperName = regexp.MustCompile(`^(job|task|operation|data|attributes)$`)
 	httpStatus  = regexp.MustCompile(`^[1-5]\d\d$`)
+	shortWord   = regexp.MustCompile(`^\D{0,2}$`) // such as "ok", or the state in an address
 	percentName = regexp.MustCompile(`^(progress|percent(age)?(completed?|done)?)$`)
 )
 
@@ -234,7 +235,7 @@ func (p place) signOf(value json.Token) signs {
 		return partUnsure | partOff
 	case !p.own && p.depth <= 1 && isBadWord(word):
 		return partUnsure
-	case !p.own && statusName.MatchString(p.name) && meaning == strange && len(word) > len("CA"): // an address has a state too
+	case !p.own && statusName.MatchString(p.name) && meaning == strange && !shortWord.MatchString(word):
 		return partStrange
 	case !p.own:
 		return 0

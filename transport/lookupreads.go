@@ -108,7 +108,7 @@ func (x *exchange) asRead() operation.Read {
 // was read. An error format or a classifier may know that where the status does not tell.
 // A cached response may be about an earlier time.
 func (r *result) saysNothing() bool {
-	if age := r.resp.Header.Get("Age"); age != "" && age != "0" || r.replaysSearch() || r.missedOrigin() {
+	if age := r.resp.Header.Get("Age"); age != "" && age != "0" || r.Gaps || r.replaysSearch() || r.missedOrigin() {
 		return true
 	}
 	status := r.statusMeant()

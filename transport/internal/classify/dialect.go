@@ -21,7 +21,7 @@ func Reread(p *policy.Policy, a Attempt, v Verdict, r dialect.Reading, resp *htt
 		return v // what is known of the key outranks the error
 	}
 
-	read := Verdict{Stop: v.Stop, RetryAfter: v.RetryAfter, Replayed: v.Replayed, Marked: v.Marked, Advised: v.Advised, Failed: true}
+	read := Verdict{Stop: v.Stop, RetryAfter: v.RetryAfter, Replayed: v.Replayed, Marked: v.Marked, Advised: v.Advised, Failed: true, Gaps: r.Gaps}
 	switch r.Meaning {
 	case dialect.Rejected, dialect.Declined:
 		read.Outcome, read.Settles = policy.Permanent, v.Replayed || r.Meaning == dialect.Declined && a.Keyed

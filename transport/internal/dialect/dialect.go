@@ -49,6 +49,8 @@ const (
 type Reading struct {
 	Meaning    Meaning
 	RetryAfter time.Duration
+	// Gaps says that a fault or a limit of the downstream's has left out a part of the answer.
+	Gaps bool
 }
 
 // Answer is a response to read.

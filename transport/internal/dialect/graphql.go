@@ -57,6 +57,12 @@ func graphQL(a Answer) Reading {
 // inField reports whether the error belongs to a field, so that execution had begun.
 func (e graphQLError) inField() bool { return len(e.Path) > 0 }
 
+// isPassing reports whether the error is about the server's state, and not about what was asked.
+func (e graphQLError) isPassing() bool {
+	meaning := beforeExecution[cmp.Or(e.Extensions.Code, e.Type)]
+	return meaning == Faulted || meaning == Throttled
+}
+
 // graphQLResult believes that nothing ran only if there is no data and no error
 // belongs to a field. An error in one field says nothing of that field's effects.
 func graphQLResult(result object) Reading {
@@ -64,15 +70,16 @@ func graphQLResult(result object) Reading {
 		return means(userErrors(member[object](result, "data")))
 	}
 	errs := member[[]graphQLError](result, "errors")
+	gaps := slices.ContainsFunc(errs, graphQLError.isPassing)
 	if result.has("data") {
-		return means(Partial)
+		return Reading{Meaning: Partial, Gaps: gaps}
 	} else if len(errs) == 0 {
 		return means(Failed)
 	}
-	reading := means(errs[0].meaning(result))
+	reading := Reading{Meaning: errs[0].meaning(result), Gaps: gaps}
 	for _, e := range errs {
 		if e.meaning(result) != reading.Meaning {
-			return means(Failed)
+			return Reading{Meaning: Failed, Gaps: gaps}
 		}
 		reading.RetryAfter = max(reading.RetryAfter, seconds(e.Extensions.RetryAfter))
 	}
@@ -165,10 +172,11 @@ func inEachResult(a Answer, read func(object) Reading) Reading {
 	if json.Unmarshal(start, &batch) != nil {
 		return means(Cut)
 	}
+	var all Reading
 	for _, result := range batch {
-		if read(result).Meaning != AsStatus {
-			return means(Partial)
+		if one := read(result); one.Meaning != AsStatus {
+			all = Reading{Meaning: Partial, Gaps: all.Gaps || one.Gaps || one.Meaning == Faulted}
 		}
 	}
-	return Reading{}
+	return all
 }

@@ -55,6 +55,7 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 		`{"result":"FAILURE"}`,
 		`{"properties":{"provisioningState":"Failed"}}`,
 		`[{"status":"failed"}]`,
+		`{"id":1,"done":true,"imported":99,"status":[{"row":3,"status":"failed"}]}`,
 		`{"id":"j1","done":true,"imported":99,"data":[{"row":3,"status":"failed"}]}`,
 		`{status: "failed"}`,
 		`<job><status>failed</status></job>`,
@@ -69,6 +70,7 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 	}
 	for _, body := range []string{
 		`{"id":1,"completed_at":null}`, `{"status":3}`, `{"status":{"code":3}}`, `{"exportStatus":"ARCHIVED"}`, `{"progress":1}`, `{"input":[{"sku":…`, `{"message":"It has failed."}`,
+		`{"status":"success","result":{"progress":40}}`,
 		`{"statusCode":200,"body":"{\"status\":\"FAILED\"}"}`,
 		`{"success":true,"result":{"status":"on_hold"}}`, `{"payout":{"status":"denied"}}`, `{"status":"completed","result":{"status":"rejected"}}`,
 	} {

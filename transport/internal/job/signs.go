@@ -189,7 +189,7 @@ func (w *walker) value(at place) bool {
 			token, _ := w.next()
 			name, _ := token.(string)
 			inner = at.member(name)
-		} else if at.depth == 0 || wrapperName.MatchString(at.name) {
+		} else if at.depth == 0 || wrapperName.MatchString(at.name) || statusName.MatchString(at.name) {
 			inner.depth, inner.own, inner.listed = max(at.depth, 1), false, at.own && at.depth > 0 // the items of a list are not the job
 		}
 		if w.broken || !w.value(inner) {
@@ -235,7 +235,8 @@ func (p place) signOf(value json.Token) signs {
 		return partUnsure | partOff
 	case !p.own && p.depth <= 1 && isBadWord(word):
 		return partUnsure
-	case !p.own && statusName.MatchString(p.name) && meaning == strange && !shortWord.MatchString(word):
+	case !p.own && statusName.MatchString(p.name) && meaning == strange && !shortWord.MatchString(word),
+		!p.own && percentName.MatchString(p.name) && share(word) != 100 && share(word) != 1:
 		return partStrange
 	case !p.own:
 		return 0

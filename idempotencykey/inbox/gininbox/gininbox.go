@@ -116,11 +116,14 @@ func runChain(c *gin.Context, w http.ResponseWriter, r *http.Request) (err error
 	c.Next()
 	returned = true
 
+	// Engine.HandleContext empties c. Without it, an answer on the outer writer is not the
+	// chain's: a timeout in front may have given it.
+	forwarded := c.Value(work.Name) != any(work.From(r.Context()))
 	// After Engine.HandleContext, the note is there only if its route has the middleware too.
 	_, judged := c.Get(failedName)
 	switch {
 	case inner.Written():
-	case outer.Written() && !writtenBefore && (judged || len(c.Errors) == 0 || outer.Size() > 0):
+	case forwarded && outer.Written() && !writtenBefore && (judged || len(c.Errors) == 0 || outer.Size() > 0):
 		// Engine.HandleContext has answered past the inbox, which follows that status,
 		// unless middleware gave it for a failure, as with a redirect to an error page.
 		if c.GetBool(failedName) && outer.Status() < http.StatusBadRequest {

@@ -66,9 +66,9 @@ func once(box *inbox.Inbox) echo.MiddlewareFunc {
 			if c.Response().Committed && c.Response().Status >= http.StatusMultipleChoices {
 				return nil // middleware in front has refused the request, and has forgotten to return
 			}
-			defer c.SetResponse(c.Response())
 			defer c.SetRequest(c.Request())
 			return box.Serve(c.Response(), c.Request(), func(w http.ResponseWriter, r *http.Request) error {
+				defer c.SetResponse(c.Response()) // before the answer leaves, for hooks that set a header then
 				c.SetResponse(echo.NewResponse(w, c.Echo()))
 				c.SetRequest(r)
 				return next(c)
@@ -126,5 +126,27 @@ func TestEchoRequestThatWasAcknowledgedInFrontStillRuns(t *testing.T) {
 		router.POST("/charges", func(c echo.Context) error { s.charge(c.Request().Context()); return nil }, once(s.box))
 		wantTwice(t, router, "k", status, "")
 		s.wantLedger(charges, charges)
+	}
+}
+
+func TestEchoSessionInFrontMaySetItsCookieAsTheAnswerLeaves(t *testing.T) {
+	for status, answer := range map[int]echo.HandlerFunc{
+		201: func(c echo.Context) error { return c.NoContent(201) },
+		402: func(c echo.Context) error { return c.String(402, "no") },
+		500: func(echo.Context) error { return errBank },
+	} {
+		s, router := newShop(t), echo.New()
+		router.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
+			return func(c echo.Context) error {
+				c.Response().Before(func() { c.SetCookie(&http.Cookie{Name: "session", Value: "renewed"}) })
+				return next(c)
+			}
+		})
+		router.POST("/charges", answer, once(s.box))
+		for range 2 {
+			if got := send(router, http.MethodPost, "k").Result(); got.StatusCode != status || len(got.Cookies()) != 1 {
+				t.Errorf("got %d with the cookies %v, want %d with one", got.StatusCode, got.Cookies(), status)
+			}
+		}
 	}
 }

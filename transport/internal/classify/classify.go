@@ -64,7 +64,7 @@ type Verdict struct {
 	Failed   bool // it is an error, even if its HTTP status is a 2xx
 	Advised  bool // the downstream asks for a repeat
 	Accepted bool // a job will do the write, and may yet fail
-	Gaps     bool // a part of it is missing through the downstream's fault, so it cannot show that something is absent
+	Gaps     bool // the downstream failed or refused to look, so it cannot show that something is absent
 }
 
 // StillRuns reports whether the downstream has said, in an answer with this status,

@@ -49,7 +49,7 @@ const (
 type Reading struct {
 	Meaning    Meaning
 	RetryAfter time.Duration
-	// Gaps says that a fault or a limit of the downstream's has left out a part of the answer.
+	// Gaps says that the answer lacks a part, or all, because the downstream failed or refused to look.
 	Gaps bool
 }
 

@@ -57,10 +57,12 @@ func graphQL(a Answer) Reading {
 // inField reports whether the error belongs to a field, so that execution had begun.
 func (e graphQLError) inField() bool { return len(e.Path) > 0 }
 
-// isPassing reports whether the error is about the server's state, and not about what was asked.
-func (e graphQLError) isPassing() bool {
-	meaning := beforeExecution[cmp.Or(e.Extensions.Code, e.Type)]
-	return meaning == Faulted || meaning == Throttled
+// leavesGap reports whether the error is about the server, the caller or the query, and not
+// about what was asked for. Some servers call an id that they do not know bad input.
+func (e graphQLError) leavesGap(result object) bool {
+	code := cmp.Or(e.Extensions.Code, e.Type)
+	_, known := beforeExecution[code]
+	return code != "BAD_USER_INPUT" && (known || e.meaning(result) == Rejected)
 }
 
 // graphQLResult believes that nothing ran only if there is no data and no error
@@ -70,7 +72,7 @@ func graphQLResult(result object) Reading {
 		return means(userErrors(member[object](result, "data")))
 	}
 	errs := member[[]graphQLError](result, "errors")
-	gaps := slices.ContainsFunc(errs, graphQLError.isPassing)
+	gaps := slices.ContainsFunc(errs, func(e graphQLError) bool { return e.leavesGap(result) })
 	if result.has("data") {
 		return Reading{Meaning: Partial, Gaps: gaps}
 	} else if len(errs) == 0 {
@@ -148,7 +150,9 @@ func jsonRPC(a Answer) Reading {
 			return Reading{}
 		}
 		switch member[int](member[object](result, "error"), "code") {
-		case -32700, -32600, -32601, -32602: // the request, its method or its parameters are bad
+		case -32700, -32600, -32601: // the request or its method is bad
+			return Reading{Meaning: Rejected, Gaps: true}
+		case -32602: // its parameters are, as an unknown id may be
 			return means(Rejected)
 		case -32603:
 			return means(Faulted)

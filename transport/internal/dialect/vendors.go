@@ -55,6 +55,12 @@ var slackErrors = map[string]Meaning{
 	"": Faulted, "fatal_error": Faulted, "internal_error": Faulted, "service_unavailable": Faulted, "unknown_error": Faulted,
 }
 
+// slackDenials lists the rejections that another API would give as a 401 or 403.
+var slackDenials = []string{
+	"not_authed", "invalid_auth", "account_inactive", "token_revoked", "token_expired",
+	"missing_scope", "no_permission", "not_allowed_token_type", "access_denied", "ekm_access_denied",
+}
+
 func slack(a Answer) Reading {
 	if !a.successful() {
 		return Reading{}
@@ -64,10 +70,11 @@ func slack(a Answer) Reading {
 	case "":
 		return cutUnless(all)
 	case "false":
-		if meaning, listed := slackErrors[member[string](members, "error")]; listed {
+		code := member[string](members, "error")
+		if meaning, listed := slackErrors[code]; listed {
 			return means(meaning)
 		}
-		return means(Rejected)
+		return Reading{Meaning: Rejected, Gaps: slices.Contains(slackDenials, code)}
 	}
 	return Reading{}
 }

@@ -134,6 +134,9 @@ type Answers struct {
 	// FollowAccepted follows the job behind a 202 to its end, within the call's
 	// time, and is a promise that a job which fails has applied nothing. A job
 	// that is not seen to end leaves the write Unknown. By default a 202 is Succeeded.
+	//
+	// Any other 2xx is followed too if it has an Operation-Location or an
+	// Azure-AsyncOperation. The failure of its job leaves the write Unknown.
 	FollowAccepted bool
 }
 

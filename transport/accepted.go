@@ -54,8 +54,8 @@ type poller struct {
 	sent    *attempt
 	at      jobPlace
 
-	// onlyJob says that no other attempt can have begun a job of its own, so the
-	// failure of this one is the write's.
+	// onlyJob says that the failure of this job is the write's. No other attempt can have
+	// begun a job of its own, and the answer has not said that a part is done already.
 	onlyJob  bool
 	ended    bool // the job is over, so further polls would tell no more
 	failures int  // polls in a row that got no answer about the job
@@ -78,7 +78,8 @@ func (x *exchange) followJob(accepted *result) *result {
 	if accepted.resp == nil || sent == nil || !x.canLookUp(accepted) {
 		return accepted
 	}
-	p := &poller{x: x, sent: sent, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: sent.hasOnlyJob(accepted)}
+	hasResource := accepted.status() != http.StatusAccepted // a 200 or 201, whose resource may outlive a failed job
+	p := &poller{x: x, sent: sent, monitor: job.MonitorOf(accepted.resp.Header), onlyJob: !hasResource && sent.hasOnlyJob(accepted)}
 	var err error
 	if p.at, err = p.resolve(jobPlace{URL: x.call.exchange.req.URL, local: true}, p.monitor.Location); err != nil {
 		x.emitLookup(policy.Undecided, err, 0)
@@ -90,6 +91,9 @@ func (x *exchange) followJob(accepted *result) *result {
 
 	switch finding, answer := x.inquire(accepted, inquiry{ask: p.poll, pause: p.pause, settle: jobsOwnWord, polls: true}); finding {
 	case safety.Applied:
+		if hasResource {
+			answer, accepted.resp = accepted.resp, answer // the caller gets the resource, and the poll is closed
+		}
 		return x.applied(accepted, answer)
 	case safety.Failed:
 		body, _ := peek.Ahead(answer, time.Second).Start()

@@ -34,12 +34,16 @@ const statusClientClosed = 499
 // the inbox rolls back, logs why, and answers 500 itself.
 // A handler that calls c.Abort and sets no status has failed in the same way.
 //
+// A handler must follow it in gin's chain. If the route's last handler calls it, as one
+// from oapi-codegen calls its Middlewares, the request fails with 500 and is logged.
+//
 // The Tx function of a store, and [inbox.Commit], take either c or its request's context.
 func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 	if box == nil {
 		panic("gininbox: the inbox is nil, want one from inbox.New")
 	}
-	return func(c *gin.Context) {
+	var middleware gin.HandlerFunc
+	middleware = func(c *gin.Context) {
 		outer, request := c.Writer, c.Request
 		answer := &noting{ResponseWriter: outer, status: outer.Status()}
 		ran, guarded := false, false
@@ -48,6 +52,7 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 			current, known := work.From(r.Context()), c.Value(work.Name)
 			ran, guarded = true, current != nil && current != known
 			if guarded {
+				checkChain(c, middleware)
 				return runChain(c, w, r)
 			}
 			if r != request {
@@ -67,6 +72,7 @@ func Middleware(box *inbox.Inbox) gin.HandlerFunc {
 			c.Writer = answered{outer, answer.status} // the inbox has answered, so outer middleware must not
 		}
 	}
+	return middleware
 }
 
 // passChain runs the rest of the chain for a request of which the inbox keeps no record.

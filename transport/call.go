@@ -58,15 +58,13 @@ type bareCall struct {
 func newCall(req *http.Request, around *attempt) (c *call) {
 	ctx, method := req.Context(), cmp.Or(req.Method, http.MethodGet)
 	scope, declared := operation.ScopeOf(ctx), declarationsOf(ctx)
-	op, read, onlyCloses := scope.Op(), declared.reads(req, scope, ""), false
+	op, onlyCloses := scope.Op(), false
 	if around != nil {
 		// What the context says was said of the call around this one.
 		if op == operation.From(around) {
 			op = nil
 		}
-		if declared == declarationsOf(around) {
-			declared, read = &declarations{tenant: declared.tenant}, false
-		}
+		declared = declared.without(declarationsOf(around))
 	}
 	if scope != nil {
 		if order, ok := ctx.Value(closeOrderKey{}).(*closeOrder); ok && order.req == req {
@@ -74,7 +72,8 @@ func newCall(req *http.Request, around *attempt) (c *call) {
 		}
 	}
 
-	if read = read || classify.IsRead(method); read || op != nil || req.Response != nil {
+	read := declared.reads(req, scope, "") || classify.IsRead(method)
+	if read || op != nil || req.Response != nil {
 		c = new(call)
 	} else {
 		bare := new(bareCall)

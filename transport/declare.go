@@ -22,6 +22,10 @@ type declarations struct {
 	// The scopes in which AsRead and AsKeyed were used. A write that is declared
 	// later is not what they spoke of.
 	readIn, keyedIn *operation.Scope
+
+	// promise is the value that the latest AsRead or AsKeyed made. Within and ForTenant
+	// copy it, so it tells a layer's own promise from one that the layer has inherited.
+	promise *declarations
 }
 
 var undeclared declarations
@@ -48,14 +52,14 @@ func (d *declarations) ForWrite(scope *operation.Scope) later.Declared {
 // A function under [policy.Idempotent] declares none, unless it calls [policy.KeyOf], or
 // sends a PUT, a PATCH, a DELETE, or a key of the caller's in the policy's Key.Header.
 func AsRead(ctx context.Context) context.Context {
-	return declare(ctx, func(d *declarations) { d.read, d.readIn = true, operation.ScopeOf(ctx) })
+	return declare(ctx, func(d *declarations) { d.read, d.readIn, d.promise = true, operation.ScopeOf(ctx), d })
 }
 
 // AsKeyed says whether the downstream honours the key of the writes made with the
 // returned context, in place of their policy's Keyed.
 func AsKeyed(ctx context.Context, keyed bool) context.Context {
 	return declare(ctx, func(d *declarations) {
-		d.read, d.keyed, d.keyedSet, d.keyedIn = false, keyed, true, operation.ScopeOf(ctx)
+		d.read, d.keyed, d.keyedSet, d.keyedIn, d.promise = false, keyed, true, operation.ScopeOf(ctx), d
 	})
 }
 
@@ -84,6 +88,20 @@ func declarationsOf(ctx context.Context) *declarations {
 	}
 	return &undeclared
 }
+
+// without returns what holds for a layer's own call, made during one that has declared outer.
+func (d *declarations) without(outer *declarations) *declarations {
+	switch {
+	case d == outer:
+		return &declarations{tenant: d.tenant}
+	case d.promise != outer.promise:
+		return d
+	}
+	return &declarations{tenant: d.tenant, timeouts: d.timeouts, keyedSet: d.deniesKeys()}
+}
+
+// deniesKeys reports whether AsKeyed has said that the downstream ignores keys.
+func (d *declarations) deniesKeys() bool { return d.keyedSet && !d.keyed }
 
 // reads reports whether AsRead holds for a request in the given scope. Inside a later
 // Do it does so only for a request that could be a query. keyHeader is "" until the

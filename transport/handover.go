@@ -56,7 +56,7 @@ func (a *attempt) kinshipOf(req *http.Request) kinship {
 		return another
 	}
 	scope, declared, isCopy := operation.ScopeOf(ctx), declarationsOf(ctx), req.Pattern == copyMark
-	declaredRead := declared.reads(req, scope, a.x.contract().Key.Header) && declared != declarationsOf(a)
+	declaredRead := declared.reads(req, scope, a.x.contract().Key.Header) && declared.promise != declarationsOf(a).promise
 	if scope.Op() != operation.From(a) || declaredRead && (!c.read || !isCopy) {
 		return another
 	}

@@ -153,6 +153,9 @@ func (x *exchange) contract() *policy.Policy {
 }
 
 func (x *exchange) keyed() bool {
+	if x.keysDenied {
+		return false
+	}
 	d := x.call.declared
 	if !d.keyedSet {
 		return x.contract().Keyed

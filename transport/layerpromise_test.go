@@ -54,3 +54,33 @@ func TestAReadThatALayerRebuildsWithOtherTimeoutsStaysARead(t *testing.T) {
 	}))
 	callThrough(rt, request(transport.AsRead(t.Context()), "POST", api.URL+"/search", "q=shoes")).want(t, policy.Succeeded, 2)
 }
+
+func TestALayerCanSayThatTheDownstreamIgnoresKeys(t *testing.T) {
+	denying := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			return next.RoundTrip(req.Clone(transport.AsKeyed(req.Context(), false)))
+		})
+	}
+	p := briefly(policy.Keyed())
+	for name, build := range map[string]func(http.RoundTripper) http.RoundTripper{
+		"call layer": func(base http.RoundTripper) http.RoundTripper {
+			return over(base, p, transport.WithCallLayers(denying))
+		},
+		"attempt layer": func(base http.RoundTripper) http.RoundTripper {
+			return over(base, p, transport.WithAttemptLayers(denying))
+		},
+		"stacked": func(base http.RoundTripper) http.RoundTripper { return over(denying(over(base, p)), p) },
+		"Chain": func(base http.RoundTripper) http.RoundTripper {
+			return transport.Chain(base, transport.Key(p), denying, transport.Retry(p))
+		},
+	} {
+		for _, ctx := range []context.Context{t.Context(), transport.AsKeyed(t.Context(), true)} {
+			script := []transporttest.Fault{transporttest.Refuse(429), transporttest.ApplyThenDrop}
+			api := transporttest.Config{IgnoreKeys: true, Plan: transporttest.Plan{Script: script}}.NewServer(t)
+			got := callThrough(build(api.Base()), request(ctx, "POST", api.URL+"/emails", "to=ann"))
+			if got.Outcome != policy.Unknown || api.Applied() != 1 {
+				t.Errorf("%s: %v, applied %d times", name, got.Outcome, api.Applied())
+			}
+		}
+	}
+}

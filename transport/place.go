@@ -53,6 +53,7 @@ type place struct {
 	amongLayers bool  // a run of the user's layers has begun, and not yet ended
 	guessed     bool  // a layer has changed the request so much that it may be another write
 	rewritten   bool  // the user's layers have changed what a lookup may search by
+	keysDenied  bool  // a layer has said, by AsKeyed, that the downstream ignores keys
 	sendsBelow  int16 // the sends further down that the previous attempt passed through
 }
 
@@ -73,6 +74,9 @@ func (x *exchange) arrive(s *segment, from *attempt) {
 func (x *exchange) descend(s *segment, from *attempt) {
 	x.amongLayers = (x.amongLayers || from.below == usersLayers) && s.role != afterLayers
 	x.sendsBelow--
+	if d := declarationsOf(x.req.Context()); d.deniesKeys() && d.promise != declarationsOf(from).promise {
+		x.keysDenied = true
+	}
 	if s.role == wholeChain && x.contractFinal {
 		x.above = from
 	}

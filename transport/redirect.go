@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/saferetry/saferetry/internal/operation"
@@ -30,6 +31,18 @@ func (c *call) enterRedirect(req *http.Request) {
 		c.op = operation.Lost(c.leavesKeyStore(req))
 	}
 	c.op.Enter()
+}
+
+// withoutStaleRedirect detaches a write from the redirect of a read with another method.
+// No redirect turns a read into a write, so the caller has cloned that read's request.
+func withoutStaleRedirect(req *http.Request) *http.Request {
+	before := receiptOf(req.Response)
+	if before == nil || !before.call.read || before.call.method == req.Method || classify.IsRead(cmp.Or(req.Method, http.MethodGet)) {
+		return req
+	}
+	req = req.WithContext(req.Context())
+	req.Response = nil
+	return req
 }
 
 // leavesKeyStore reports whether a redirect leads to a host with other keys.

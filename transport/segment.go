@@ -58,6 +58,7 @@ func (s *segment) CloseIdleConnections() { closeIdle(s.below) }
 // beginCall runs a call of its own. around is the attempt, if any, during which
 // a user's layer or base makes this call, to fetch a token, say.
 func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response, error) {
+	req = withoutStaleRedirect(req)
 	c := newCall(req, around)
 	if c.context.IsLookup() {
 		req = pastCaches(subjectOf(req.Context()).aim(req, s))

@@ -161,7 +161,7 @@ func (x *exchange) keyed() bool {
 		return x.contract().Keyed
 	}
 	// A promise that was made for one operation's write does not pass to the next.
-	if d.keyed && x.call.context != nil && operation.ScopeOf(x.req.Context()).OutlivesWrite(d.keyedIn, x.call.op) {
+	if d.keyed && operation.ScopeOf(x.req.Context()).OutlivesWrite(d.keyedIn, x.call.op) {
 		return x.contract().Keyed
 	}
 	return d.keyed

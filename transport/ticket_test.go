@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
 	"github.com/saferetry/saferetry/transport/transporttest"
 )
 
@@ -230,4 +231,13 @@ func TestATicketKnowsOfAFunctionAfterARejectedRequest(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestATicketsHookDoesNotInheritItsWritesPromiseOfKeys(t *testing.T) {
+	jobs, pay := onSockets(t, policy.Unkeyed(), transporttest.ApplyThenDrop), onSockets(t, policy.Keyed())
+	ctx, op := policy.Begin(t.Context(), "")
+	op.OnTicket(func(ctx context.Context, _ string) error { return jobs.post(ctx).err })
+	pay.post(transport.AsKeyed(ctx, true))
+	jobs.wantLedger(1, 1)
+	pay.wantLedger(0, 0)
 }

@@ -175,3 +175,14 @@ func TestARedirectAfterDoubtIsNoSuccessAboveALayerThatDropsTheContext(t *testing
 		t.Errorf("got %v, want unknown", got.Outcome)
 	}
 }
+
+func TestALayerThatResumesOnItsOwnContextKeepsThatDoubt(t *testing.T) {
+	below := over(answering(reply(401)), once(policy.Keyed()))
+	rt := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+		ctx, _ := policy.Resume(t.Context(), "pay-9")
+		return below.RoundTrip(req.Clone(ctx))
+	}), once(policy.Keyed()))
+	req := request(t.Context(), "POST", apiURL, "x")
+	req.Header.Set("Idempotency-Key", "pay-9")
+	callThrough(rt, req).want(t, policy.Unknown, 1)
+}

@@ -46,18 +46,16 @@ func (a *attempt) returnsRebuiltWrite(resp *http.Response, err error) bool {
 	return a.marks.has(wroteAside) || keyless && !a.marks.has(declaredAside)
 }
 
-// endsRepeatedWrite reports whether resp is the last answer of a separate call, whose
-// earlier attempts may have applied a write. The trace shows none of them if a layer has
-// dropped the request's context.
-func endsRepeatedWrite(resp *http.Response) bool {
+// behindAnswer returns what a separate call knows of a write, if resp is that call's last
+// answer. The trace shows none of its attempts if a layer has dropped the request's context.
+// earlier says that another attempt may have applied the write, in that call or before it.
+func behindAnswer(resp *http.Response) (earlier, inDoubt bool) {
 	r := receiptOf(resp)
-	return r != nil && r.ofWrite && r.attempts > 1 && !safety.Outcome(r.outcome).NotApplied()
-}
-
-// endsInDoubt reports whether resp is the last answer of a separate call that is Unknown.
-func endsInDoubt(resp *http.Response) bool {
-	r := receiptOf(resp)
-	return r != nil && r.outcome == policy.Unknown
+	if r == nil || !r.ofWrite || safety.Outcome(r.outcome).NotApplied() {
+		return false, false
+	}
+	earlier = r.attempts > 1 || r.result.from != nil && r.result.from.facts.InDoubt
+	return earlier, earlier && r.outcome == policy.Unknown
 }
 
 // errorOfACall returns the chain's error in err, unless it came through an http.Client.

@@ -71,8 +71,9 @@ func (a *attempt) judge(resp *http.Response, err error, under *safety.Protection
 
 // record has the state machine weigh a write's evidence, and tells the operation.
 func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
-	x, op, repeated := a.x, a.x.call.op, r.resp != nil && (a.wasRepeated() || endsRepeatedWrite(r.resp))
-	if repeated && endsInDoubt(r.resp) {
+	earlier, inDoubt := behindAnswer(r.resp)
+	x, op, repeated := a.x, a.x.call.op, earlier || r.resp != nil && a.wasRepeated()
+	if inDoubt {
 		r.Outcome = policy.Unknown // a 303, say, is no success after an attempt in doubt
 	}
 	proved := safety.Weigh(safety.Evidence{

@@ -58,11 +58,24 @@ func graphQL(a Answer) Reading {
 func (e graphQLError) inField() bool { return len(e.Path) > 0 }
 
 // leavesGap reports whether the error is about the server, the caller or the query, and not
-// about what was asked for. Some servers call an id that they do not know bad input.
+// about what was asked for. That is so for any error that leaves no data and belongs to no
+// field, whatever its code. Some servers call an id that they do not know bad input.
 func (e graphQLError) leavesGap(result object) bool {
 	code := cmp.Or(e.Extensions.Code, e.Type)
 	_, known := beforeExecution[code]
-	return code != "BAD_USER_INPUT" && (known || e.meaning(result) == Rejected)
+	ofQuery := !e.inField() && hasOnlyErrors(result) && code != "NOT_FOUND"
+	return code != "BAD_USER_INPUT" && (known || ofQuery || e.meaning(result) == Rejected)
+}
+
+// hasOnlyErrors reports whether a result has no data. A body with other members, such as
+// a job's status, is no GraphQL result, and its errors may be part of what was read.
+func hasOnlyErrors(result object) bool {
+	for name := range result {
+		if name != "errors" && name != "extensions" && result.has(name) {
+			return false
+		}
+	}
+	return true
 }
 
 // graphQLResult believes that nothing ran only if there is no data and no error
@@ -76,7 +89,7 @@ func graphQLResult(result object) Reading {
 	if result.has("data") {
 		return Reading{Meaning: Partial, Gaps: gaps}
 	} else if len(errs) == 0 {
-		return means(Failed)
+		return Reading{Meaning: Failed, Gaps: hasOnlyErrors(result)}
 	}
 	reading := Reading{Meaning: errs[0].meaning(result), Gaps: gaps}
 	for _, e := range errs {

@@ -170,7 +170,8 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 	}
 	write := p.x.call.exchange.req.URL
 	finding, ended := monitor.Read(job.Answer{
-		Status: resp.StatusCode, ContentType: resp.Header.Get("Content-Type"), Body: body, Whole: whole,
+		Status: resp.StatusCode, Body: body, Whole: whole,
+		ContentType: resp.Header.Get("Content-Type"), AsyncResult: resp.Header.Get("Asyncresult"),
 		Path: p.at.Path, WriteMethod: p.x.call.method, WritePath: write.Path, WriteQuery: write.RawQuery,
 		IsError: isError(resp), OutOfTime: func() bool { return len(body) > peek.Limit && (ctx.Err() != nil || p.x.timeLeft() <= 0) },
 	})

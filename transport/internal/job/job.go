@@ -4,6 +4,7 @@ package job
 
 import (
 	"net/http"
+	"regexp"
 
 	"github.com/saferetry/saferetry/policy"
 )
@@ -33,6 +34,7 @@ func MonitorOf(h http.Header) Monitor {
 type Answer struct {
 	Status      int
 	ContentType string
+	AsyncResult string // the header in which OData gives the status of the work
 	Body        []byte
 	Whole       bool // Body is all of it
 	IsError     bool // a classifier or an error format has found an error in it
@@ -49,11 +51,24 @@ type Answer struct {
 // says, as an error after a long log does. A job's product, such as a file, is left unread.
 func (m Monitor) NeedsAll(start []byte) bool { return !m.IsResult && isJSON(trimmed(start)) }
 
+var statusLine = regexp.MustCompile(`^HTTP/\d(?:\.\d)? (\d{3})`)
+
+// enclosesError reports whether the work has a status of its own, which is not a 2xx. An OData
+// monitor answers 200 however the work has ended. It gives that status in a header, or
+// encloses the whole response in its body.
+func (a Answer) enclosesError() bool {
+	status := a.AsyncResult
+	if line := statusLine.FindSubmatch(trimmed(a.Body)); line != nil {
+		status = string(line[1])
+	}
+	return status != "" && status[0] != '2'
+}
+
 // Read returns what an answer says of the job, and whether the job is over. One that
 // still runs, or whose answer is not understood, is Undecided.
 func (m Monitor) Read(a Answer) (_ policy.Finding, ended bool) {
 	s := signsIn(a)
-	if a.IsError && !s.has(finished) {
+	if a.IsError && !s.has(finished) || a.enclosesError() {
 		s |= trouble
 	}
 	unclear := s.has(strange) && !m.IsResult || s.has(unreadable)

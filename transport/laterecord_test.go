@@ -106,3 +106,29 @@ func TestAFailedJobSettlesNoOtherAttemptIfItsKeyIsForgotten(t *testing.T) {
 		}
 	}
 }
+
+// The inbox has lost the record of the first job, which may have done the work.
+func TestAFailedJobSettlesNoWriteThatIsOlderThanItsInboxsMemory(t *testing.T) {
+	for _, status := range []int{http.StatusAccepted, http.StatusCreated} {
+		namedBubble(t, http.StatusText(status), func(t *testing.T) {
+			r := behindInbox(t, following(policy.Inbox()))
+			r.work = func(w http.ResponseWriter) int {
+				w.Header().Set("Operation-Location", "http://other.test/jobs/1")
+				return status
+			}
+			r.network = func(n int, _ bool) passage {
+				if n == 0 {
+					return answerLost
+				} else if n == 1 {
+					r.restart()
+				}
+				return passes
+			}
+			ctx, op := policy.Begin(t.Context(), "")
+			exchangeWith(r.client, request(ctx, "POST", apiURL, "large"))
+			if err := op.Settle(policy.Failed); err == nil || op.Report(nil).Outcome != policy.Unknown {
+				t.Errorf("%v after Settle returned %v", op.Report(nil).Outcome, err)
+			}
+		})
+	}
+}

@@ -98,7 +98,7 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	op.Record(operation.Result{
 		Result: proved, Tentative: a.tentative, Replayed: r.Replayed, KeyReused: r.Stop == policy.ReasonKeyReused, First: !a.facts.InDoubt, By: by,
 	})
-	gotJob := r.status() == http.StatusAccepted && (r.Outcome == policy.Succeeded || proved.Accepted) && op.Declared()
+	gotJob := (r.status() == http.StatusAccepted || r.Accepted) && (r.Outcome == policy.Succeeded || proved.Accepted) && op.Declared()
 	if gotJob {
 		op.NoteJob(r.Outcome == policy.Succeeded, a.hasOnlyJob(r))
 	}

@@ -107,7 +107,7 @@ func (f *first) work(ctx context.Context) (ending, answer) {
 		return response.end, answer{}
 	}
 	stored := response.answer(k.unstored)
-	if response.end == rejected || response.status == http.StatusAccepted { // its job may be rejected
+	if response.end == rejected || response.beginsJob() { // its job may be rejected
 		f.since = k.memoryStart(ctx)
 		stored = stored.withSince(noteMemorySince, f.since)
 	}

@@ -177,6 +177,9 @@ type countingWriter interface {
 	BytesWritten() int
 }
 
+// beginsJob reports whether the answer leaves the work to a job, which may yet fail.
+func (r *recorder) beginsJob() bool { return keyrecord.BeginsJob(r.status, r.live) }
+
 // adoptOuter reports whether the handler has answered on a framework's writer and not
 // on this one. That answer is beyond recall, so the record follows its status.
 func (r *recorder) adoptOuter(before int) bool {
@@ -226,7 +229,7 @@ func (r *recorder) send(marker string) {
 	if marker != "" {
 		r.marker[0] = marker
 		header[keyrecord.Header] = r.marker[:]
-	} else if r.status == http.StatusAccepted {
+	} else if r.beginsJob() {
 		r.memory = keyrecord.FormatMemory(0) // with no record, its job speaks for no earlier run
 	}
 	if r.memory != "" {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/saferetry/saferetry/internal/keyrecord"
 	"github.com/saferetry/saferetry/policy"
-	"github.com/saferetry/saferetry/transport/internal/job"
 	"github.com/saferetry/saferetry/transport/internal/limitheader"
 )
 
@@ -89,7 +88,7 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 
 	var v Verdict
 	switch {
-	case p.Answers.FollowAccepted && !a.Read && beginsJob(status, h):
+	case p.Answers.FollowAccepted && !a.Read && keyrecord.BeginsJob(status, h):
 		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonAccepted, Accepted: true}
 	case status >= 200 && status < 300, status == http.StatusSwitchingProtocols:
 		v.Outcome = policy.Succeeded
@@ -113,12 +112,6 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 	}
 	v.Replayed, v.Marked = replayed, record != ""
 	return v
-}
-
-// beginsJob reports whether a job is still to do the write. Azure names the monitor
-// of such a job on a 200 or 201 too.
-func beginsJob(status int, h http.Header) bool {
-	return status == http.StatusAccepted || status/100 == 2 && job.MonitorOf(h).HasStatus
 }
 
 func redirect(answers *policy.Answers, a Attempt, status int, h http.Header, fromRecord bool, d Details) Verdict {

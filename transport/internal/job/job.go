@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"regexp"
 
+	"github.com/saferetry/saferetry/internal/keyrecord"
 	"github.com/saferetry/saferetry/policy"
 )
 
@@ -22,10 +23,8 @@ type Monitor struct {
 
 // MonitorOf returns the monitor that a 202 names. Its Location is "" if there is none.
 func MonitorOf(h http.Header) Monitor {
-	for _, name := range []string{"Operation-Location", "Azure-Asyncoperation"} {
-		if location := h.Get(name); location != "" {
-			return Monitor{Location: location, HasStatus: true}
-		}
+	if location := keyrecord.Monitor(h); location != "" {
+		return Monitor{Location: location, HasStatus: true}
 	}
 	return Monitor{Location: h.Get("Location")}
 }

@@ -54,7 +54,7 @@ func (f *first) serve(run *run) error {
 	response := &f.response
 	response.start(f.w, k.maxResponse, !transactional && !run.rerun)
 
-	err := run.do(&f.held, cancel, f.work)
+	err := f.do(run, cancel)
 	switch {
 	case err == nil && f.err != nil && run.commitIgnored():
 		// Whoever answers the error would name a row that has been rolled back.
@@ -79,6 +79,30 @@ func (f *first) serve(run *run) error {
 		notRecorded.write(f.w)
 	}
 	return nil
+}
+
+// do runs the work and ends the claim. Until then a transaction's answer is held back, so
+// one that reaches the outer writer meanwhile has gone past the inbox.
+func (f *first) do(run *run, cancel context.CancelFunc) error {
+	if f.inbox.keeper.records.Transactional() && outerStatus(f.w) <= 0 {
+		defer f.cutOffFalseAnswer(run) // also after a panic
+	}
+	return run.do(&f.held, cancel, f.work)
+}
+
+// cutOffFalseAnswer keeps an answer that has gone past the inbox from the client, if the
+// transaction contradicts it. The client is left in doubt, and its repeat learns the truth.
+// What has already been flushed is beyond recall.
+func (f *first) cutOffFalseAnswer(run *run) {
+	status, succeeded := outerStatus(f.w), f.err == nil && f.response.end == applied
+	claimsSuccess := status/100 == 2 || status == http.StatusSeeOther
+	end := endingOf(status, nil)
+	if claimsSuccess && !(succeeded && run.settled) || succeeded && (end == rejected || end == refused) {
+		// A panic would not do: gin's recovery stops it, and the server then sends the answer.
+		err := http.NewResponseController(f.w).SetWriteDeadline(time.Unix(1, 0))
+		f.inbox.keeper.log(f.r.Context(), slog.LevelError, "inbox: an answer went past the inbox and is untrue of the transaction, "+
+			"so it is cut off if possible; answer only on the writer that the handler is given", f.key, err)
+	}
 }
 
 // work runs the handler, and returns the answer for a repeat, if there is one.

@@ -133,8 +133,11 @@ func (r *recorder) SetWriteDeadline(deadline time.Time) error {
 }
 
 // outerStatus returns the status that has been given to a framework's own writer, such
-// as gin's, or 0. It is negative until it has been written.
+// as gin's or chi's, or 0. It is negative until it has been written.
 func outerStatus(w http.ResponseWriter) int {
+	if counting, ok := w.(countingWriter); ok {
+		return counting.Status()
+	}
 	outer, ok := w.(interface {
 		Status() int
 		Written() bool
@@ -154,11 +157,8 @@ func outerStatus(w http.ResponseWriter) int {
 func hasRefused(w http.ResponseWriter) bool {
 	for {
 		status := outerStatus(w)
-		switch w := w.(type) {
-		case *recorder:
-			status = w.status
-		case countingWriter:
-			status = w.Status()
+		if r, ok := w.(*recorder); ok {
+			status = r.status
 		}
 		if endingOf(status, nil) != applied {
 			return true

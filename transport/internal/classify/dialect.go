@@ -58,6 +58,12 @@ func Reread(p *policy.Policy, a Attempt, v Verdict, r dialect.Reading, resp *htt
 	default:
 		return v
 	}
+	if r.MayHaveRun && !a.Read && read.Outcome != policy.Unknown {
+		if read.Outcome == policy.Permanent {
+			read.Stop = policy.ReasonPermanent
+		}
+		read.Outcome, read.Settles, read.KeyTaken = policy.Unknown, false, v.Replayed
+	}
 	if read.Settles && v.Marked && a.InDoubt && OutlivesMemory(resp.Header, d) {
 		read.Outcome, read.Settles, read.Stop, read.KeyTaken = policy.Unknown, false, policy.ReasonPermanent, true
 	}

@@ -51,6 +51,8 @@ type Reading struct {
 	RetryAfter time.Duration
 	// Gaps says that the answer lacks a part, or all, because the downstream failed or refused to look.
 	Gaps bool
+	// MayHaveRun says that the rejection or refusal may be of a later step, after a write had taken effect.
+	MayHaveRun bool
 }
 
 // Answer is a response to read.

@@ -57,6 +57,19 @@ func graphQL(a Answer) Reading {
 // inField reports whether the error belongs to a field, so that execution had begun.
 func (e graphQLError) inField() bool { return len(e.Path) > 0 }
 
+// mayFollowWrite reports whether an error with no path may have come after a mutation ran.
+// A gateway passes on the code with which a later service turns it away, and a server may
+// strip the paths. Only "data": null then shows that execution had begun. Some servers
+// send that with every error, so a code that can only be about the document is believed.
+func (e graphQLError) mayFollowWrite(result object) bool {
+	switch e.Extensions.Code {
+	case "", "GRAPHQL_PARSE_FAILED", "OPERATION_RESOLUTION_FAILURE", "PERSISTED_QUERY_NOT_FOUND":
+		return false
+	}
+	_, executed := result["data"]
+	return executed
+}
+
 // leavesGap reports whether the error is about the server, the caller or the query, and not
 // about what was asked for. That is so for any error that leaves no data and belongs to no
 // field, whatever its code. Some servers call an id that they do not know bad input.
@@ -97,6 +110,7 @@ func graphQLResult(result object) Reading {
 			return Reading{Meaning: Failed, Gaps: gaps}
 		}
 		reading.RetryAfter = max(reading.RetryAfter, seconds(e.Extensions.RetryAfter))
+		reading.MayHaveRun = reading.MayHaveRun || e.mayFollowWrite(result)
 	}
 	if reading.Meaning == Throttled {
 		reading.RetryAfter = cmp.Or(reading.RetryAfter, timeToAfford(result))

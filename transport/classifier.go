@@ -56,8 +56,8 @@ func WithClassifier(classify func(resp *http.Response, verdict policy.Outcome) p
 // Its word is taken as a promise. Even so, Transient or Permanent does not lift
 // the doubt that an earlier attempt left. When an inbox says that the key is closed, in
 // progress or reused, or that the write may have taken effect, it can change the
-// outcome only to Unknown. It cannot make a write Succeeded that the proxy in
-// Proxy.Name has not forwarded.
+// outcome only to Unknown. It cannot make a write Succeeded that a proxy says
+// it has not forwarded.
 func WithClassifierFor(downstream string, classify func(resp *http.Response, verdict Verdict) Verdict) Option {
 	return func(c *config) {
 		if classify == nil {
@@ -98,7 +98,7 @@ func (a *attempt) reclassify(chain *exchange, r *result) {
 	}
 }
 
-// contradicts reports whether an inbox or a trusted proxy has answered a write in the
+// contradicts reports whether an inbox or a proxy has answered a write in the
 // handler's place, and has said otherwise than the outcome. A classifier knows the handler's
 // answers, and may take one of theirs for another with the same status.
 func (a *attempt) contradicts(r *result) bool {
@@ -112,7 +112,7 @@ func (a *attempt) contradicts(r *result) bool {
 		state := keyrecord.Read(r.resp.Header, r.status(), a.facts.Key)
 		return state == keyrecord.Closed || state == keyrecord.Running
 	}
-	return classify.InboxHoldsKey(r.status(), r.resp.Header, (*details)(a)) || r.Outcome == policy.Succeeded && r.fromProxy()
+	return classify.InboxHoldsKey(r.status(), r.resp.Header, (*details)(a)) || r.Outcome == policy.Succeeded && r.missedOrigin()
 }
 
 func (r *result) ask(classifiers []classifier) {

@@ -139,13 +139,10 @@ func (r *result) replaysSearch() bool {
 	return r.anyContract(replayed) && !classify.IsRead(r.from.x.call.method)
 }
 
-// missedOrigin reports whether a proxy has answered a read in the origin's place. The policy
-// that names the proxy may be that of the write's route, which the read need not match.
-func (r *result) missedOrigin() bool { return classify.OriginUnreached(r.resp.Header) || r.fromProxy() }
-
-// fromProxy reports whether a proxy that any stacked chain trusts has answered in the origin's place.
-func (r *result) fromProxy() bool {
-	return r.anyContract(func(p *policy.Policy) bool { return classify.FromProxy(&p.Proxy, r.resp.Header) })
+// missedOrigin reports whether a proxy has answered in the origin's place: any proxy that has
+// met an error, or one that a stacked chain trusts.
+func (r *result) missedOrigin() bool {
+	return classify.OriginUnreached(r.resp.Header) || r.anyContract(func(p *policy.Policy) bool { return classify.FromProxy(&p.Proxy, r.resp.Header) })
 }
 
 // anyContract reports whether holds is true for one of the stacked chains that the result's

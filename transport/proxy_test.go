@@ -88,3 +88,13 @@ func TestAProxysNameIsOnlyAName(t *testing.T) {
 		}
 	}
 }
+
+func TestTheErrorPageOfAnUnnamedProxyIsNoSuccess(t *testing.T) {
+	page := func(status int) *http.Response {
+		return reply(status, "Proxy-Status", "edge; error=destination_unavailable")
+	}
+	callThrough(over(answering(page(200)), policy.Unkeyed()), request(t.Context(), "POST", apiURL, "x")).want(t, policy.Unknown, 1)
+	p := briefly(policy.Unkeyed())
+	p.Retry.MaxAttempts = 2
+	callThrough(over(answering(reply(502), page(404)), p), request(t.Context(), "DELETE", apiURL, "")).want(t, policy.Unknown, 2)
+}

@@ -104,7 +104,7 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 			v.Outcome, v.Settles = policy.Unknown, false // the policy lists the status for the handler's answers
 		}
 	}
-	if !a.Read && !fromRecord && record == "" && FromProxy(&p.Proxy, h) {
+	if !a.Read && !fromRecord && record == "" && (OriginUnreached(h) || FromProxy(&p.Proxy, h)) {
 		// The origin has not spoken, so nothing is known of the write or its earlier attempts.
 		if v.Settles = false; v.Outcome == policy.Succeeded {
 			v.Outcome = policy.Unknown

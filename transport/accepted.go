@@ -56,9 +56,10 @@ type poller struct {
 
 	// onlyJob says that the failure of this job is the write's. No other attempt can have
 	// begun a job of its own, and the answer has not said that a part is done already.
-	onlyJob  bool
-	ended    bool // the job is over, so further polls would tell no more
-	failures int  // polls in a row that got no answer about the job
+	onlyJob     bool
+	failedAlone bool // the job has failed, and that does not settle the write
+	ended       bool // the job is over, so further polls would tell no more
+	failures    int  // polls in a row that got no answer about the job
 }
 
 // jobPlace is where a poll goes.
@@ -100,6 +101,9 @@ func (x *exchange) followJob(accepted *result) *result {
 		_ = answer.Body.Close()
 		answer.Body = io.NopCloser(bytes.NewReader(body))
 		return accepted.overruled(verdictOf(policy.Permanent, policy.ReasonPermanent), &jobFailed{answer})
+	}
+	if p.failedAlone {
+		accepted.addRemark("a job has failed, but its resource may remain, or another attempt may have had a job of its own")
 	}
 	return accepted
 }
@@ -176,7 +180,7 @@ func (p *poller) poll(ctx context.Context) lookupReply {
 		IsError: isError(resp), OutOfTime: func() bool { return len(body) > peek.Limit && (ctx.Err() != nil || p.x.timeLeft() <= 0) },
 	})
 	if finding == policy.Failed && (!p.onlyJob || !p.sent.sharesJob() && p.x.call.op.Repeated()) {
-		finding = policy.Undecided
+		finding, p.failedAlone = policy.Undecided, true
 	}
 	p.ended = ended
 	if moved := resp.Header.Get("Location"); resp.StatusCode == http.StatusAccepted && !monitor.HasStatus && moved != "" {

@@ -1,8 +1,10 @@
 package transport
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/saferetry/saferetry/internal/route"
@@ -43,6 +45,21 @@ func hostHeader(req *http.Request) string {
 	return route.Host(&url.URL{Scheme: req.URL.Scheme, Host: req.Host})
 }
 
+// method returns the method that the downstream will act on. A layer may have changed the
+// caller's, or may only carry it in a POST, as X-HTTP-Method-Override does.
+func (x *exchange) method() string {
+	called, sent := x.call.method, cmp.Or(x.req.Method, http.MethodGet)
+	if sent == called || strings.EqualFold(x.req.URL.Query().Get("_method"), called) {
+		return called
+	}
+	for name, values := range x.req.Header {
+		if strings.Contains(strings.ToLower(name), "method") && len(values) > 0 && strings.EqualFold(values[0], called) {
+			return called
+		}
+	}
+	return sent
+}
+
 // protection says why a repeat of the write, as it stands here, would be harmless.
 func (x *exchange) protection() (safety.Protection, error) {
 	key, err := x.honouredKey()
@@ -52,7 +69,7 @@ func (x *exchange) protection() (safety.Protection, error) {
 		p.Header, p.Quoted = rule.Header, rule.Quoted
 	}
 	switch {
-	case classify.IsIdempotent(x.call.method):
+	case classify.IsIdempotent(x.method()):
 		p.Basis = safety.Method
 	case x.keyedBy(key):
 		p.Basis = safety.Key
@@ -75,7 +92,7 @@ func (x *exchange) forgetsFailures() bool {
 
 // keyedBy reports whether the downstream applies the write once for that key.
 func (x *exchange) keyedBy(key string) bool {
-	return key != "" && x.keyed() && honoursKey(&x.contract().Key, x.call.method)
+	return key != "" && x.keyed() && honoursKey(&x.contract().Key, x.method())
 }
 
 // attemptUnder describes an attempt that begins at now to the state machine.

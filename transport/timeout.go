@@ -94,7 +94,7 @@ func (a *attempt) Extend() deadline.Deadline {
 func (a *attempt) leavesRetry() bool {
 	x := a.x
 	return x.body.CanRepeat() && int(x.call.sends.Load()) < x.contract().Retry.MaxAttempts &&
-		(a.facts.Keyed || classify.IsIdempotent(x.call.method) || a.witness().GiveUpWaiting())
+		(a.facts.Keyed || classify.IsIdempotent(x.method()) || a.witness().GiveUpWaiting())
 }
 
 func (x *exchange) keepsKeysForATime() bool {

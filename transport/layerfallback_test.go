@@ -1,0 +1,75 @@
+package transport_test
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+	"github.com/saferetry/saferetry/transport/transporttest"
+)
+
+var layerOptions = map[string]func(...transport.Layer) transport.Option{
+	"call layer": transport.WithCallLayers, "attempt layer": transport.WithAttemptLayers,
+}
+
+func changedCopy(req *http.Request, change func(*http.Request)) *http.Request {
+	copied := req.Clone(req.Context())
+	copied.Body, _ = req.GetBody()
+	change(copied)
+	return copied
+}
+
+// fallingBack follows a rejection with a changed copy of the request, and returns the copy's answer.
+func fallingBack(change func(*http.Request)) transport.Layer {
+	return func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			resp, err := next.RoundTrip(req)
+			if err != nil || resp.StatusCode/100 != 4 {
+				return resp, err
+			}
+			resp.Body.Close()
+			return next.RoundTrip(changedCopy(req, change))
+		})
+	}
+}
+
+// rejectsThenDrops rejects the first request, and loses its answer to the second.
+func rejectsThenDrops(t *testing.T) *transporttest.Server {
+	script := []transporttest.Fault{transporttest.Refuse(405), transporttest.ApplyThenDrop}
+	return transporttest.Config{IgnoreKeys: true, Plan: transporttest.Plan{Script: script}}.NewServer(t)
+}
+
+func TestAWriteIsRepeatedOnlyAsTheMethodThatALayerSendsAllows(t *testing.T) {
+	postsOnly := policy.Keyed()
+	postsOnly.Key.Methods = policy.Methods("POST")
+	for _, c := range []struct {
+		p            policy.Policy
+		called, sent string
+	}{
+		{policy.Unkeyed(), "PUT", "POST"}, {policy.Keyed(), "PUT", "PATCH"}, {policy.Unkeyed(), "DELETE", "POST"}, {postsOnly, "POST", "PATCH"},
+	} {
+		for name, with := range layerOptions {
+			api := rejectsThenDrops(t)
+			rt := over(api.Base(), briefly(c.p), with(fallingBack(func(req *http.Request) { req.Method = c.sent })))
+			got := callThrough(rt, request(t.Context(), c.called, api.URL+"/items/9", "name=ann"))
+			if got.Outcome != policy.Unknown || len(api.Arrivals()) != 2 {
+				t.Errorf("%s, %s as %s: %v after %d arrivals", name, c.called, c.sent, got.Outcome, len(api.Arrivals()))
+			}
+		}
+	}
+}
+
+func TestAPutThatALayerCarriesInAPostIsStillRepeated(t *testing.T) {
+	for _, carry := range []func(*http.Request){
+		func(req *http.Request) { req.Header.Set("X-HTTP-Method-Override", "PUT") },
+		func(req *http.Request) { req.Header["X-HTTP-Method"] = []string{"PUT"} },
+		func(req *http.Request) { req.URL.RawQuery = "_method=put" },
+	} {
+		for _, with := range layerOptions {
+			api := rejectsThenDrops(t)
+			rt := over(api.Base(), briefly(policy.Unkeyed()), with(fallingBack(func(req *http.Request) { req.Method = "POST"; carry(req) })))
+			callThrough(rt, request(t.Context(), "PUT", api.URL+"/items/9", "name=ann")).want(t, policy.Succeeded, 3)
+		}
+	}
+}

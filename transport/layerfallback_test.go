@@ -73,3 +73,30 @@ func TestAPutThatALayerCarriesInAPostIsStillRepeated(t *testing.T) {
 		}
 	}
 }
+
+func TestAWriteThatALayerMovesToAnUnkeyedRouteIsNotRepeated(t *testing.T) {
+	keyed, unkeyed := briefly(policy.Keyed()), briefly(policy.Unkeyed())
+	otherHeader := keyed
+	otherHeader.Key.Header = "X-Request-Id"
+	for name, c := range map[string]struct {
+		other    policy.Route
+		arrivals int
+	}{
+		"unkeyed path":         {policy.Route{PathPrefix: "/v1", Policy: unkeyed}, 2},
+		"path with other keys": {policy.Route{PathPrefix: "/v1", Policy: otherHeader}, 2},
+		"keyed path":           {policy.Route{PathPrefix: "/v1", Policy: keyed}, 3},
+		"whole host":           {policy.Route{Host: "127.0.0.1", Policy: unkeyed}, 3},
+		"root path":            {policy.Route{PathPrefix: "/", Policy: unkeyed}, 3},
+	} {
+		for place, with := range layerOptions {
+			api := rejectsThenDrops(t)
+			c.other.Name = "other"
+			routes := transport.WithRoutes(policy.Route{Name: "charges", Host: c.other.Host, PathPrefix: "/charges", Policy: keyed}, c.other)
+			rt := over(api.Base(), unkeyed, routes, with(fallingBack(func(req *http.Request) { req.URL.Path = "/v1/charges" })))
+			callThrough(rt, request(t.Context(), "POST", api.URL+"/charges", "amount=5"))
+			if got := len(api.Arrivals()); got != c.arrivals {
+				t.Errorf("%s, %s: %d arrivals, want %d", name, place, got, c.arrivals)
+			}
+		}
+	}
+}

@@ -53,7 +53,7 @@ type place struct {
 	amongLayers bool  // a run of the user's layers has begun, and not yet ended
 	guessed     bool  // a layer has changed the request so much that it may be another write
 	rewritten   bool  // the user's layers have changed what a lookup may search by
-	keysDenied  bool  // a layer has said, by AsKeyed, that the downstream ignores keys
+	keysDenied  bool  // a layer has said by AsKeyed that keys are ignored, or has moved the write to such a route
 	sendsBelow  int16 // the sends further down that the previous attempt passed through
 }
 
@@ -85,6 +85,8 @@ func (x *exchange) descend(s *segment, from *attempt) {
 	before, moved := x.to, hostHeader(x.req) != hostHeader(from.x.req)
 	if before.router != s.router || x.req.URL.Host != from.x.req.URL.Host {
 		s.router.resolve(x)
+	} else if x.req.URL.Path != from.x.req.URL.Path || x.req.Method != from.x.req.Method {
+		x.keysDenied = x.keysDenied || s.router.routesToOtherKeys(x)
 	}
 	if moved {
 		x.readdress()

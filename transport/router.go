@@ -56,6 +56,22 @@ func (r *router) resolve(x *exchange) {
 	x.host = x.to.state.hosts.Get(route.Host(x.req.URL))
 }
 
+// routesToOtherKeys reports whether a layer has moved a keyed write to a path whose own route
+// treats keys differently. A route for a whole host says nothing, since the layer may only
+// have added a prefix to the path that the caller's route names.
+func (r *router) routesToOtherKeys(x *exchange) bool {
+	t := r.table.Load()
+	_, found := t.routes.Find(x.method(), x.req.URL)
+	if found.Index < 0 || t.patternOf[found.Index] == 0 {
+		return false
+	}
+	to, own := t.byRoute[found.Index], &x.to.policy
+	if to.name == x.to.name || to.patterns[t.patternOf[found.Index]-1] == "/" {
+		return false
+	}
+	return own.Keyed && (!to.policy.Keyed || to.policy.Key != own.Key)
+}
+
 func (r *router) update(fallback policy.Policy, routes []policy.Route) error {
 	if err := fallback.Validate(); err != nil {
 		return fmt.Errorf("policy: %w", err)

@@ -25,6 +25,16 @@ type handover struct {
 	returned bool
 	heard    *heard    // nil until one has returned
 	risky    *exchange // the latest that is running, or may have been applied
+
+	first     address // of the first write that was passed down
+	scattered bool    // another has had a different address
+}
+
+// address is where a write goes.
+type address struct{ method, host, path, query string }
+
+func (x *exchange) address() address {
+	return address{x.method(), hostHeader(x.req), x.req.URL.Path, x.req.URL.RawQuery}
 }
 
 // neverHandedOn is the handover of every attempt that returned without being continued.
@@ -35,6 +45,7 @@ type heard struct {
 	result
 	delivered error // its error, as the layers above it got it
 	guessed   bool  // its request may not have been the attempt's
+	elsewhere bool  // its request had another address than the attempt's
 }
 
 // copyMark marks an attempt's request, in a field that clients ignore and that
@@ -129,6 +140,9 @@ func (a *attempt) vet(x *exchange, kin kinship) error {
 	h := a.handover.Load()
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	at := x.address()
+	h.first = cmp.Or(h.first, at)
+	h.scattered = h.scattered || at != h.first
 	if earlier := h.risky; earlier != nil {
 		same, known := x.body.Compare(earlier.body)
 		otherBody := !same && (known || x.guessed != earlier.guessed)
@@ -143,18 +157,22 @@ func (a *attempt) vet(x *exchange, kin kinship) error {
 
 // hear takes the result of a segment further down. If a layer repeats a write, a
 // later failure does not hide a success, nor a refusal what was sent.
-func (h *handover) hear(x *exchange, r result, delivered error) {
+func (a *attempt) hear(x *exchange, r result, delivered error) {
+	h := a.handover.Load()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.running--
 	if h.risky == x && !x.call.op.State().AtRisk() {
 		h.risky = nil
 	}
-	latest := &heard{result: r, delivered: delivered, guessed: x.guessed}
+	latest := &heard{result: r, delivered: delivered, guessed: x.guessed, elsewhere: !x.call.read && x.address() != a.x.address()}
 	if earlier := h.heard; earlier != nil && !earlier.local && (r.local || earlier.Outcome == policy.Succeeded && !x.call.read) {
 		latest.result, latest.guessed = earlier.result, earlier.guessed
 		latest.err, latest.Stop = r.err, r.Stop
+		latest.elsewhere = earlier.elsewhere && r.Outcome != policy.Succeeded
 	}
+	// Of copies that go to several addresses, one may be for a queue of failures, or a dry run.
+	latest.guessed = latest.guessed || latest.elsewhere && h.scattered
 	h.heard = latest
 }
 

@@ -2,6 +2,7 @@ package transport_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/saferetry/saferetry/policy"
@@ -98,5 +99,54 @@ func TestAWriteThatALayerMovesToAnUnkeyedRouteIsNotRepeated(t *testing.T) {
 				t.Errorf("%s, %s: %d arrivals, want %d", name, place, got, c.arrivals)
 			}
 		}
+	}
+}
+
+func TestACopyThatALayerSendsElsewhereIsTheWriteOnlyIfItsAnswerIsReturned(t *testing.T) {
+	for place, with := range layerOptions {
+		for _, move := range []func(req *http.Request, otherHost string){
+			func(req *http.Request, otherHost string) { req.URL.Host, req.Host = otherHost, otherHost },
+			func(req *http.Request, _ string) { req.URL.Path = "/failures" },
+			func(req *http.Request, _ string) { req.URL.RawQuery = "record=failure" },
+		} {
+			queue := transporttest.NewServer(t)
+			change := func(req *http.Request) { move(req, strings.TrimPrefix(queue.URL, "http://")) }
+			recording := func(next http.RoundTripper) http.RoundTripper {
+				return baseFunc(func(req *http.Request) (*http.Response, error) {
+					declined, err := next.RoundTrip(req)
+					callThrough(next, changedCopy(req, change))
+					return declined, err
+				})
+			}
+			for want, layer := range map[policy.Outcome]transport.Layer{policy.Unknown: recording, policy.Succeeded: fallingBack(change)} {
+				api := transporttest.Config{IgnoreKeys: true, Plan: transporttest.Plan{Script: []transporttest.Fault{transporttest.Refuse(402)}}}.NewServer(t)
+				ctx, op := policy.Begin(t.Context(), "")
+				got := callThrough(over(api.Base(), policy.Unkeyed(), with(layer)), request(ctx, "POST", api.URL+"/charges", "amount=5"))
+				if whole := op.Report(got.err).Outcome; got.Outcome != want || whole != want {
+					t.Errorf("%s: the call is %v and the operation %v, want %v", place, got.Outcome, whole, want)
+				}
+			}
+		}
+	}
+}
+
+func TestADryRunThatALayerSendsFirstIsNotTheWrite(t *testing.T) {
+	rehearsing := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			callThrough(next, changedCopy(req, func(req *http.Request) { req.URL.RawQuery = "dryRun=All" }))
+			return next.RoundTrip(req)
+		})
+	}
+	base := baseFunc(func(req *http.Request) (*http.Response, error) {
+		req.Body.Close()
+		if req.URL.RawQuery != "" {
+			return reply(http.StatusOK), nil
+		}
+		return reply(http.StatusCreated), nil
+	})
+	for _, with := range layerOptions {
+		rt := over(base, policy.Unkeyed(), with(rehearsing))
+		callThrough(rt, request(t.Context(), "POST", apiURL, "name=web")).want(t, policy.Unknown, 1) // the write is refused as a repeat
+		callThrough(rt, request(t.Context(), "PUT", apiURL, "name=web")).want(t, policy.Succeeded, 2)
 	}
 }

@@ -118,6 +118,6 @@ func (s *segment) continueCall(outer *attempt, x *exchange, req *http.Request, k
 	receipt := new(receipt)
 	x.call.finish(x, r, receipt, x.call.op.SummaryAt)
 	resp, err := receipt.deliver()
-	outer.handover.Load().hear(x, *r, err)
+	outer.hear(x, *r, err)
 	return resp, err
 }

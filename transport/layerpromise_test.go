@@ -84,3 +84,15 @@ func TestALayerCanSayThatTheDownstreamIgnoresKeys(t *testing.T) {
 		}
 	}
 }
+
+func TestALayersWriteToTheURLOfAReadIsSentOnceUnderItsOwnBegin(t *testing.T) {
+	api := transporttest.Config{IgnoreKeys: true, Plan: transporttest.Plan{Script: []transporttest.Fault{transporttest.ApplyThenDrop}}}.NewServer(t)
+	rt := over(api.Base(), briefly(policy.Unkeyed()), transport.WithCallLayers(func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			own, _ := policy.Begin(req.Context(), "")
+			callThrough(next, request(own, "POST", req.URL.String(), "mutation")).want(t, policy.Unknown, 1)
+			return next.RoundTrip(req)
+		})
+	}))
+	callThrough(rt, request(transport.AsRead(t.Context()), "POST", api.URL+"/graphql", "query")).want(t, policy.Succeeded, 1)
+}

@@ -101,7 +101,10 @@ func TestAFailedJobSettlesNoOtherAttemptIfItsKeyIsForgotten(t *testing.T) {
 					}
 					return api.RoundTrip(req)
 				})
-				callThrough(over(base, p), request(t.Context(), method, apiURL, "x")).want(t, want, 2)
+				got := callThrough(over(base, p), request(t.Context(), method, apiURL, "x"))
+				if got.want(t, want, 2); !strings.Contains(got.Err().Error(), "failed") {
+					t.Errorf("the report does not tell of the failure: %v", got.Err())
+				}
 			})
 		}
 	}

@@ -33,6 +33,17 @@ func (c *call) enterRedirect(req *http.Request) {
 	c.op.Enter()
 }
 
+// doubtOperationOfHop follows a hop for which a wrapper has begun a new operation. That one
+// has seen no write, so it would report a success whatever became of the first hop's.
+func (c *call) doubtOperationOfHop() {
+	if c.before == nil || c.context == nil || !c.receipt.ofWrite || c.receipt.outcome == policy.Succeeded {
+		return
+	}
+	if c.context != c.before.call.context && c.context != c.op && !c.context.Used() {
+		c.context.LoseTrack()
+	}
+}
+
 // withoutStaleRedirect detaches a write from the redirect of a read with another method.
 // No redirect turns a read into a write, so the caller has cloned that read's request.
 func withoutStaleRedirect(req *http.Request) *http.Request {

@@ -107,3 +107,19 @@ func TestAHopWhoseReportWasLostIsInDoubt(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOperationThatIsBegunForARedirectsHopReportsNoFalseSuccess(t *testing.T) {
+	for status, want := range map[int]policy.Outcome{201: policy.Succeeded, 402: policy.Unknown} {
+		rt := over(answering(reply(307, "Location", "/moved"), reply(status)), policy.Keyed())
+		var last policy.Outcome
+		callThrough(baseFunc(func(req *http.Request) (*http.Response, error) {
+			ctx, op := policy.Begin(req.Context(), "")
+			resp, err := rt.RoundTrip(req.WithContext(ctx))
+			last = op.Report(err).Outcome
+			return resp, err
+		}), request(t.Context(), "POST", apiURL, "x"))
+		if last != want {
+			t.Errorf("after %d: %v, want %v", status, last, want)
+		}
+	}
+}

@@ -78,6 +78,7 @@ func (s *segment) beginCall(around *attempt, req *http.Request) (*http.Response,
 	}
 	x.noteFailedRead(r)
 	c.finish(x, r, &c.receipt, c.op.Leave)
+	c.doubtOperationOfHop()
 	c.context.CallEnded(safety.Outcome(c.receipt.outcome))
 	if around != nil {
 		around.noteCallAside(c, req)

@@ -177,6 +177,13 @@ func (op *Op) Stray() {
 	op.strayed = op.strayed || op.state.Applied()
 }
 
+// LoseTrack notes that the write on the operation's context is on another operation's record.
+func (op *Op) LoseTrack() {
+	op.mu.Lock()
+	defer op.unlock()
+	op.strayed = true
+}
+
 func (op *Op) change(next safety.State, by Settlement) {
 	if next.InDoubt() {
 		op.settledBy = NotSettled

@@ -71,8 +71,9 @@ func (f *first) serve(run *run) error {
 			}
 		}
 		response.finish(marker)
-	case response.sent:
+	case response.sent && outerStatus(f.w) >= 0:
 		// An RPC's status is still held back, and without it the client stays in doubt.
+		// A status that gin's writer has only noted is replaced below.
 	case err == nil || errors.Is(err, ErrUnknown):
 		outcomeUnknown.write(f.w)
 	default:

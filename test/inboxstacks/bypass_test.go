@@ -114,3 +114,40 @@ func TestAnswerOnTheKeptWriterOfChisLoggerDecides(t *testing.T) {
 		s.wantLedger(1, charges)
 	}
 }
+
+func TestGinStatusThatIsOnlySetOnAKeptWriterWaitsForTheCommit(t *testing.T) {
+	for name, c := range map[string]struct {
+		set            int
+		commits        bool
+		heard, charges int
+	}{
+		"a success":                     {204, true, 204, 1},
+		"a rejection":                   {402, true, 402, 0},
+		"a success that cannot commit":  {204, false, 503, 0},
+		"a redirect that cannot commit": {303, false, 503, 0},
+	} {
+		for _, mount := range []string{"gininbox", "WrapH"} {
+			t.Run(name+"/"+mount, func(t *testing.T) {
+				s, router := newShop(t), gin.New()
+				var kept http.ResponseWriter
+				router.Use(func(g *gin.Context) { kept = g.Writer })
+				charge := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+					s.charge(r.Context())
+					kept.WriteHeader(c.set)
+					if !c.commits {
+						_ = sqlstore.Tx(r.Context()).Rollback()
+					}
+				})
+				if mount == "WrapH" {
+					router.POST("/charges", gin.WrapH(s.box.Wrap(charge)))
+				} else {
+					router.POST("/charges", gininbox.Middleware(s.box), gin.WrapH(charge))
+				}
+				if got := statusHeard(t, router, false); got != c.heard {
+					t.Errorf("the client heard %d, want %d", got, c.heard)
+				}
+				s.wantLedger(1, c.charges)
+			})
+		}
+	}
+}

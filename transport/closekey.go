@@ -163,7 +163,7 @@ type closeOrderKey struct{}
 
 // leaveCloser gives an operation in doubt the means to close its key, for when its
 // owner gives up.
-func (x *exchange) leaveCloser() {
+func (x *exchange) leaveCloser(last *result) {
 	c := x.call
 	top, req, op := c.top, c.exchange.req, c.op
 	if !op.Declared() || !op.State().InDoubt() || !x.closable() || req.GetBody == nil && !c.body.Empty() {
@@ -177,7 +177,8 @@ func (x *exchange) leaveCloser() {
 		body, _ := io.ReadAll(c.body.Copy()) // memory cannot fail
 		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	}
-	op.OnGiveUp(func(ctx context.Context) {
+	refused := last.local && last.Stop == policy.ReasonUnsafe
+	op.OnGiveUp(refused, func(ctx context.Context) {
 		order := &closeOrder{op: op}
 		values, cancel := context.WithCancel(context.WithValue(req.Context(), closeOrderKey{}, order))
 		defer cancel()

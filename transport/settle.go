@@ -35,7 +35,7 @@ func (t *retry) settle(x *exchange, last *result) (_ *result, again bool) {
 	if x.bound().lookup != nil {
 		last, again = x.lookUp(last)
 	}
-	x.leaveCloser()
+	x.leaveCloser(last)
 	return last, again
 }
 

@@ -279,10 +279,14 @@ func (op *Op) AsksAt() string {
 }
 
 // OnGiveUp leaves the means to close the key of the write that the chain last sent.
-func (op *Op) OnGiveUp(closeKey func(context.Context)) {
+// refused says that the call was refused as an unsafe repeat. Its close would be refused
+// too, so it is kept only if there is no other, for the sake of its error.
+func (op *Op) OnGiveUp(refused bool, closeKey func(context.Context)) {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	op.decl.closeKey = closeKey
+	if !refused || op.decl.closeKey == nil {
+		op.decl.closeKey = closeKey
+	}
 }
 
 // GiveUp closes the key of a write in doubt, if the chain has left the means.

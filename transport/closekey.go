@@ -166,7 +166,7 @@ type closeOrderKey struct{}
 func (x *exchange) leaveCloser(last *result) {
 	c := x.call
 	top, req, op := c.top, c.exchange.req, c.op
-	if !op.Declared() || !op.State().InDoubt() || !x.closable() || req.GetBody == nil && !c.body.Empty() {
+	if !op.Declared() || !op.State().InDoubt() || !x.closable() || req.GetBody == nil && !c.body.CanCopy() {
 		return
 	}
 	// The caller may reuse its request, and end its context.

@@ -1,7 +1,9 @@
 package transport_test
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -54,5 +56,21 @@ func TestACloseHasTheCredentialsOfTheLatestCall(t *testing.T) {
 		if got := base.requests[2].Header.Get("Authorization"); got != "new" {
 			t.Errorf("the close has the token %q, want the new one", got)
 		}
+	})
+}
+
+func TestGiveUpClosesAWriteWhoseBytesHaveNoGetBody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := behindInbox(t, inboxWithAttempts(1), answerLost)
+		ctx, op := policy.Begin(t.Context(), "")
+		req, buffer := request(ctx, http.MethodPost, apiURL, ""), []byte("order 9")
+		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(buffer)), int64(len(buffer))
+		exchangeWith(r.client, req).want(t, policy.Unknown, 1)
+		clear(buffer)
+
+		if rep := op.GiveUp(ctx); rep.Outcome != policy.Succeeded {
+			t.Errorf("got %v, want Succeeded", rep.Err())
+		}
+		r.wantAfterAll(1, 1)
 	})
 }

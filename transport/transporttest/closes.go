@@ -55,10 +55,12 @@ func (a *auditor) closeUnsent(ctx context.Context) (Check, error) {
 	if err != nil {
 		return Check{}, err
 	}
+	began := time.Now()
 	for _, step := range []struct {
 		name  string
 		write write
 	}{{"the close", w.closing(0)}, {"the write that arrived after it", w}, {"a second close", w.closing(0)}} {
+		age := time.Since(began) // counting the effects may take long
 		answer, applied, err := a.sendAndCount(ctx, step.write)
 		switch {
 		case err != nil:
@@ -71,6 +73,9 @@ func (a *auditor) closeUnsent(ctx context.Context) (Check, error) {
 			return Check{}, errors.New("the server could not tell about a new key; if it has just started, wait and audit it again")
 		case !answer.closed(w):
 			return graded(Fail, "%s was answered %d, want 410 marked as closed", step.name, answer.status)
+		case !keyrecord.Remembers(answer.header, age):
+			return graded(Fail, "%s was answered with %s %q, which no client would believe; want one whole number of milliseconds, "+
+				"greater than the key's age", step.name, keyrecord.MemoryHeader, answer.header[keyrecord.MemoryHeader])
 		}
 	}
 	return graded(Pass, "a key that never ran was closed, and its late write was turned away")

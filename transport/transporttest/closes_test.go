@@ -51,6 +51,10 @@ func TestAuditOfClosesFindsEachWayToGetThemWrong(t *testing.T) {
 			}
 			instead(keyrecord.Unknown, sayClosed)(w, r, box)
 		},
+		"close: the close was answered with Idempotent-Memory": instead(keyrecord.Closed, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set(keyrecord.MemoryHeader, "86400000.0")
+			sayClosed(w, r)
+		}),
 		"close of an old key: the close of a key that is 200 years old was answered 410": instead(keyrecord.Unknown, sayClosed),
 		"close during a write: a key was answered as closed":                             instead(keyrecord.Running, sayClosed),
 	} {

@@ -64,7 +64,7 @@ func (x *exchange) inquire(last *result, in inquiry) (finding safety.Finding, fo
 	finding = x.call.op.LookUp(ctx, operation.Lookup{
 		Settle: in.settle, Flawed: in.flawed, Polls: in.polls,
 		Ask: func(ctx context.Context) safety.Finding {
-			latest, allowed = x.put(ctx, in.ask)
+			latest, allowed = x.put(ctx, in)
 			return safety.Finding(latest.finding)
 		},
 		Pause: func(atLeast time.Duration, failures int) bool {
@@ -82,7 +82,7 @@ func (x *exchange) inquire(last *result, in inquiry) (finding safety.Finding, fo
 }
 
 // put puts one question, if the call's time and the budget allow it.
-func (x *exchange) put(ctx context.Context, ask func(context.Context) lookupReply) (r lookupReply, allowed bool) {
+func (x *exchange) put(ctx context.Context, in inquiry) (r lookupReply, allowed bool) {
 	if interruption(x.req) != nil || x.timeLeft() <= 0 {
 		return r, false
 	}
@@ -90,10 +90,10 @@ func (x *exchange) put(ctx context.Context, ask func(context.Context) lookupRepl
 	if !allowed {
 		return r, false
 	}
-	defer func() { q.end(true, r.answered()) }()
+	defer func() { q.end(in.cost(ctx, r)) }()
 
 	began := time.Now()
-	if r = ask(ctx); r.err != nil {
+	if r = in.ask(ctx); r.err != nil {
 		r.finding = policy.Undecided
 	}
 	if r.resp != nil && r.resp.Body == nil {
@@ -101,6 +101,17 @@ func (x *exchange) put(ctx context.Context, ask func(context.Context) lookupRepl
 	}
 	x.emitLookup(r.finding, r.err, time.Since(began))
 	return r, true
+}
+
+// cost reports whether a question is known to have been sent, and whether it was answered.
+// A user's lookup may drop a failed response, or return Undecided without asking anyone.
+func (in inquiry) cost(ctx context.Context, r lookupReply) (sent, answered bool) {
+	if in.polls || r.finding == policy.Applied {
+		return true, r.answered()
+	}
+	read, failed := operation.From(ctx).Reads()
+	silent := r.finding == policy.Undecided && r.resp == nil && r.err == nil
+	return read || failed || !silent, r.answered() && !failed
 }
 
 // applied returns the result of a write that an inquiry found applied.

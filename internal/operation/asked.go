@@ -100,6 +100,18 @@ func (op *Op) ReadLedToPage() { op.noteRead(func(a *asked) { a.ledToPage = true 
 // WriteRefused notes that a lookup has made a request that is not a read.
 func (op *Op) WriteRefused() { op.noteRead(func(a *asked) { a.refused = true }) }
 
+// Reads reports whether a read of the lookup's current question has been answered
+// through a chain, and whether one has failed.
+func (op *Op) Reads() (answered, failed bool) {
+	op.noteRead(func(a *asked) { answered, failed = a.answered != nil, a.hasFailedRead() })
+	return answered, failed
+}
+
+// hasFailedRead reports whether a read has failed, and no other attempt has made up for it.
+func (a asked) hasFailedRead() bool {
+	return slices.ContainsFunc(a.failed, func(r Read) bool { return !slices.Contains(a.answered, r) })
+}
+
 func (op *Op) endQuestion() (was asked) {
 	op.noteRead(func(a *asked) { was, *a = *a, asked{} })
 	return was
@@ -117,7 +129,7 @@ func (a asked) flaw(f safety.Finding) Flaw {
 		return NoFlaw
 	case a.refused:
 		return TriedWrite
-	case slices.ContainsFunc(a.failed, func(r Read) bool { return !slices.Contains(a.answered, r) }), (a.stores != nil || a.expected) && a.answered == nil:
+	case a.hasFailedRead(), (a.stores != nil || a.expected) && a.answered == nil:
 		return ReadFailed
 	case a.otherTenant && !a.atStore:
 		return OtherTenant

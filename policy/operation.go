@@ -119,14 +119,14 @@ func (o *Operation) Settle(finding Finding) error {
 func (o *Operation) GiveUp(ctx context.Context) Report {
 	why := o.op.WhyNoClose(ctx)
 	if why == "" {
-		o.op.GiveUp(ctx)
+		why = o.op.GiveUp(ctx)
 	}
 	var err error
 	if !o.op.Summary().Recorded {
 		err = errors.New("given up")
 	}
 	rep := o.Report(err)
-	if why != "" {
+	if why != "" && rep.Outcome == Unknown {
 		rep.Cause = remark.Add(rep.Cause, rep.Status, "no close was sent: "+why)
 	}
 	return rep

@@ -178,7 +178,7 @@ func (x *exchange) leaveCloser(last *result) {
 		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	}
 	refused := last.local && last.Stop == policy.ReasonUnsafe
-	op.OnGiveUp(refused, func(ctx context.Context) {
+	op.OnGiveUp(refused, func(ctx context.Context) (whyNot string) {
 		order := &closeOrder{op: op}
 		values, cancel := context.WithCancel(context.WithValue(req.Context(), closeOrderKey{}, order))
 		defer cancel()
@@ -193,11 +193,12 @@ func (x *exchange) leaveCloser(last *result) {
 		if req.GetBody != nil {
 			var err error
 			if again.Body, err = req.GetBody(); err != nil {
-				return
+				return "the request's GetBody failed"
 			}
 		}
 		if resp, err := top.RoundTrip(again); err == nil {
 			_ = resp.Body.Close()
 		}
+		return ""
 	})
 }

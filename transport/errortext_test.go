@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"net/http"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -139,6 +141,21 @@ func TestGiveUpSaysWhyItSentNoClose(t *testing.T) {
 		ctx, op := policy.Begin(t.Context(), "")
 		chargeThrough(ctx, over(answering(reply(502)), policy.Keyed()))
 		wantWords(t, op.GiveUp(ctx).Err(), "no close was sent: a close needs a Key.Closable policy")
+
+		ctx, outer := policy.Begin(t.Context(), "")
+		ctx, op = policy.Begin(ctx, "")
+		req, gone := request(ctx, "POST", apiURL, "x"), false
+		req.GetBody = func() (io.ReadCloser, error) {
+			if gone {
+				return nil, fs.ErrNotExist
+			}
+			return io.NopCloser(iotest.HalfReader(strings.NewReader("x"))), nil
+		}
+		req.Body, _ = req.GetBody()
+		callThrough(over(answering(reply(502)), once(policy.Inbox())), req)
+		gone = true
+		wantWords(t, outer.GiveUp(ctx).Err(), "an operation inside this one; give that one up")
+		wantWords(t, op.GiveUp(ctx).Err(), "no close was sent: the request's GetBody failed")
 	})
 }
 

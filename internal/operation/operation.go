@@ -87,7 +87,7 @@ type declaration struct {
 	announced    bool                                  // the operations around it count it as possibly applied
 	hooks        []func(context.Context, string) error // that save its ticket
 	saving       chan struct{}                         // full while they run
-	closeKey     func(context.Context)
+	closeKey     func(context.Context) (whyNot string)
 }
 
 // Scope is one declaration of a write in a context: an operation's own, or that

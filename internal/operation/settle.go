@@ -278,27 +278,6 @@ func (op *Op) AsksAt() string {
 	return op.decl.root.decl.asksAbout.Store
 }
 
-// OnGiveUp leaves the means to close the key of the write that the chain last sent.
-// refused says that the call was refused as an unsafe repeat. Its close would be refused
-// too, so it is kept only if there is no other, for the sake of its error.
-func (op *Op) OnGiveUp(refused bool, closeKey func(context.Context)) {
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	if !refused || op.decl.closeKey == nil {
-		op.decl.closeKey = closeKey
-	}
-}
-
-// GiveUp closes the key of a write in doubt, if the chain has left the means.
-func (op *Op) GiveUp(ctx context.Context) {
-	op.mu.Lock()
-	closeKey, inDoubt := op.decl.closeKey, op.state.InDoubt()
-	op.mu.Unlock()
-	if closeKey != nil && inDoubt {
-		closeKey(ctx)
-	}
-}
-
 // MadeKey reports whether the key is a random one of ours.
 func (op *Op) MadeKey() bool {
 	op.mu.Lock()

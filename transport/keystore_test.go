@@ -24,8 +24,11 @@ func retriesTo(change func(*http.Request)) transport.Option {
 }
 
 func TestAWriteInDoubtStaysWithinItsKeyStore(t *testing.T) {
-	shared := policy.Keyed()
-	shared.Key.Store = "payments"
+	shared, us := policy.Keyed(), policy.Keyed()
+	shared.Key.Store, us.Key.Store = "payments", "us"
+	sharing := func(host string) policy.Route {
+		return policy.Route{Name: "payments", Host: host, Policy: briefly(shared)}
+	}
 	otherHost := func(req *http.Request) { req.Host, req.URL.Host = "b.test", "b.test" }
 	for name, c := range map[string]struct {
 		p      policy.Policy
@@ -39,6 +42,11 @@ func TestAWriteInDoubtStaysWithinItsKeyStore(t *testing.T) {
 		"another spelling":        {policy.Keyed(), nil, func(req *http.Request) { req.Host = "API.test:80" }, 2},
 		"a host that shares keys": {shared, nil, otherHost, 2},
 		"one that has its own":    {shared, []policy.Route{{Name: "b", Host: "b.test", Policy: policy.Keyed()}}, otherHost, 1},
+		"one with no route":       {policy.Unkeyed(), []policy.Route{sharing("api.test"), sharing("c.test")}, otherHost, 1},
+		"one with no route, us":   {us, []policy.Route{sharing("api.test")}, otherHost, 1},
+		"one with no route, ours": {shared, []policy.Route{sharing("api.test")}, otherHost, 2},
+		"one whose route shares":  {policy.Unkeyed(), []policy.Route{sharing("api.test"), sharing("b.test")}, otherHost, 2},
+		"an address of a route":   {policy.Unkeyed(), []policy.Route{sharing("api.test")}, func(req *http.Request) { req.URL.Host = "b.test" }, 2},
 	} {
 		base := answering(reply(502), reply(201))
 		got := callThrough(over(base, briefly(c.p), retriesTo(c.change), transport.WithRoutes(c.routes...)), request(t.Context(), "POST", apiURL, "x"))

@@ -90,10 +90,25 @@ func (x *exchange) descend(s *segment, from *attempt) {
 	}
 	if moved {
 		x.readdress()
-		if before.router == s.router && x.to.name != "" {
-			x.chosenContract = &x.to.policy // the new host has a route of its own
+		if before.router == s.router {
+			x.chosenContract = x.contractAtNewHost()
 		}
 	}
+}
+
+// contractAtNewHost returns the contract of a request that a layer has moved to another host.
+// A host with no route is taken to speak the same API, but only its own policy can say that
+// it shares another host's keys.
+func (x *exchange) contractAtNewHost() *policy.Policy {
+	own, kept := &x.to.policy, x.contract()
+	if x.to.name != "" {
+		return own
+	}
+	if kept.Key.Store != own.Key.Store {
+		kept = new(*kept)
+		kept.Key.Store = own.Key.Store
+	}
+	return kept
 }
 
 // handsOn reports whether a send further down is expected to take an attempt over.

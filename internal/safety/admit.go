@@ -29,7 +29,7 @@ const (
 	OtherWay    Refusal = "the write may have been applied under a policy by which its key travelled another way"
 	OtherTenant Refusal = "the write may have been applied for another tenant, whose keys are kept apart"
 	OtherStore  Refusal = "the write may have been applied at another host, and this one cannot know its key; " +
-		"if the hosts share their keys, say so in the policy's Key.Store"
+		"if the hosts share their keys, give the policy of each the same Key.Store"
 	NoStore Refusal = "the write may have been applied, and it is not known at which of the downstream's key stores; " +
 		"save its ticket with Operation.OnTicket"
 	Overlap Refusal = "the write is in flight, and the downstream would forget its key if it failed"

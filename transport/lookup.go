@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -39,6 +40,7 @@ import (
 //
 //   - On [policy.Applied] the write is Succeeded, and the caller gets the lookup's
 //     response, with its body as the lookup left it. Every other response is closed.
+//     If that response is an error that the chain saw, such as a 503, the lookup has failed.
 //   - On [policy.Failed] it is Permanent. The failure must be this very write's, and
 //     not an earlier decline for the same order.
 //   - [policy.NotFound] is believed only from a lookup that began after the policy's
@@ -189,7 +191,24 @@ func (x *exchange) askLookup(ctx context.Context, about *subject) (r lookupReply
 		r.finding, r.resp, err = x.bound().lookup(ctx, write.WithContext(ctx))
 		return err
 	})
+	if r.err == nil && r.finding == policy.Applied {
+		r.err = failedReadIn(r.resp)
+	}
 	return r
+}
+
+// failedReadIn returns an error if the response that a lookup gives for the write's record
+// is that of a read which a chain saw fail.
+func failedReadIn(found *http.Response) error {
+	read := receiptOf(found)
+	if read == nil || !read.call.read || !read.result.isFailedRead() {
+		return nil
+	}
+	// A redirect may lead to the record, and a classifier that is meant for writes may not know it.
+	if class := found.StatusCode / 100; class == 3 || class == 2 && read.result.isDoubtfulError() {
+		return nil
+	}
+	return fmt.Errorf("it gave Applied with the answer to a read that failed (status %d); return Undecided for such an answer", found.StatusCode)
 }
 
 func (x *exchange) bodyForLookup() (io.ReadCloser, error) {

@@ -108,7 +108,14 @@ func (x *exchange) asRead() operation.Read {
 // was read. An error format or a classifier may know that where the status does not tell.
 // A cached response may be about an earlier time.
 func (r *result) saysNothing() bool {
-	if age := r.resp.Header.Get("Age"); age != "" && age != "0" || r.Gaps || r.replaysSearch() || r.missedOrigin() {
+	age := r.resp.Header.Get("Age")
+	return age != "" && age != "0" || r.Gaps || r.replaysSearch() || r.isFailedRead()
+}
+
+// isFailedRead reports whether a response holds nothing of what was read. One that is
+// cached or has gaps may still show that something is there.
+func (r *result) isFailedRead() bool {
+	if r.Gaps && r.Outcome != policy.Succeeded || r.missedOrigin() {
 		return true
 	}
 	status := r.statusMeant()

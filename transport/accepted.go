@@ -214,7 +214,8 @@ func (p *poller) get(ctx context.Context, to jobPlace) (*http.Response, error) {
 	for name, values := range called.Header.Clone() {
 		switch canonical := http.CanonicalHeaderKey(name); {
 		case strings.HasPrefix(canonical, "Content-"), strings.HasPrefix(canonical, "If-"):
-		case canonical == keyHeader, canonical == "Expect", canonical == "Accept-Encoding", canonical == "X-Http-Method-Override":
+		case canonical == keyHeader, canonical == "Expect", canonical == "Accept-Encoding":
+		case canonical == "X-Http-Method-Override", canonical == "X-Http-Method", canonical == "X-Method-Override": // the poll would be a write
 		default:
 			req.Header[name] = values
 		}

@@ -25,6 +25,7 @@ type handover struct {
 	returned bool
 	heard    *heard    // nil until one has returned
 	risky    *exchange // the latest that is running, or may have been applied
+	applied  *exchange // the latest whose success was taken for the write's
 
 	first     address // of the first write that was passed down
 	scattered bool    // another has had a different address
@@ -176,6 +177,29 @@ func (a *attempt) hear(x *exchange, r result, delivered error) {
 	h.heard = latest
 }
 
+// mayBeAnother reports whether x, which continues the attempt, is its write only if the
+// layer returns the answer. The handover's lock must be held.
+func (a *attempt) mayBeAnother(x *exchange) bool {
+	return x.guessed || a.handover.Load().scattered && x.address() != a.x.address()
+}
+
+// claimSuccess reports whether a success of x can still be taken for the write's. It cannot
+// if x may be another request, and a layer has already returned without its answer.
+func (x *exchange) claimSuccess() bool {
+	outer, _ := x.req.Context().Value(attemptKey{}).(*attempt)
+	if outer == nil || outer.x.call != x.call {
+		return true
+	}
+	h := outer.handover.Load()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.returned && outer.mayBeAnother(x) || !outer.x.claimSuccess() {
+		return false
+	}
+	h.applied = x
+	return true
+}
+
 // takeBack marks the attempt as returned. It gives what was heard from below,
 // and whether a segment is still at work there.
 func (a *attempt) takeBack() (below *heard, running bool) {
@@ -186,6 +210,9 @@ func (a *attempt) takeBack() (below *heard, running bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.returned = true
+	if h.running > 0 && h.applied != nil && (h.heard == nil || h.heard.Outcome != policy.Succeeded) && a.mayBeAnother(h.applied) {
+		a.x.call.op.LoseTrack() // that success is on record, and has not reached the layer
+	}
 	if h.heard == nil && h.running > 0 {
 		return &heard{}, true
 	}

@@ -1,9 +1,13 @@
 package transport_test
 
 import (
+	"context"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
@@ -148,5 +152,96 @@ func TestADryRunThatALayerSendsFirstIsNotTheWrite(t *testing.T) {
 		rt := over(base, policy.Unkeyed(), with(rehearsing))
 		callThrough(rt, request(t.Context(), "POST", apiURL, "name=web")).want(t, policy.Unknown, 1) // the write is refused as a repeat
 		callThrough(rt, request(t.Context(), "PUT", apiURL, "name=web")).want(t, policy.Succeeded, 2)
+	}
+}
+
+// inBackground sends a changed copy of the request, and returns once that copy has to wait.
+func inBackground(next http.RoundTripper, req *http.Request, change func(*http.Request)) {
+	go callThrough(next, changedCopy(req.WithContext(context.WithoutCancel(req.Context())), change))
+	synctest.Wait()
+}
+
+func TestACopyThatSucceedsAfterItsLayerHasReturnedIsNotTheWrite(t *testing.T) {
+	changes := map[string]func(*http.Request){
+		"mirror": func(req *http.Request) { req.URL.Host, req.Host = "shadow.test", "shadow.test" },
+		"audit": func(req *http.Request) {
+			req.URL.Path, req.Body, req.GetBody, req.ContentLength = "/audit", io.NopCloser(strings.NewReader("log")), nil, 3
+		},
+	}
+	for name, change := range changes {
+		for place, with := range layerOptions {
+			for _, c := range []struct{ copyFirst, slowObserver bool }{{true, false}, {false, false}, {true, true}, {false, true}} {
+				synctest.Test(t, func(t *testing.T) {
+					base := baseFunc(func(req *http.Request) (*http.Response, error) {
+						req.Body.Close()
+						if req.URL.String() == apiURL {
+							return reply(http.StatusPaymentRequired), nil
+						}
+						if !c.slowObserver {
+							time.Sleep(time.Second)
+						}
+						return reply(http.StatusOK), nil
+					})
+					observer := transport.WithObserver(func(_ context.Context, e transport.Event) {
+						if c.slowObserver && e.Kind == transport.EventAttempt && e.Status == http.StatusOK {
+							time.Sleep(time.Second)
+						}
+					})
+					copying := func(next http.RoundTripper) http.RoundTripper {
+						return baseFunc(func(req *http.Request) (*http.Response, error) {
+							if c.copyFirst {
+								inBackground(next, req, change)
+							} else {
+								defer inBackground(next, req, change)
+							}
+							return next.RoundTrip(req)
+						})
+					}
+					ctx, op := policy.Begin(t.Context(), "")
+					got := callThrough(over(base, briefly(policy.Keyed()), with(copying), observer), request(ctx, "POST", apiURL, "amount=5"))
+					time.Sleep(time.Minute)
+					if whole := op.Report(got.err).Outcome; got.Outcome != policy.Unknown || whole != policy.Unknown {
+						t.Errorf("%s by a %s, %+v: the call is %v and the operation %v", name, place, c, got.Outcome, whole)
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestALayerMayLeaveItsSlowerCopyRunning(t *testing.T) {
+	shared := briefly(policy.Keyed())
+	shared.Key.Store = "payments"
+	for place, with := range layerOptions {
+		for name, slow := range map[string]func(*http.Request){
+			"at the same host": func(req *http.Request) { req.Header.Set("Slow", "1") },
+			"at another host":  func(req *http.Request) { req.Header.Set("Slow", "1"); req.URL.Host, req.Host = "b.test", "b.test" },
+		} {
+			for _, status := range []int{http.StatusCreated, http.StatusServiceUnavailable} {
+				synctest.Test(t, func(t *testing.T) {
+					fast := answering(reply(status), reply(http.StatusCreated))
+					base := baseFunc(func(req *http.Request) (*http.Response, error) {
+						if req.Header.Get("Slow") == "" {
+							return fast.RoundTrip(req)
+						}
+						req.Body.Close()
+						time.Sleep(time.Second)
+						return reply(http.StatusCreated), nil
+					})
+					hedging := func(next http.RoundTripper) http.RoundTripper {
+						return baseFunc(func(req *http.Request) (*http.Response, error) {
+							inBackground(next, req, slow)
+							return next.RoundTrip(req)
+						})
+					}
+					ctx, op := policy.Begin(t.Context(), "")
+					got := callThrough(over(base, shared, with(hedging)), request(ctx, "POST", apiURL, "amount=5"))
+					time.Sleep(time.Minute)
+					if whole := op.Report(got.err).Outcome; got.Outcome != policy.Succeeded || whole != policy.Succeeded {
+						t.Errorf("%s, %s, first %d: the call is %v and the operation %v", place, name, status, got.Outcome, whole)
+					}
+				})
+			}
+		}
 	}
 }

@@ -82,6 +82,10 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 		Accepted: r.StillRuns(r.status()), Repeated: repeated,
 	}, *under, now)
 	r.Outcome, r.Settles = policy.Outcome(proved.Outcome), r.Settles && !repeated
+	// A stream's status comes after every layer has returned, so it is not late for them.
+	if r.Outcome == policy.Succeeded && r.stream() == nil && !x.claimSuccess() {
+		proved.Outcome = safety.Unknown
+	}
 	if a.marks.has(sentWithoutKey) && under.Basis != safety.Method {
 		proved.Under.Basis = safety.Nothing
 	}

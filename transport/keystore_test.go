@@ -29,6 +29,8 @@ func TestAWriteInDoubtStaysWithinItsKeyStore(t *testing.T) {
 	sharing := func(host string) policy.Route {
 		return policy.Route{Name: "payments", Host: host, Policy: briefly(shared)}
 	}
+	inUS := policy.Route{Name: "us", Host: "b.test", Policy: briefly(us)}
+	otherAddress := func(req *http.Request) { req.URL.Host = "b.test" }
 	otherHost := func(req *http.Request) { req.Host, req.URL.Host = "b.test", "b.test" }
 	for name, c := range map[string]struct {
 		p      policy.Policy
@@ -46,7 +48,11 @@ func TestAWriteInDoubtStaysWithinItsKeyStore(t *testing.T) {
 		"one with no route, us":   {us, []policy.Route{sharing("api.test")}, otherHost, 1},
 		"one with no route, ours": {shared, []policy.Route{sharing("api.test")}, otherHost, 2},
 		"one whose route shares":  {policy.Unkeyed(), []policy.Route{sharing("api.test"), sharing("b.test")}, otherHost, 2},
-		"an address of a route":   {policy.Unkeyed(), []policy.Route{sharing("api.test")}, func(req *http.Request) { req.URL.Host = "b.test" }, 2},
+		"an address of a route":   {policy.Unkeyed(), []policy.Route{sharing("api.test")}, otherAddress, 2},
+		"an address that shares":  {policy.Unkeyed(), []policy.Route{sharing("api.test"), sharing("b.test")}, otherAddress, 2},
+		"an address with a route": {shared, []policy.Route{{Name: "b", Host: "b.test", Policy: policy.Keyed()}}, otherAddress, 2},
+		"an address in us":        {policy.Unkeyed(), []policy.Route{sharing("api.test"), inUS}, otherAddress, 1},
+		"from no store to us":     {policy.Keyed(), []policy.Route{inUS}, otherAddress, 1},
 	} {
 		base := answering(reply(502), reply(201))
 		got := callThrough(over(base, briefly(c.p), retriesTo(c.change), transport.WithRoutes(c.routes...)), request(t.Context(), "POST", apiURL, "x"))
@@ -87,4 +93,14 @@ func TestAnAttemptInFlightCountsAgainstARepeat(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestALayerCannotMoveAWriteInDoubtFromAnEndpointToAnotherKeyStore(t *testing.T) {
+	us := briefly(policy.Keyed())
+	us.Key.Store = "us"
+	base := answering(reply(502), reply(201))
+	rt := over(base, briefly(policy.Keyed()), retriesTo(func(req *http.Request) { req.URL.Host = "b.test" }),
+		transport.WithRoutes(policy.Route{Name: "us", Host: "b.test", Policy: us}),
+		transport.WithEndpoints("api.test", policy.Endpoint{Host: "eu1.test", KeyStore: "eu"}))
+	callThrough(rt, request(t.Context(), "POST", apiURL, "x")).want(t, policy.Unknown, 1)
 }

@@ -88,12 +88,19 @@ func (x *exchange) descend(s *segment, from *attempt) {
 	} else if x.req.URL.Path != from.x.req.URL.Path || x.req.Method != from.x.req.Method {
 		x.keysDenied = x.keysDenied || s.router.routesToOtherKeys(x)
 	}
-	if moved {
+	if moved || before.router == s.router && x.addressesOtherStore(from.x) {
 		x.readdress()
 		if before.router == s.router {
 			x.chosenContract = x.contractAtNewHost()
 		}
 	}
+}
+
+// addressesOtherStore reports whether a layer has changed the address to one whose route names
+// another key store. The Host header may be the old one, since http.NewRequest sets that.
+func (x *exchange) addressesOtherStore(was *exchange) bool {
+	named := x.to.policy.Key.Store
+	return x.req.URL.Host != was.req.URL.Host && x.to.name != "" && named != "" && named != x.contract().Key.Store
 }
 
 // contractAtNewHost returns the contract of a request that a layer has moved to another host.

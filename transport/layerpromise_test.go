@@ -2,6 +2,7 @@ package transport_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"testing"
 	"time"
@@ -95,4 +96,42 @@ func TestALayersWriteToTheURLOfAReadIsSentOnceUnderItsOwnBegin(t *testing.T) {
 		})
 	}))
 	callThrough(rt, request(transport.AsRead(t.Context()), "POST", api.URL+"/graphql", "query")).want(t, policy.Succeeded, 1)
+}
+
+func TestALayersDoDoesNotRepeatItsOwnWriteUnderANewKey(t *testing.T) {
+	for place, with := range layerOptions {
+		for name, c := range map[string]struct {
+			fault transporttest.Fault
+			marks policy.Outcome
+			runs  int
+		}{
+			"the answer is lost":    {transporttest.ApplyThenDrop, policy.Unknown, 1},
+			"the loss is misjudged": {transporttest.ApplyThenDrop, policy.Transient, 1},
+			"a proxy answers 502":   {transporttest.ApplyThenStatus(502), policy.Unknown, 1},
+			"the answer is misread": {runs: 1},
+			"it is refused":         {transporttest.Refuse(429), policy.Transient, 2},
+		} {
+			once := policy.Keyed()
+			once.Retry.MaxAttempts = 1
+			log := transporttest.Config{Plan: transporttest.Plan{Script: []transporttest.Fault{c.fault}}}.NewServer(t)
+			logger, runs := over(log.Base(), once), 0
+			logging := func(next http.RoundTripper) http.RoundTripper {
+				return baseFunc(func(req *http.Request) (*http.Response, error) {
+					_, _ = policy.Do(req.Context(), briefly(policy.Keyed()), func(ctx context.Context) (int, error) {
+						callThrough(logger, request(ctx, "POST", log.URL+"/entries", "charging"))
+						if runs++; runs == 1 {
+							return 0, policy.Mark(errors.New("no entry"), c.marks)
+						}
+						return 0, nil
+					})
+					return next.RoundTrip(req)
+				})
+			}
+			ctx, _ := policy.Begin(t.Context(), "")
+			callThrough(over(answering(reply(201)), policy.Keyed(), with(logging)), request(ctx, "POST", apiURL, "amount=5"))
+			if runs != c.runs || log.Applied() != 1 {
+				t.Errorf("%s, %s: %d runs, applied %d times", place, name, runs, log.Applied())
+			}
+		}
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
 )
@@ -23,6 +24,7 @@ func (a *attempt) noteCallAside(c *call, req *http.Request) {
 		a.marks.add(declaredAside)
 	case !c.read && !safety.Outcome(c.receipt.outcome).NotApplied():
 		a.marks.add(wroteAside)
+		operation.ScopeOf(req.Context()).WroteAside(operation.ScopeOf(a))
 		if a.hasURLOf(req) {
 			a.marks.add(sentWithoutKey)
 		}

@@ -19,6 +19,17 @@ func WroteElsewhere(ctx context.Context) {
 	}
 }
 
+// WroteAside notes that a layer's own write may have been applied, during an attempt in the
+// scope since. That write belongs to no operation, and would get a new key each time, so no
+// use of Do that the layer has begun may run its function again.
+func (s *Scope) WroteAside(since *Scope) {
+	for ; s != since && s.Op() != nil && s.op == since.Op(); s = s.outer {
+		if s.run != nil {
+			s.run.wroteAside.Store(true)
+		}
+	}
+}
+
 // WroteInside tells the work on ctx what a stored saga's step has written. The step's
 // operation is detached from that work, and counts as it would if it were nested there.
 func WroteInside(ctx context.Context, step *Op) {

@@ -29,6 +29,9 @@ func (r *Run) Refuses(a safety.Attempt) error {
 		return errors.New("an earlier run made the write of a nested operation, which may have been applied")
 	case r.Harmless:
 		return nil
+	case r.wroteAside.Load():
+		return errors.New("an earlier run made a write during an attempt of another, and it may have been applied; " +
+			"give a layer's write its own policy.Begin")
 	case d.runs.doneBy != nil && !r.reruns(d.runs.doneBy), op.state.Applied() && d.write == nil:
 		return errors.New("the context's operation has had its write, and this function may be about to repeat it; " + d.eachItsOwn() + orAQuery)
 	case rival:

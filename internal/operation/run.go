@@ -58,6 +58,7 @@ type Run struct {
 
 	asked      atomic.Bool // the function has asked its own context for a key
 	namesStore atomic.Bool // its policy has a Key.Store
+	wroteAside atomic.Bool // see [Scope.WroteAside]
 
 	// These are guarded by the operation's lock.
 	turn, topsTurn int // its runs so far, and those of its top as it was last admitted

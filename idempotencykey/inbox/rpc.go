@@ -60,13 +60,20 @@ func (c *rpc) ending(header http.Header) (ending, error) {
 		}
 		return endingOfCode(status.Code), nil
 	}
+	end, err := failed, errors.New("the response ends without a status")
 	for name, values := range header {
-		if strings.EqualFold(strings.TrimPrefix(name, http.TrailerPrefix), grpcStatus) && len(values) == 1 {
-			status, _ := rpcstatus.In(http.Header{grpcStatus: values})
-			return endingOfCode(status.Code), nil
+		if len(values) == 0 || !strings.EqualFold(strings.TrimPrefix(name, http.TrailerPrefix), grpcStatus) {
+			continue
 		}
+		status, _ := rpcstatus.In(http.Header{grpcStatus: values})
+		this := endingOfCode(status.Code)
+		if len(values) > 1 || err == nil && this != end {
+			// Clients differ in which one they believe.
+			return failed, errors.New("it has more than one status; do not copy Grpc-Status from another call's metadata")
+		}
+		end, err = this, nil
 	}
-	return failed, errors.New("the response ends without a status")
+	return end, err
 }
 
 // endingOfCode treats a status as the HTTP status that Connect gives it. The exception is

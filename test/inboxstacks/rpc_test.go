@@ -282,3 +282,36 @@ func TestRPCStreamWithNoMessageIsASuccess(t *testing.T) {
 	}
 	s.wantLedger(3, 3)
 }
+
+// A handler may copy the metadata of a call of its own, which includes that call's status.
+func TestRPCWithStatusesThatDisagreeIsRolledBack(t *testing.T) {
+	for name, c := range map[string]struct {
+		header, trailer []string
+		status, charges int
+	}{
+		"a failure after OK":       {[]string{"0"}, []string{"3"}, 500, 0},
+		"OK after a failure":       {[]string{"3"}, []string{"0"}, 500, 0},
+		"two trailers after OK":    {[]string{"0"}, []string{"3", "0"}, 500, 0},
+		"OK twice":                 {[]string{"0"}, []string{"0"}, 200, 1},
+		"two rejections":           {[]string{"5"}, []string{"3"}, 200, 0},
+		"a trailer with no values": {[]string{"0"}, nil, 200, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			h := s.box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				s.charge(r.Context())
+				w.Header().Set("Content-Type", "application/grpc")
+				w.Header()["Grpc-Status"] = c.header
+				w.WriteHeader(http.StatusOK)
+				w.Header()[http.TrailerPrefix+"Grpc-Status"] = c.trailer
+			}))
+			const calls = 20 // the order of a map must not decide
+			for i := range calls {
+				if got := send(h, http.MethodPost, strings.Repeat("k", i+1)); got.Code != c.status {
+					t.Fatalf("got %d, want %d", got.Code, c.status)
+				}
+			}
+			s.wantLedger(calls, calls*c.charges)
+		})
+	}
+}

@@ -78,8 +78,9 @@ func (b *Inbox) Wrap(next http.Handler) http.Handler {
 // Serve is [Inbox.Wrap] for a framework whose handlers return an error. An error
 // from next means that the work failed, as a 5xx does. The inbox then drops the status
 // and body that it was holding back, and returns the error for the caller to answer.
-// It returns nil whenever it has answered the request itself, as it does for an error
-// after [Commit].
+// The caller must answer even if next has written an answer, or the client gets 200.
+// Serve returns nil whenever it has answered the request itself, as it does for an
+// error after [Commit].
 func (b *Inbox) Serve(w http.ResponseWriter, r *http.Request, next func(http.ResponseWriter, *http.Request) error) error {
 	x := exchange{inbox: b, w: w, r: r, next: next}
 	if r.Header[keyrecord.CloseHeader] != nil {

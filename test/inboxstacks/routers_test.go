@@ -71,7 +71,12 @@ func once(box *inbox.Inbox) echo.MiddlewareFunc {
 				defer c.SetResponse(c.Response()) // before the answer leaves, for hooks that set a header then
 				c.SetResponse(echo.NewResponse(w, c.Echo()))
 				c.SetRequest(r)
-				return next(c)
+				err := next(c)
+				if err != nil && c.Response().Committed && c.Response().Status >= http.StatusBadRequest {
+					c.Logger().Error(err)
+					return nil // the handler has answered its own error
+				}
+				return err
 			})
 		}
 	}
@@ -88,6 +93,9 @@ func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
 		"a rejection": {func(c echo.Context) error { return c.String(402, "no") }, 402, "no", 1, 0},
 		"an error":    {func(echo.Context) error { return errBank }, 500, `{"message":"Internal Server Error"}`, 2, 0},
 		"a 4xx error": {func(echo.Context) error { return echo.ErrNotFound }, 404, `{"message":"Not Found"}`, 2, 0},
+		"an error after a rejection": {
+			func(c echo.Context) error { _ = c.String(400, "no"); return errBank }, 400, "no", 1, 0,
+		},
 		"an error after an answer": {
 			func(c echo.Context) error { _ = c.String(201, "half"); return errBank }, 500, `{"message":"Internal Server Error"}`, 2, 0,
 		},

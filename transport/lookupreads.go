@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"path"
 	"strings"
 
 	"github.com/saferetry/saferetry/internal/operation"
@@ -77,8 +78,8 @@ func (x *exchange) noteAnsweredRead(r *result) {
 	if !asker.IsLookup() {
 		return
 	}
-	if status/100 == 2 && x.req.Response != nil && isPage(r.resp) {
-		asker.ReadLedToPage()
+	if flaw := ledAstray(x.req, r); flaw != operation.NoFlaw {
+		asker.ReadLedAstray(flaw)
 	}
 	reached, addressed := x.towardsWrite(asker, about)
 	if about != nil && about.hasJob && addressed && !reached { // even its redirect would end the job
@@ -94,6 +95,38 @@ func (x *exchange) noteAnsweredRead(r *result) {
 	if !r.saysNothing() || status/100 == 3 && about != nil && about.hasJob {
 		asker.ReadAnswered(x.asRead(), x.hosts().Called, x.contract().Key.Store, reached, addressed)
 	}
+}
+
+// ledAstray says how redirects have made r the answer to another question than the lookup's.
+// The caller's client may have followed them, or the base.
+func ledAstray(sent *http.Request, r *result) operation.Flaw {
+	last := sent
+	if below := r.resp.Request; below != nil && below.Response != nil && below.URL != nil {
+		last = below
+	}
+	if last.Response == nil || r.status()/100 == 3 {
+		return operation.NoFlaw
+	}
+	first := firstHop(sent)
+	sameName := nameIn(first.URL) == nameIn(last.URL)
+	switch {
+	case isPage(r.resp) && (r.status()/100 == 2 || !sameName && !r.isFailedRead()):
+		return operation.LedToPage
+	case sameName && hadBody(first) && last.Method != first.Method && (last.URL.RawQuery == "" || last.URL.RawQuery == first.URL.RawQuery):
+		return operation.LostBody
+	}
+	return operation.NoFlaw
+}
+
+func hadBody(req *http.Request) bool {
+	return req.ContentLength != 0 || req.Body != nil && req.Body != http.NoBody
+}
+
+// nameIn returns the last segment of a path, without its format. A redirect that only
+// tidies a URL, or moves it under a prefix, keeps that.
+func nameIn(u *url.URL) string {
+	name := strings.ToLower(path.Base(u.Path))
+	return strings.TrimSuffix(name, path.Ext(name))
 }
 
 func isPage(resp *http.Response) bool {
@@ -225,8 +258,13 @@ func (x *exchange) called() (called *http.Request) {
 	for chain := range x.stack {
 		called = chain.call.exchange.req
 	}
-	for called.Response != nil && called.Response.Request != nil {
-		called = called.Response.Request
+	return firstHop(called)
+}
+
+// firstHop returns the request whose redirects have led to req.
+func firstHop(req *http.Request) *http.Request {
+	for req.Response != nil && req.Response.Request != nil {
+		req = req.Response.Request
 	}
-	return called
+	return req
 }

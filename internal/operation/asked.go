@@ -19,7 +19,7 @@ type asked struct {
 	moved       bool // a read for that store was answered by another
 	otherTenant bool // that store has answered a read for another tenant
 	misdirected bool
-	ledToPage   bool // a redirect led a read to what may be a login page
+	astray      Flaw // how a redirect made a read ask something else
 	refused     bool // a request was taken for a write
 	expected    bool // the lookup has read through the chain before, so a question with no read there was answered by a cache
 }
@@ -30,13 +30,14 @@ type Read struct{ Store, Tenant, URI string }
 // Flaw says why a lookup's finding proves nothing.
 type Flaw string
 
-// The flaws. Only [Misdirected] and [LedToPage] spoil a finding of Applied.
+// The flaws. Only [Misdirected], [LedToPage] and [LostBody] spoil a finding of Applied.
 const (
 	NoFlaw Flaw = ""
 
 	ReadFailed  Flaw = "one of its reads got an error, or only a cached answer; return Undecided, with any error"
 	Misdirected Flaw = "it could not reach the key store that the write was sent to"
 	LedToPage   Flaw = "one of its reads was redirected to an HTML page, which may be a login page"
+	LostBody    Flaw = "a redirect turned its search into a GET with no body; send the search to the URL that the redirect names"
 	TriedWrite  Flaw = "one of its requests was refused as a write; mark one that changes nothing with transport.AsRead"
 	OtherTenant Flaw = "it asked for another tenant than the write's; make its reads with the write's transport.ForTenant and credentials"
 	OtherHost   Flaw = "it asked another host than the write's; if that host knows every write, give the policies of both one Key.Store"
@@ -94,8 +95,8 @@ func (op *Op) ReadAnswered(r Read, host, named string, atStore, meant bool) {
 // Misdirect notes that a lookup's read could not be sent to the write's key store.
 func (op *Op) Misdirect() { op.noteRead(func(a *asked) { a.misdirected = true }) }
 
-// ReadLedToPage notes that a redirect has led a lookup's read to an HTML page.
-func (op *Op) ReadLedToPage() { op.noteRead(func(a *asked) { a.ledToPage = true }) }
+// ReadLedAstray notes that a redirect has made a lookup's read ask something else.
+func (op *Op) ReadLedAstray(how Flaw) { op.noteRead(func(a *asked) { a.astray = how }) }
 
 // WriteRefused notes that a lookup has made a request that is not a read.
 func (op *Op) WriteRefused() { op.noteRead(func(a *asked) { a.refused = true }) }
@@ -123,8 +124,8 @@ func (a asked) flaw(f safety.Finding) Flaw {
 	switch {
 	case a.misdirected:
 		return Misdirected
-	case a.ledToPage && f != safety.Undecided:
-		return LedToPage
+	case a.astray != NoFlaw && f != safety.Undecided:
+		return a.astray
 	case f != safety.NotFound && f != safety.Failed:
 		return NoFlaw
 	case a.refused:

@@ -142,6 +142,7 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 		write.Header = x.withKey(write.Header, new([1]string))
 	}
 	write.Body, write.GetBody, write.Pattern = http.NoBody, nil, ""
+	write.Response = nil // a clone would pass for the write's next hop, and not for the lookup's own request
 	return &subject{sender: sender, write: write, redirected: x.redirectedAway()}, true
 }
 

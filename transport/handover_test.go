@@ -186,3 +186,33 @@ func TestALayerThatResumesOnItsOwnContextKeepsThatDoubt(t *testing.T) {
 	req.Header.Set("Idempotency-Key", "pay-9")
 	callThrough(rt, req).want(t, policy.Unknown, 1)
 }
+
+func TestAWriteThatALayerRebuildsAfterA401IsNeitherRejectedNorRepeated(t *testing.T) {
+	for _, keepsContext := range []bool{true, false} {
+		for _, second := range []transporttest.Fault{transporttest.Succeed, transporttest.ApplyThenDrop} {
+			refreshing := func(next http.RoundTripper) http.RoundTripper {
+				return baseFunc(func(req *http.Request) (*http.Response, error) {
+					resp, err := next.RoundTrip(req)
+					if err != nil || resp.StatusCode != http.StatusUnauthorized {
+						return resp, err
+					}
+					_ = resp.Body.Close()
+					ctx := req.Context()
+					if !keepsContext {
+						ctx = t.Context()
+					}
+					return next.RoundTrip(request(ctx, req.Method, req.URL.String(), "charge"))
+				})
+			}
+			api := transporttest.NewServer(t, transporttest.Refuse(401), second)
+			rt := over(api.Base(), briefly(policy.Keyed()), transport.WithAttemptLayers(refreshing))
+			ctx, op := policy.Begin(t.Context(), "")
+			for range 2 {
+				callThrough(rt, request(ctx, "POST", api.URL, "charge"))
+				if got := op.Report(nil).Outcome; got != policy.Unknown || api.Applied() != 1 {
+					t.Errorf("context kept: %t, then %v: %v with %d applied", keepsContext, second, got, api.Applied())
+				}
+			}
+		}
+	}
+}

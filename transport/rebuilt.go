@@ -31,21 +31,44 @@ func (a *attempt) noteCallAside(c *call, req *http.Request) {
 	}
 }
 
-// returnsRebuiltWrite reports whether a layer has returned the result of a separate call,
-// by which it may have applied the attempt's write without its key. A layer that drops
-// the request's context leaves no mark, so then only that result tells.
-func (a *attempt) returnsRebuiltWrite(resp *http.Response, err error) bool {
+// noteReturned takes in what a layer has returned, if that is the result of a separate call
+// that may have applied a write. Only by returning it does the layer say that it was the
+// attempt's. If it has dropped the request's context, nothing else tells of that call.
+func (a *attempt) noteReturned(resp *http.Response, err error, below *heard) {
 	var other standing
-	if r := receiptOf(resp); r != nil {
+	if r := receiptOf(resp); r != nil && r.call != a.x.call {
 		other = r.standing
-	} else if failed := errorOfACall(err); failed != nil {
+	} else if failed := errorOfACall(err); failed != nil && (below == nil || failed != errorOfACall(below.delivered)) {
 		rep := &failed.Report
 		other = standing{outcome: rep.Outcome, key: rep.Key, ofWrite: strings.HasPrefix(rep.Request, a.x.call.method+" ")}
 	} else {
-		return false
+		return
 	}
-	keyless := other.ofWrite && !safety.Outcome(other.outcome).NotApplied() && other.key != a.facts.Key
-	return a.marks.has(wroteAside) || keyless && !a.marks.has(declaredAside)
+	mayBeApplied := other.ofWrite && !safety.Outcome(other.outcome).NotApplied()
+	if below != nil && !mayBeApplied {
+		return
+	}
+	if below != nil {
+		a.witness().Doubt() // the layer has followed the write with another, as after a 401
+	}
+	if a.marks.has(wroteAside) || mayBeApplied && other.key != a.facts.Key && !a.marks.has(declaredAside) {
+		a.marks.add(sentWithoutKey)
+	}
+}
+
+// asSent returns what is left of the attempt's protection, once a layer may have sent its
+// write without the key.
+func (a *attempt) asSent(p safety.Protection) safety.Protection {
+	if !a.marks.has(sentWithoutKey) {
+		return p
+	}
+	if p.Header != "" {
+		a.x.call.op.ForbidLookups() // one would search for a key that the downstream has not seen
+	}
+	if p.Basis != safety.Method {
+		p.Basis = safety.Nothing
+	}
+	return p
 }
 
 // behindAnswer returns what a separate call knows of a write, if resp is that call's last

@@ -32,8 +32,8 @@ func (a *attempt) judge(resp *http.Response, err error, under *safety.Protection
 	if resp == nil && err == nil {
 		err = errors.New("the base returned neither a response nor an error")
 	}
-	if below == nil && a.below != netHTTP && !a.x.call.read && a.returnsRebuiltWrite(resp, err) {
-		a.marks.add(sentWithoutKey) // only by returning its answer does a layer say that it was the write
+	if a.below != netHTTP && !a.x.call.read {
+		a.noteReturned(resp, err, below)
 	}
 	if err == nil {
 		a.adopt(resp)
@@ -86,12 +86,7 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	if r.Outcome == policy.Succeeded && r.stream() == nil && !x.claimSuccess() {
 		proved.Outcome = safety.Unknown
 	}
-	if a.marks.has(sentWithoutKey) && under.Basis != safety.Method {
-		proved.Under.Basis = safety.Nothing
-	}
-	if a.marks.has(sentWithoutKey) && under.Header != "" {
-		op.ForbidLookups() // one would search for a key that the downstream has not seen
-	}
+	proved.Under = a.asSent(proved.Under)
 
 	by := operation.ByRepeat
 	if a.req.Header[keyrecord.CloseHeader] != nil && r.Marked {
@@ -138,7 +133,8 @@ func (a *attempt) passOn(below *heard, running bool, resp *http.Response, err er
 		if !seen {
 			under, _ = cmp.Or(r.from, a).x.protection()
 		}
-		op.Learn(safety.Result{Outcome: safety.Unknown, Under: under, At: time.Now()})
+		op.Learn(safety.Result{Outcome: safety.Unknown, Under: a.asSent(under), At: time.Now()})
+		_ = op.SaveTickets(context.WithoutCancel(a.x.req.Context())) // the ticket may have changed, and there is no send to stop
 	}
 	return r
 }

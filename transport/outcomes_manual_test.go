@@ -116,13 +116,18 @@ type storedJob struct {
 	Outcome policy.Outcome
 }
 
-func (*storedJob) Save(context.Context) error { return nil }
+func (j *storedJob) Save(context.Context) error {
+	if j.Outcome != policy.Unknown {
+		return fmt.Errorf("a crash after the send would leave the job %v", j.Outcome)
+	}
+	return nil
+}
 
 func TestARedeliveredJobIsChargedOnceWithItsTicket(t *testing.T) {
 	for p, want := range map[policy.Policy]policy.Outcome{policy.Keyed(): policy.Succeeded, policy.Unkeyed(): policy.Unknown} {
 		lost := transporttest.ApplyThenStatus(502)
 		api := transporttest.Config{IgnoreKeys: !p.Keyed, Plan: transporttest.Plan{Script: []transporttest.Fault{lost, lost}}}.NewServer(t)
-		job, sdk := &storedJob{}, outcomesPageSDK{outcomesPageClient(t, api, once(p)), api.URL}
+		job, sdk := &storedJob{Outcome: policy.Transient}, outcomesPageSDK{outcomesPageClient(t, api, once(p)), api.URL}
 		deliver := func(ctx context.Context) (err error) {
 			var op *policy.Operation
 			if job.Ticket == "" {
@@ -131,7 +136,7 @@ func TestARedeliveredJobIsChargedOnceWithItsTicket(t *testing.T) {
 				return err
 			}
 			op.OnTicket(func(ctx context.Context, ticket string) error {
-				job.Ticket = ticket // or the job's next save would erase it
+				job.Ticket, job.Outcome = ticket, policy.Unknown // an earlier delivery's outcome no longer holds
 				return job.Save(ctx)
 			})
 			report := op.Report(sdk.Charge(ctx, op.Key()))

@@ -1,7 +1,9 @@
 package inboxstacks_test
 
 import (
+	"cmp"
 	"compress/gzip"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -67,20 +69,35 @@ func once(box *inbox.Inbox) echo.MiddlewareFunc {
 				return nil // middleware in front has refused the request, and has forgotten to return
 			}
 			defer c.SetRequest(c.Request())
-			return box.Serve(c.Response(), c.Request(), func(w http.ResponseWriter, r *http.Request) error {
+			var answered error // one that the handler has answered itself
+			err := box.Serve(c.Response(), c.Request(), func(w http.ResponseWriter, r *http.Request) error {
 				defer c.SetResponse(c.Response()) // before the answer leaves, for hooks that set a header then
-				c.SetResponse(echo.NewResponse(w, c.Echo()))
+				written := &statusWriter{ResponseWriter: w}
+				c.SetResponse(echo.NewResponse(written, c.Echo()))
 				c.SetRequest(r)
 				err := next(c)
-				if err != nil && c.Response().Committed && c.Response().Status >= http.StatusBadRequest {
-					c.Logger().Error(err)
-					return nil // the handler has answered its own error
+				if written.status >= http.StatusBadRequest {
+					answered, err = err, nil
 				}
 				return err
 			})
+			return cmp.Or(err, answered)
 		}
 	}
 }
+
+// statusWriter notes the status that was written. A later c.JSON changes echo's own note of it.
+type statusWriter struct {
+	http.ResponseWriter
+	status int
+}
+
+func (w *statusWriter) WriteHeader(status int) {
+	w.status = cmp.Or(w.status, status)
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -96,6 +113,16 @@ func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
 		"an error after a rejection": {
 			func(c echo.Context) error { _ = c.String(400, "no"); return errBank }, 400, "no", 1, 0,
 		},
+		"an error that is answered after a success": {
+			func(c echo.Context) error { _ = c.JSON(201, "half"); _ = c.JSON(500, "no"); return errBank },
+			500, `{"message":"Internal Server Error"}`, 2, 0,
+		},
+		"an error after a rejection and a success": {
+			func(c echo.Context) error { _ = c.JSON(400, 1); _ = c.JSON(201, 2); return errBank }, 400, "1\n2", 1, 0,
+		},
+		"a success that is flushed": {
+			func(c echo.Context) error { defer c.Response().Flush(); return c.String(201, "charged") }, 201, "charged", 1, 1,
+		},
 		"an error after an answer": {
 			func(c echo.Context) error { _ = c.String(201, "half"); return errBank }, 500, `{"message":"Internal Server Error"}`, 2, 0,
 		},
@@ -106,6 +133,21 @@ func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
 			wantTwice(t, router, "k", c.status, c.body)
 			s.wantLedger(c.runs, c.charges)
 		})
+	}
+}
+
+// Middleware in front may need the error, as to roll back a transaction of its own.
+func TestEchoErrorThatWasAnsweredStillReachesMiddlewareInFront(t *testing.T) {
+	for _, method := range []string{http.MethodPost, http.MethodPut} {
+		s, router := newShop(t), echo.New()
+		var seen error
+		router.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
+			return func(c echo.Context) error { seen = next(c); return seen }
+		}, once(s.box))
+		router.Add(method, "/charges", func(c echo.Context) error { _ = c.String(400, "no"); return errBank })
+		if got := send(router, method, "k"); got.Code != 400 || got.Body.String() != "no" || !errors.Is(seen, errBank) {
+			t.Errorf("%s got %d %q, and middleware saw %v; want the handler's answer and its error", method, got.Code, got.Body, seen)
+		}
 	}
 }
 

@@ -206,7 +206,7 @@ func (r *recorder) conclude(request http.Header) error {
 	if r.rpc == nil {
 		return nil
 	}
-	end, err := r.rpc.ending(r.live)
+	end, err := r.rpc.ending(r.fields, r.live)
 	r.end, r.unreadable = end, err != nil
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/saferetry/saferetry/internal/rpcstatus"
@@ -51,8 +52,21 @@ func (c *rpc) statusFrame() []byte {
 	return c.held
 }
 
-// ending returns what the RPC's status says of the work. header has the trailers too.
-func (c *rpc) ending(header http.Header) (ending, error) {
+// errTwoStatuses fails the work, since clients differ in which status they believe.
+var errTwoStatuses = errors.New("it has more than one status; do not copy Grpc-Status from another call's metadata")
+
+// ending returns what the RPC's status says of the work. sent is the header that the client
+// gets first, and final is that header when the handler returned, with the trailers.
+func (c *rpc) ending(sent []field, final http.Header) (ending, error) {
+	end, err := c.finalEnding(final)
+	contradicts := func(f field) bool { return isRPCStatus(f.name, f.values) && endingOfStatus(f.values) != end }
+	if err == nil && slices.ContainsFunc(sent, contradicts) {
+		return failed, errTwoStatuses
+	}
+	return end, err
+}
+
+func (c *rpc) finalEnding(header http.Header) (ending, error) {
 	if c.frames.LastFrame() != nil {
 		status, found := c.frames.Status()
 		if !found || c.frames.Overrun() {
@@ -62,18 +76,26 @@ func (c *rpc) ending(header http.Header) (ending, error) {
 	}
 	end, err := failed, errors.New("the response ends without a status")
 	for name, values := range header {
-		if len(values) == 0 || !strings.EqualFold(strings.TrimPrefix(name, http.TrailerPrefix), grpcStatus) {
+		if !isRPCStatus(name, values) {
 			continue
 		}
-		status, _ := rpcstatus.In(http.Header{grpcStatus: values})
-		this := endingOfCode(status.Code)
+		this := endingOfStatus(values)
 		if len(values) > 1 || err == nil && this != end {
-			// Clients differ in which one they believe.
-			return failed, errors.New("it has more than one status; do not copy Grpc-Status from another call's metadata")
+			return failed, errTwoStatuses
 		}
 		end, err = this, nil
 	}
 	return end, err
+}
+
+// isRPCStatus reports whether a header or trailer is gRPC's status.
+func isRPCStatus(name string, values []string) bool {
+	return len(values) > 0 && strings.EqualFold(strings.TrimPrefix(name, http.TrailerPrefix), grpcStatus)
+}
+
+func endingOfStatus(values []string) ending {
+	status, _ := rpcstatus.In(http.Header{grpcStatus: values})
+	return endingOfCode(status.Code)
 }
 
 // endingOfCode treats a status as the HTTP status that Connect gives it. The exception is

@@ -315,3 +315,48 @@ func TestRPCWithStatusesThatDisagreeIsRolledBack(t *testing.T) {
 		})
 	}
 }
+
+func TestRPCStreamWhoseHeaderContradictsItsEndIsRolledBack(t *testing.T) {
+	rejection := connect.NewError(connect.CodeInvalidArgument, errBank)
+	for name, protocol := range map[string]connect.ClientOption{"connect": connect.WithClientOptions(), "grpc": connect.WithGRPC(), "web": connect.WithGRPCWeb()} {
+		for _, c := range []struct {
+			header  string
+			result  error
+			heard   connect.Code
+			charges int
+		}{{"0", rejection, connect.CodeUnknown, 0}, {"3", nil, connect.CodeUnknown, 0}, {"0", nil, ok, 1}, {"3", rejection, connect.CodeInvalidArgument, 0}} {
+			t.Run(name, func(t *testing.T) {
+				s := newShop(t)
+				server := serveRPC(t, s.box.Wrap(connect.NewServerStreamHandler(stream, func(ctx context.Context, _ *connect.Request[text], out *connect.ServerStream[text]) error {
+					s.charge(ctx)
+					out.ResponseHeader().Set("Grpc-Status", c.header)
+					return errors.Join(out.Send(wrapperspb.String("charged120")), c.result)
+				})))
+				got, err := call(t.Context(), connect.NewClient[text, text](server.Client(), server.URL+stream, protocol), stream)
+				wantCode(t, got, err, c.heard)
+				s.wantLedger(1, c.charges)
+			})
+		}
+	}
+}
+
+func TestRPCWhoseDeclaredTrailerContradictsItsHeaderIsRolledBack(t *testing.T) {
+	s := newShop(t)
+	wantStatus := func(key, header, trailer string, want int) {
+		h := s.box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			s.charge(r.Context())
+			w.Header().Set("Content-Type", "application/grpc")
+			w.Header().Set("Trailer", "Grpc-Status")
+			w.Header().Set("Grpc-Status", header)
+			w.WriteHeader(http.StatusOK)
+			w.Header().Set("Grpc-Status", trailer)
+		}))
+		if got := send(h, http.MethodPost, key); got.Code != want {
+			t.Errorf("the header %s and the trailer %s gave %d, want %d", header, trailer, got.Code, want)
+		}
+	}
+	wantStatus("a", "0", "3", 500)
+	wantStatus("b", "3", "0", 500)
+	wantStatus("c", "0", "0", 200)
+	s.wantLedger(3, 1)
+}

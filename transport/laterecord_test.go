@@ -120,9 +120,10 @@ func TestAFailedJobSettlesNoWriteThatIsOlderThanItsInboxsMemory(t *testing.T) {
 				return status
 			}
 			r.network = func(n int, _ bool) passage {
-				if n == 0 {
+				switch n {
+				case 0:
 					return answerLost
-				} else if n == 1 {
+				case 1:
 					r.restart()
 				}
 				return passes

@@ -98,7 +98,7 @@ func (f *first) cutOffFalseAnswer(run *run) {
 	status, succeeded := outerStatus(f.w), f.err == nil && f.response.end == applied
 	claimsSuccess := status/100 == 2 || status == http.StatusSeeOther
 	end := endingOf(status, nil)
-	if claimsSuccess && !(succeeded && run.settled) || succeeded && (end == rejected || end == refused) {
+	if claimsSuccess && (!succeeded || !run.settled) || succeeded && (end == rejected || end == refused) {
 		// A panic would not do: gin's recovery stops it, and the server then sends the answer.
 		err := http.NewResponseController(f.w).SetWriteDeadline(time.Unix(1, 0))
 		f.inbox.keeper.log(f.r.Context(), slog.LevelError, "inbox: an answer went past the inbox and is untrue of the transaction, "+

@@ -105,7 +105,7 @@ func TestGinMiddlewareGivenTwiceRollsBackAFailureThatHasNoKey(t *testing.T) {
 	router.Use(once)
 	router.POST("/charges", once, gin.ErrorLogger(), func(c *gin.Context) { s.charge(c); _ = c.Error(errBank) })
 	got := httptest.NewRecorder()
-	if router.ServeHTTP(got, httptest.NewRequest("POST", "/charges", nil)); got.Code != 500 {
+	if router.ServeHTTP(got, httptest.NewRequest(http.MethodPost, "/charges", nil)); got.Code != 500 {
 		t.Errorf("got %d, want 500", got.Code)
 	}
 	s.wantLedger(1, 0)

@@ -73,7 +73,7 @@ func TestGinRequestThatIsPassedThroughKeepsItsStatusAndLosesItsMarkers(t *testin
 				answer(c)
 			})
 			got := send(router, "PUT", "k").Result()
-			if marker := got.Header.Get("Idempotent-Replayed"); got.StatusCode != 201 || marker != "" {
+			if marker := got.Header.Get("Idempotent-Replayed"); got.StatusCode != http.StatusCreated || marker != "" {
 				t.Errorf("got %d with the marker %q, want 201 and none", got.StatusCode, marker)
 			}
 		})

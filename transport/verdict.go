@@ -94,8 +94,11 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	} else if r.Replayed || r.Marked {
 		by = operation.ByRecord
 	}
+	// Whatever holds a random key of ours is this write, even if a layer has changed its body since.
+	reused := r.Stop == policy.ReasonKeyReused ||
+		r.KeyTaken && !r.Replayed && !r.Marked && !op.MadeKey() && classify.NamesOtherRequest(r.status(), a.facts.Key, (*details)(a))
 	op.Record(operation.Result{
-		Result: proved, Tentative: a.tentative, Replayed: r.Replayed, KeyReused: r.Stop == policy.ReasonKeyReused, First: !a.facts.InDoubt, By: by,
+		Result: proved, Tentative: a.tentative, Replayed: r.Replayed, KeyReused: reused, First: !a.facts.InDoubt, By: by,
 	})
 	gotJob := (r.status() == http.StatusAccepted || r.Accepted) && (r.Outcome == policy.Succeeded || proved.Accepted) && op.Declared()
 	if gotJob {

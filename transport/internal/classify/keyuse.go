@@ -30,7 +30,27 @@ var (
 	takenKey = regexp.MustCompile(`reus|already|in.use|in.progress|different|mismatch|same param`)
 	keyField = regexp.MustCompile(`"(x-)?idempoten[ct][a-z]*.?(key|token)"`)
 	running  = regexp.MustCompile(`in.progress|key.in.use|being processed|outstanding|"errorcode" *: *"?704\b`)
+
+	// "Already used" is not enough, since some APIs say that to every repeat. Increase's error type is only for another request.
+	otherRequest = regexp.MustCompile(`(different|modified|changed)\W(\w+\W)?(request|payload|body|param|argument|content|input)|` +
+		`(payload|body|param\w*|arguments|content|fingerprint)\W(\w+\W){0,3}(differ|not match|mismatch)|same param|` +
+		`(idempotency|key|request).mismatch|invalid_idempotent_request|idempotency_key_already_used_error`)
 )
+
+// NamesOtherRequest reports whether a rejection of a key that is taken says that its holder
+// differs from this request. The status may be the one that also means "in progress".
+func NamesOtherRequest(status int, key string, d Details) bool {
+	if status/100 != 4 {
+		return false
+	}
+	words := wordsIn(d, key)
+	return otherRequest.Match(words) && !running.Match(words)
+}
+
+// wordsIn returns a body in lower case and without the key, which may hold any of the words.
+func wordsIn(d Details, key string) []byte {
+	return bytes.ToLower(bytes.ReplaceAll(d.Body(), []byte(`"`+key+`"`), nil))
+}
 
 func keyUse(answers *policy.Answers, a Attempt, status int, h http.Header, record keyrecord.State, d Details) use {
 	listed, conflict := answers.InProgress.Has(status), status == http.StatusConflict
@@ -52,8 +72,7 @@ func keyUse(answers *policy.Answers, a Attempt, status int, h http.Header, recor
 		return keyUnused
 	}
 
-	// The key itself may hold any of the words.
-	words := bytes.ToLower(append(bytes.ReplaceAll(d.Body(), []byte(`"`+a.Key+`"`), nil), strings.Join(h["Link"], " ")...))
+	words := append(wordsIn(d, a.Key), strings.ToLower(strings.Join(h["Link"], " "))...)
 	if !takenKey.Match(words) {
 		words = keyField.ReplaceAll(words, nil) // a validation error may echo the request's fields
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
@@ -67,4 +68,31 @@ func TestALookupStillSpeaksForARandomKeyWhoseBodyHasChanged(t *testing.T) {
 		rt := over(&jobServer{answers: []jobAnswer{{status: 502}, conflict}}, quickToSettle(true), findingByKey())
 		callThrough(rt, request(t.Context(), http.MethodPost, apiURL, "amount=150")).want(t, policy.Succeeded, 4)
 	})
+}
+
+func TestATicketKeepsThatItsKeyWasReused(t *testing.T) {
+	for key, want := range map[string]policy.Outcome{"order-9": policy.Unknown, "": policy.Succeeded} {
+		for _, later := range []string{"an outage", "the key expires"} {
+			namedBubble(t, key+","+later, func(t *testing.T) {
+				p := quickToSettle(true)
+				p.Key.Retention = time.Hour
+				reused := jobAnswer{status: http.StatusUnprocessableEntity, body: "Idempotency key used with a different payload"}
+				rt := over(&jobServer{answers: []jobAnswer{{status: 502}, reused, {status: 503}}}, p, findingByKey())
+				ctx, op := policy.Begin(t.Context(), key)
+				var saved string
+				op.OnTicket(func(_ context.Context, ticket string) error { saved = ticket; return nil })
+				callThrough(rt, request(ctx, http.MethodPost, apiURL, "amount=150")).want(t, policy.Unknown, 2)
+				if later == "the key expires" {
+					time.Sleep(time.Hour)
+				}
+
+				ctx, _, err := policy.Restore(t.Context(), saved)
+				e := callThrough(rt, request(ctx, http.MethodPost, apiURL, "amount=150"))
+
+				if err != nil || e.Outcome != want {
+					t.Errorf("%v, want %v: %v", e.Outcome, want, err)
+				}
+			})
+		}
+	}
 }

@@ -104,7 +104,7 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	if gotJob {
 		op.NoteJob(r.Outcome == policy.Succeeded, a.hasOnlyJob(r))
 	}
-	if proved.Under != *under || proved.Accepted || gotJob {
+	if proved.Under != *under || proved.Accepted || gotJob || reused {
 		_ = op.SaveTickets(context.WithoutCancel(x.req.Context())) // the ticket has changed, and there is no send to stop
 	}
 }

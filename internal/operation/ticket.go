@@ -42,6 +42,7 @@ type ticketFields struct {
 	Rejected bool `json:"rejected,omitzero"`
 	LateKey  bool `json:"lateKey,omitzero"`
 	OtherJob bool `json:"otherJob,omitzero"`
+	Reused   bool `json:"reused,omitzero"`
 
 	Called    string `json:"called,omitzero"`
 	SentTo    string `json:"sentTo,omitzero"`
@@ -72,7 +73,7 @@ func (op *Op) Memory() safety.Memory {
 	}
 	m.Hosts, m.Target, m.Outgrown, m.Terms = d.hosts, d.targetSum(), d.runs.outgrown, d.terms
 	m.Accepted = m.Accepted || d.gotJob || d.nest.job.Load() && !op.used()
-	m.OtherJob = op.mayHaveOtherJob() || d.warnedOfJob
+	m.OtherJob, m.Reused = op.mayHaveOtherJob() || d.warnedOfJob, d.keyReused
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
 	// A ticket is saved before a function runs, and may be read under a policy that has since become Keyed.
 	ranUnkeyed := d.runs.unkeyed && !m.Nested
@@ -139,7 +140,7 @@ func EncodeTicket(m safety.Memory, given bool) string {
 	f := ticketFields{
 		Key: m.Key, Given: given, FirstSent: m.FirstSent.UTC(), MayBeOlder: m.MayBeOlder, Accepted: m.Accepted, Rejected: m.Rejected, LateKey: m.LateKey,
 		Called: m.Hosts.Called, SentTo: m.Hosts.Sent, Tried: m.Hosts.Tried, Rewritten: m.Hosts.Rewritten,
-		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless, OtherJob: m.OtherJob,
+		Target: m.Target, Outgrown: m.Outgrown, Nested: m.Nested, Keyless: m.Keyless, OtherJob: m.OtherJob, Reused: m.Reused,
 		Settle: m.Terms.Settle, Retention: m.Terms.Retention, NamedStore: m.Terms.Store,
 	}
 	if m.Sent {
@@ -190,7 +191,7 @@ func DecodeTicket(ticket string) (m safety.Memory, given bool, err error) {
 	m = safety.Memory{
 		Protection: safety.Protection{Key: f.Key}, FirstSent: f.FirstSent, MayBeOlder: f.MayBeOlder, Accepted: f.Accepted, Rejected: f.Rejected, LateKey: f.LateKey,
 		Hosts:  safety.Hosts{Called: f.Called, Sent: f.SentTo, Tried: f.Tried, Rewritten: f.Rewritten},
-		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless, OtherJob: f.OtherJob,
+		Target: f.Target, Outgrown: f.Outgrown, Nested: f.Nested, Keyless: f.Keyless, OtherJob: f.OtherJob, Reused: f.Reused,
 		Terms: safety.Terms{Settle: f.Settle, Retention: f.Retention, Store: f.NamedStore},
 	}
 	if f.Basis != "" {

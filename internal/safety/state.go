@@ -168,6 +168,7 @@ type Memory struct {
 	Nested   bool   // an operation inside it has written, with no ticket of its own
 	Keyless  bool   // and with no stored key either
 	OtherJob bool   // another attempt than that of the latest job may have done the work
+	Reused   bool   // the downstream holds its key for another request
 
 	Terms Terms
 }

@@ -1,10 +1,12 @@
 package inboxstacks_test
 
 import (
+	"bufio"
 	"cmp"
 	"compress/gzip"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -93,8 +95,24 @@ type statusWriter struct {
 }
 
 func (w *statusWriter) WriteHeader(status int) {
-	w.status = cmp.Or(w.status, status)
+	if status >= http.StatusOK {
+		w.status = cmp.Or(w.status, status)
+	}
 	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *statusWriter) Write(p []byte) (int, error) {
+	w.status = cmp.Or(w.status, http.StatusOK)
+	return w.ResponseWriter.Write(p)
+}
+
+func (w *statusWriter) Flush() {
+	w.status = cmp.Or(w.status, http.StatusOK)
+	_ = http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+func (w *statusWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return http.NewResponseController(w.ResponseWriter).Hijack()
 }
 
 func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
@@ -123,6 +141,30 @@ func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
 		"a success that is flushed": {
 			func(c echo.Context) error { defer c.Response().Flush(); return c.String(201, "charged") }, 201, "charged", 1, 1,
 		},
+		"a success that is flushed on the writer": {
+			func(c echo.Context) error {
+				defer c.Response().Writer.(http.Flusher).Flush()
+				return c.String(201, "charged")
+			}, 201, "charged", 1, 1,
+		},
+		"an error that is answered after a flush": {
+			func(c echo.Context) error { c.Response().Flush(); _ = c.JSON(500, "no"); return errBank },
+			500, `{"message":"Internal Server Error"}`, 2, 0,
+		},
+		"an error that is answered after a body": {
+			func(c echo.Context) error {
+				_, _ = io.WriteString(c.Response().Writer, "half")
+				_ = c.JSON(400, "no")
+				return errBank
+			}, 500, `{"message":"Internal Server Error"}`, 2, 0,
+		},
+		"an error that is answered after a hint": {
+			func(c echo.Context) error {
+				c.Response().Writer.WriteHeader(http.StatusEarlyHints)
+				_ = c.String(400, "no")
+				return errBank
+			}, 400, "no", 1, 0,
+		},
 		"an error after an answer": {
 			func(c echo.Context) error { _ = c.String(201, "half"); return errBank }, 500, `{"message":"Internal Server Error"}`, 2, 0,
 		},
@@ -133,6 +175,30 @@ func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
 			wantTwice(t, router, "k", c.status, c.body)
 			s.wantLedger(c.runs, c.charges)
 		})
+	}
+}
+
+func TestEchoRequestThatIsPassedThroughMayTakeItsConnection(t *testing.T) {
+	s, router := newShop(t), echo.New()
+	router.Use(once(s.box))
+	router.GET("/feed", func(c echo.Context) error {
+		conn, _, err := c.Response().Writer.(http.Hijacker).Hijack() // as a WebSocket library does
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		_, err = io.WriteString(conn, "HTTP/1.1 204 No Content\r\n\r\n")
+		return err
+	})
+	server := httptest.NewServer(router)
+	defer server.Close()
+	r, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL+"/feed", nil)
+	must(t, err)
+	resp, err := server.Client().Do(r)
+	must(t, err)
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusNoContent {
+		t.Errorf("got %d, want the handler's 204", resp.StatusCode)
 	}
 }
 

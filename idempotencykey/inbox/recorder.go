@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -172,9 +173,11 @@ func hasRefused(w http.ResponseWriter) bool {
 }
 
 // countingWriter is the writer of chi's logger. Its status is 0 until one has been written.
+// Tee tells it from other writers that count bytes, whose status may be only a default.
 type countingWriter interface {
 	Status() int
 	BytesWritten() int
+	Tee(io.Writer)
 }
 
 // beginsJob reports whether the answer leaves the work to a job, which may yet fail.

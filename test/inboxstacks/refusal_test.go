@@ -117,3 +117,40 @@ func TestRefusedRequestWithoutAKeyDoesNotRun(t *testing.T) {
 		}
 	}
 }
+
+// meteredGin and metered count bytes as chi's writer does, but have a status before one is written.
+type meteredGin struct{ gin.ResponseWriter }
+
+func (m meteredGin) BytesWritten() int { return max(m.Size(), 0) }
+
+type metered struct{ http.ResponseWriter }
+
+func (metered) Status() int       { return http.StatusInternalServerError }
+func (metered) BytesWritten() int { return 0 }
+
+func TestDefaultStatusOfAWriterInFrontIsNoRefusal(t *testing.T) {
+	inGin := func(handlers ...gin.HandlerFunc) http.Handler {
+		router := gin.New()
+		router.Use(func(c *gin.Context) { c.Writer = meteredGin{c.Writer} })
+		router.NoRoute(handlers...) // gin has noted 404
+		return router
+	}
+	for name, mount := range map[string]func(*inbox.Inbox, http.Handler) http.Handler{
+		"gininbox": func(box *inbox.Inbox, h http.Handler) http.Handler {
+			return inGin(gininbox.Middleware(box), gin.WrapH(h))
+		},
+		"WrapH": func(box *inbox.Inbox, h http.Handler) http.Handler { return inGin(gin.WrapH(box.Wrap(h))) },
+		"net/http": func(box *inbox.Inbox, h http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { box.Wrap(h).ServeHTTP(metered{w}, r) })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			wantTwice(t, mount(s.box, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				s.charge(r.Context())
+				w.WriteHeader(http.StatusCreated)
+			})), "k", http.StatusCreated, "")
+			s.wantLedger(1, 1)
+		})
+	}
+}

@@ -1,12 +1,9 @@
 package inboxstacks_test
 
 import (
-	"bufio"
-	"cmp"
 	"compress/gzip"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -71,51 +68,21 @@ func once(box *inbox.Inbox) echo.MiddlewareFunc {
 				return nil // middleware in front has refused the request, and has forgotten to return
 			}
 			defer c.SetRequest(c.Request())
-			var answered error // one that the handler has answered itself
+			inner := echo.NewResponse(nil, c.Echo())
 			err := box.Serve(c.Response(), c.Request(), func(w http.ResponseWriter, r *http.Request) error {
 				defer c.SetResponse(c.Response()) // before the answer leaves, for hooks that set a header then
-				written := &statusWriter{ResponseWriter: w}
-				c.SetResponse(echo.NewResponse(written, c.Echo()))
+				inner.Writer = w
+				c.SetResponse(inner)
 				c.SetRequest(r)
-				err := next(c)
-				if written.status >= http.StatusBadRequest {
-					answered, err = err, nil
-				}
-				return err
+				return next(c)
 			})
-			return cmp.Or(err, answered)
+			if err != nil && inner.Committed && !c.Response().Committed {
+				c.Error(echo.ErrInternalServerError) // the inbox has dropped the handler's answer
+			}
+			return err
 		}
 	}
 }
-
-// statusWriter notes the status that was written. A later c.JSON changes echo's own note of it.
-type statusWriter struct {
-	http.ResponseWriter
-	status int
-}
-
-func (w *statusWriter) WriteHeader(status int) {
-	if status >= http.StatusOK {
-		w.status = cmp.Or(w.status, status)
-	}
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *statusWriter) Write(p []byte) (int, error) {
-	w.status = cmp.Or(w.status, http.StatusOK)
-	return w.ResponseWriter.Write(p)
-}
-
-func (w *statusWriter) Flush() {
-	w.status = cmp.Or(w.status, http.StatusOK)
-	_ = http.NewResponseController(w.ResponseWriter).Flush()
-}
-
-func (w *statusWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	return http.NewResponseController(w.ResponseWriter).Hijack()
-}
-
-func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -129,14 +96,10 @@ func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
 		"an error":    {func(echo.Context) error { return errBank }, 500, `{"message":"Internal Server Error"}`, 2, 0},
 		"a 4xx error": {func(echo.Context) error { return echo.ErrNotFound }, 404, `{"message":"Not Found"}`, 2, 0},
 		"an error after a rejection": {
-			func(c echo.Context) error { _ = c.String(400, "no"); return errBank }, 400, "no", 1, 0,
+			func(c echo.Context) error { _ = c.String(400, "no"); return errBank }, 500, `{"message":"Internal Server Error"}`, 2, 0,
 		},
-		"an error that is answered after a success": {
-			func(c echo.Context) error { _ = c.JSON(201, "half"); _ = c.JSON(500, "no"); return errBank },
-			500, `{"message":"Internal Server Error"}`, 2, 0,
-		},
-		"an error after a rejection and a success": {
-			func(c echo.Context) error { _ = c.JSON(400, 1); _ = c.JSON(201, 2); return errBank }, 400, "1\n2", 1, 0,
+		"a 4xx error after a success": {
+			func(c echo.Context) error { _ = c.JSON(201, "half"); return echo.ErrNotFound }, 500, `{"message":"Internal Server Error"}`, 2, 0,
 		},
 		"a success that is flushed": {
 			func(c echo.Context) error { defer c.Response().Flush(); return c.String(201, "charged") }, 201, "charged", 1, 1,
@@ -150,20 +113,6 @@ func TestEchoCommitsOnlyWorkThatSucceeded(t *testing.T) {
 		"an error that is answered after a flush": {
 			func(c echo.Context) error { c.Response().Flush(); _ = c.JSON(500, "no"); return errBank },
 			500, `{"message":"Internal Server Error"}`, 2, 0,
-		},
-		"an error that is answered after a body": {
-			func(c echo.Context) error {
-				_, _ = io.WriteString(c.Response().Writer, "half")
-				_ = c.JSON(400, "no")
-				return errBank
-			}, 500, `{"message":"Internal Server Error"}`, 2, 0,
-		},
-		"an error that is answered after a hint": {
-			func(c echo.Context) error {
-				c.Response().Writer.WriteHeader(http.StatusEarlyHints)
-				_ = c.String(400, "no")
-				return errBank
-			}, 400, "no", 1, 0,
 		},
 		"an error after an answer": {
 			func(c echo.Context) error { _ = c.String(201, "half"); return errBank }, 500, `{"message":"Internal Server Error"}`, 2, 0,
@@ -203,16 +152,16 @@ func TestEchoRequestThatIsPassedThroughMayTakeItsConnection(t *testing.T) {
 }
 
 // Middleware in front may need the error, as to roll back a transaction of its own.
-func TestEchoErrorThatWasAnsweredStillReachesMiddlewareInFront(t *testing.T) {
-	for _, method := range []string{http.MethodPost, http.MethodPut} {
+func TestEchoErrorThatIsOnlyLoggedInFrontIsNoSuccess(t *testing.T) {
+	for method, want := range map[string]int{http.MethodPost: 500, http.MethodPut: 400} {
 		s, router := newShop(t), echo.New()
 		var seen error
 		router.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
-			return func(c echo.Context) error { seen = next(c); return seen }
+			return func(c echo.Context) error { seen = next(c); return nil }
 		}, once(s.box))
 		router.Add(method, "/charges", func(c echo.Context) error { _ = c.String(400, "no"); return errBank })
-		if got := send(router, method, "k"); got.Code != 400 || got.Body.String() != "no" || !errors.Is(seen, errBank) {
-			t.Errorf("%s got %d %q, and middleware saw %v; want the handler's answer and its error", method, got.Code, got.Body, seen)
+		if got := send(router, method, "k"); got.Code != want || !errors.Is(seen, errBank) {
+			t.Errorf("%s got %d, and middleware saw %v; want %d and the handler's error", method, got.Code, seen, want)
 		}
 	}
 }

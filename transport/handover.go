@@ -59,6 +59,7 @@ type kinship uint8
 const (
 	another   kinship = iota // the layer makes it on the side, as for a token
 	lookalike                // it has the same URL, and nothing else to know it by
+	builtAnew                // it follows the write to the same URL with the same bytes, and has lost the key
 	itsCopy
 )
 
@@ -78,6 +79,9 @@ func (a *attempt) kinshipOf(req *http.Request) kinship {
 	case isCopy, a.sourceOf(req.Body) != nil, key != "" && key == req.Header.Get(header):
 		return itsCopy
 	case key != "" && req.Header.Get(header) == "" && req.Body != nil && req.Body != http.NoBody:
+		if a.isBuiltAnew(req) {
+			return builtAnew
+		}
 		return another // where an API has one URL, only its body and key tell requests apart
 	case a.hasURLOf(req):
 		return lookalike
@@ -136,7 +140,10 @@ func (a *attempt) vet(x *exchange, kin kinship) error {
 		return nil
 	}
 	same, known := x.body.Compare(a.x.body)
-	x.guessed = !same && (known || kin == lookalike)
+	x.guessed = kin == builtAnew || !same && (known || kin == lookalike)
+	if kin == builtAnew {
+		x.call.op.ForbidLookups() // one would search for a key that the downstream has not seen
+	}
 
 	h := a.handover.Load()
 	h.mu.Lock()

@@ -201,7 +201,7 @@ func TestAWriteThatALayerRebuildsAfterA401IsNeitherRejectedNorRepeated(t *testin
 					if !keepsContext {
 						ctx = t.Context()
 					}
-					return next.RoundTrip(request(ctx, req.Method, req.URL.String(), "charge"))
+					return next.RoundTrip(request(ctx, req.Method, req.URL.String(), "charge&token=new"))
 				})
 			}
 			api := transporttest.NewServer(t, transporttest.Refuse(401), second)
@@ -211,6 +211,76 @@ func TestAWriteThatALayerRebuildsAfterA401IsNeitherRejectedNorRepeated(t *testin
 				callThrough(rt, request(ctx, "POST", api.URL, "charge"))
 				if got := op.Report(nil).Outcome; got != policy.Unknown || api.Applied() != 1 {
 					t.Errorf("context kept: %t, then %v: %v with %d applied", keepsContext, second, got, api.Applied())
+				}
+			}
+		}
+	}
+}
+
+// rebuildingAfterFailure passes a write on, and after a failure sends a new request with the same bytes.
+func rebuildingAfterFailure(next http.RoundTripper) http.RoundTripper {
+	return baseFunc(func(req *http.Request) (*http.Response, error) {
+		resp, err := next.RoundTrip(req)
+		if err == nil && resp.StatusCode < 400 {
+			return resp, nil
+		}
+		if err == nil {
+			_ = resp.Body.Close()
+		}
+		if resp, err = next.RoundTrip(request(req.Context(), req.Method, req.URL.String(), "charge")); err == nil {
+			resp.Request = req
+		}
+		return resp, err
+	})
+}
+
+func TestAShadowRequestBuiltAnewDoesNotMakeADeclineASuccess(t *testing.T) {
+	shadowing := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			resp, err := next.RoundTrip(req)
+			callThrough(next, request(req.Context(), req.Method, req.URL.String(), "charge"))
+			return resp, err
+		})
+	}
+	rt := over(answering(reply(402), reply(200)), policy.Keyed(), transport.WithAttemptLayers(shadowing))
+	if got := transport.ReportOf(rt.RoundTrip(request(t.Context(), "POST", apiURL, "charge"))).Outcome; got == policy.Succeeded {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestTheSameRequestThatALayerBuildsAnewIsTheWrite(t *testing.T) {
+	type script = []transporttest.Fault
+	for place, with := range layerOptions {
+		for name, c := range map[string]struct {
+			p      policy.Policy
+			script script
+		}{
+			"after a lost answer":           {policy.Unkeyed(), script{transporttest.ApplyThenDrop}},
+			"after a 502":                   {policy.Keyed(), script{transporttest.ApplyThenStatus(502)}},
+			"after a 401":                   {policy.Keyed(), script{transporttest.Refuse(401)}},
+			"after a lost answer and a 401": {policy.Keyed(), script{transporttest.ApplyThenDrop, transporttest.Refuse(401)}},
+			"and its own answer is lost":    {policy.Keyed(), script{transporttest.Refuse(401), transporttest.ApplyThenDrop}},
+		} {
+			var api *transporttest.Server
+			byKey := func(_ context.Context, write *http.Request) (policy.Finding, *http.Response, error) {
+				for _, arrival := range api.Arrivals() {
+					if arrival.Applied && arrival.Key != "" && arrival.Key == write.Header.Get("Idempotency-Key") {
+						return policy.Applied, nil, nil
+					}
+				}
+				return policy.NotFound, nil, nil
+			}
+			p := briefly(c.p)
+			p.Timeout.Settle = time.Millisecond
+			for _, lookup := range []transport.Option{transport.WithRoutes(), transport.WithLookup("", byKey)} {
+				api = transporttest.NewServer(t, c.script...)
+				rt := over(api.Base(), p, with(rebuildingAfterFailure), lookup)
+				ctx, op := policy.Begin(t.Context(), "")
+				for range 2 {
+					callThrough(rt, request(ctx, "POST", api.URL, "charge"))
+					if got := op.Report(nil).Outcome; got == policy.Transient || got == policy.Permanent || api.Applied() != 1 {
+						t.Errorf("%s, %s: %v with %d applied", place, name, got, api.Applied())
+					}
 				}
 			}
 		}

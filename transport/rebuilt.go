@@ -9,10 +9,21 @@ import (
 	"github.com/saferetry/saferetry/internal/operation"
 	"github.com/saferetry/saferetry/internal/safety"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport/internal/classify"
 )
 
 // A user's layer may make a call of its own during an attempt, as for a token. That
 // call may also be the attempt's write, built anew without the headers that hold its key.
+
+// isBuiltAnew reports whether a layer that has passed the write on is sending it once more.
+// Before it has passed the write on, the same request could be a dry run. A PUT or a DELETE
+// needs no key, so it may go on as a call of its own.
+func (a *attempt) isBuiltAnew(req *http.Request) bool {
+	if h := a.handover.Load(); h == nil || h == neverHandedOn || classify.IsIdempotent(req.Method) {
+		return false
+	}
+	return req.Method == a.x.req.Method && a.hasURLOf(req) && a.x.body.HasBytesOf(req)
+}
 
 // noteCallAside takes in how a call ended that a layer made during the attempt.
 func (a *attempt) noteCallAside(c *call, req *http.Request) {

@@ -1,5 +1,7 @@
 package replay
 
+import "net/http"
+
 // Compare reports whether two sources hold the same bytes. known is false if only
 // reading them could tell.
 func (s *Source) Compare(other *Source) (same, known bool) {
@@ -18,4 +20,10 @@ func (s *Source) Compare(other *Source) (same, known bool) {
 		return !s.memory.differs(other.memory), true
 	}
 	return false, false
+}
+
+// HasBytesOf reports whether the body of req is known to be the same. It leaves that body unread.
+func (s *Source) HasBytesOf(req *http.Request) bool {
+	same, _ := s.Compare(&Source{body: req.Body, memory: memoryOf(req.Body), uncommon: &common})
+	return same
 }

@@ -286,3 +286,16 @@ func TestTheSameRequestThatALayerBuildsAnewIsTheWrite(t *testing.T) {
 		}
 	}
 }
+
+func TestALayersOwnBeginDoesNotSpoilAFirstSeeOther(t *testing.T) {
+	beginning := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			ctx, _ := policy.Begin(req.Context(), "")
+			return next.RoundTrip(req.WithContext(ctx))
+		})
+	}
+	rt := over(answering(reply(303, "Location", "/receipt"), reply(200)), policy.Keyed(), transport.WithCallLayers(beginning))
+	ctx, op := policy.Begin(t.Context(), "")
+	callThrough(rt, request(ctx, "POST", apiURL, "x"))
+	wantOutcome(t, op, nil, policy.Succeeded)
+}

@@ -85,12 +85,13 @@ func (a *attempt) asSent(p safety.Protection) safety.Protection {
 // behindAnswer returns what a separate call knows of a write, if resp is that call's last
 // answer. The trace shows none of its attempts if a layer has dropped the request's context.
 // earlier says that another attempt may have applied the write, in that call or before it.
-func behindAnswer(resp *http.Response) (earlier, inDoubt bool) {
+func (a *attempt) behindAnswer(resp *http.Response) (earlier, inDoubt bool) {
 	r := receiptOf(resp)
 	if r == nil || !r.ofWrite || safety.Outcome(r.outcome).NotApplied() {
 		return false, false
 	}
-	earlier = r.attempts > 1 || r.result.from != nil && r.result.from.facts.InDoubt
+	// An operation that a layer has begun on the attempt's context takes its doubt from this very attempt.
+	earlier = r.attempts > 1 || r.result.from != nil && r.result.from.facts.InDoubt && !a.marks.has(declaredAside)
 	return earlier, earlier && r.outcome == policy.Unknown
 }
 

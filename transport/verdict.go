@@ -71,7 +71,7 @@ func (a *attempt) judge(resp *http.Response, err error, under *safety.Protection
 
 // record has the state machine weigh a write's evidence, and tells the operation.
 func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
-	earlier, inDoubt := behindAnswer(r.resp)
+	earlier, inDoubt := a.behindAnswer(r.resp)
 	x, op, repeated := a.x, a.x.call.op, earlier || r.resp != nil && a.wasRepeated()
 	if inDoubt {
 		r.Outcome = policy.Unknown // a 303, say, is no success after an attempt in doubt

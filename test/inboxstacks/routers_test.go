@@ -77,7 +77,7 @@ func once(box *inbox.Inbox) echo.MiddlewareFunc {
 				return next(c)
 			})
 			if err != nil && inner.Committed && !c.Response().Committed {
-				c.Error(echo.ErrInternalServerError) // the inbox has dropped the handler's answer
+				_ = c.JSON(http.StatusInternalServerError, echo.ErrInternalServerError) // the inbox has dropped the handler's answer
 			}
 			return err
 		}
@@ -163,6 +163,21 @@ func TestEchoErrorThatIsOnlyLoggedInFrontIsNoSuccess(t *testing.T) {
 		if got := send(router, method, "k"); got.Code != want || !errors.Is(seen, errBank) {
 			t.Errorf("%s got %d, and middleware saw %v; want %d and the handler's error", method, got.Code, seen, want)
 		}
+	}
+}
+
+func TestEchoDroppedAnswerIsReplacedWhateverTheErrorHandlerDoes(t *testing.T) {
+	for name, handle := range map[string]echo.HTTPErrorHandler{
+		"it only logs":      func(error, echo.Context) {},
+		"it answers 400":    func(_ error, c echo.Context) { _ = c.NoContent(400) },
+		"it shows its page": func(_ error, c echo.Context) { _ = c.Redirect(303, "/sorry") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, router := newShop(t), echo.New()
+			router.HTTPErrorHandler = handle
+			router.POST("/charges", func(c echo.Context) error { _ = c.String(502, "no"); return errBank }, once(s.box))
+			wantTwice(t, router, "k", 500, `{"message":"Internal Server Error"}`)
+		})
 	}
 }
 

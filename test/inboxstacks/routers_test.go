@@ -11,6 +11,7 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/go-chi/chi/v5/middleware"
 	"github.com/labstack/echo/v4"
+	echomiddleware "github.com/labstack/echo/v4/middleware"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
 )
@@ -68,7 +69,8 @@ func once(box *inbox.Inbox) echo.MiddlewareFunc {
 				return nil // middleware in front has refused the request, and has forgotten to return
 			}
 			defer c.SetRequest(c.Request())
-			inner := echo.NewResponse(nil, c.Echo())
+			inner, rejected := echo.NewResponse(nil, c.Echo()), false
+			inner.Before(func() { rejected = inner.Status/100 == 4 })
 			err := box.Serve(c.Response(), c.Request(), func(w http.ResponseWriter, r *http.Request) error {
 				defer c.SetResponse(c.Response()) // before the answer leaves, for hooks that set a header then
 				inner.Writer = w
@@ -76,6 +78,9 @@ func once(box *inbox.Inbox) echo.MiddlewareFunc {
 				c.SetRequest(r)
 				return next(c)
 			})
+			if err != nil && rejected && !c.Response().Committed {
+				c.Error(err) // again, if a logger behind the inbox has answered it
+			}
 			if err != nil && inner.Committed && !c.Response().Committed {
 				_ = c.JSON(http.StatusInternalServerError, echo.ErrInternalServerError) // the inbox has dropped the handler's answer
 			}
@@ -179,6 +184,21 @@ func TestEchoDroppedAnswerIsReplacedWhateverTheErrorHandlerDoes(t *testing.T) {
 			wantTwice(t, router, "k", 500, `{"message":"Internal Server Error"}`)
 		})
 	}
+}
+
+// RequestLogger answers an error and also returns it, as tracing middleware does.
+func TestEchoRejectionOutlivesALoggerBehindTheInbox(t *testing.T) {
+	logger := echomiddleware.RequestLoggerWithConfig(echomiddleware.RequestLoggerConfig{
+		HandleError:   true,
+		LogValuesFunc: func(echo.Context, echomiddleware.RequestLoggerValues) error { return nil },
+	})
+	s, router := newShop(t), echo.New()
+	router.POST("/charges", func(c echo.Context) error {
+		s.charge(c.Request().Context())
+		return echo.NewHTTPError(422, "no amount")
+	}, once(s.box), logger)
+	wantTwice(t, router, "k", 422, `{"message":"no amount"}`)
+	s.wantLedger(2, 0)
 }
 
 func TestEchoRequestThatWasRefusedWithoutAReturnDoesNotRun(t *testing.T) {

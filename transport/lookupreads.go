@@ -49,7 +49,7 @@ func (x *exchange) noteFailedRead(r *result) {
 		asker.WriteRefused()
 	case r.resp != nil && (r.status()/100 == 3 || !r.saysNothing()):
 		if isCall && r.status()/100 == 2 && r.resp.Body != http.NoBody {
-			r.resp.Body = &lookupBody{r.resp.Body, func() { asker.ReadLost(read) }}
+			r.resp.Body = &lookupBody{r.resp.Body, r.stream(), func() { asker.ReadLost(read) }}
 		}
 	case isCall:
 		asker.ReadLost(read)
@@ -58,15 +58,16 @@ func (x *exchange) noteFailedRead(r *result) {
 	}
 }
 
-// lookupBody tells when the answer to a lookup's read breaks off.
+// lookupBody tells when the answer to a lookup's read breaks off, or ends in an RPC's error.
 type lookupBody struct {
 	io.ReadCloser
-	lost func()
+	stream *rpcStream // nil unless an RPC's status is still to come
+	lost   func()
 }
 
 func (b *lookupBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF || b.stream.endedAsFailedRead() {
 		b.lost()
 	}
 	return n, err

@@ -100,6 +100,22 @@ func (s *rpcStream) whenEnded(then func()) {
 	}
 }
 
+// endedAsFailedRead reports whether the stream has ended in a way that would have made it
+// a failed read, had that been known when its attempt returned. A nil stream has not.
+func (s *rpcStream) endedAsFailedRead() bool {
+	if s == nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ending == nil {
+		return false
+	}
+	ended := *s.ending
+	ended.rare = nil // its status is no longer awaited
+	return ended.isFailedRead()
+}
+
 // amend corrects a report by the status, if that has come. A nil stream ignores it.
 func (s *rpcStream) amend(rep *policy.Report) {
 	if s == nil {

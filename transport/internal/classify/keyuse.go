@@ -34,7 +34,7 @@ var (
 	// "Already used" is not enough, since some APIs say that to every repeat. Increase's error type is only for another request.
 	otherRequest = regexp.MustCompile(`(different|modified|changed)\W(\w+\W)?(request|payload|body|param|argument|content|input)|` +
 		`(payload|body|param\w*|arguments|content|fingerprint)\W(\w+\W){0,3}(differ|not match|mismatch)|same param|` +
-		`(idempotency|key|request).mismatch|invalid_idempotent_request|idempotency_key_already_used_error`)
+		`(idempotency|key|request|parameters?|payload).?mismatch|invalid idempotent request|idempotency key already used error`)
 )
 
 // NamesOtherRequest reports whether a rejection of a key that is taken says that its holder
@@ -43,7 +43,7 @@ func NamesOtherRequest(status int, key string, d Details) bool {
 	if status/100 != 4 {
 		return false
 	}
-	words := wordsIn(d, key)
+	words := bytes.ReplaceAll(wordsIn(d, key), []byte("_"), []byte(" ")) // an error's code may be all that there is
 	return otherRequest.Match(words) && !running.Match(words)
 }
 

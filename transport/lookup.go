@@ -131,7 +131,7 @@ func (x *exchange) writeToLookUp(last *result) (*subject, bool) {
 		sender, sent = aimed, aimed.req
 	}
 	p, err := sender.protection()
-	if err != nil || !x.canLookUp(last) || !x.call.op.State().Concerns(p) {
+	if err != nil || !x.canLookUp(last) || x.call.op.KeyReused() || !x.call.op.State().Concerns(p) {
 		return nil, false
 	}
 	write := sent.Clone(context.Background())

@@ -153,10 +153,7 @@ func (op *Op) Record(r Result) {
 	}
 	op.change(op.state.Record(r.Result), r.By)
 	op.replayed, op.notNew = r.Replayed, op.notNew || r.Replayed && r.First
-	op.blind = op.blind || r.KeyReused
-	if r.KeyReused && op.decl != nil && !op.madeKey {
-		op.decl.keyReused = true
-	}
+	op.keyReused = op.keyReused || r.KeyReused
 	// The record may be that of the write for which a function used the key.
 	op.strayed = op.strayed || r.Replayed && r.First && op.decl != nil && op.decl.runs.doneBy != nil
 	if r.Tentative && !r.Outcome.NotApplied() {

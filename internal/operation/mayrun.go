@@ -109,7 +109,7 @@ func (op *Op) ifAnotherWrite() string {
 // Do or by an earlier process, so that its lookup speaks of it. store is its Key.Store.
 func (r *Run) CanLookUp(store string) bool {
 	op := r.Op()
-	if r.unsure.Load() || r.hasRival() || !op.mayLookUp() {
+	if r.unsure.Load() || r.hasRival() || !op.mayLookUp() || op.KeyReused() {
 		return false
 	}
 	host := r.scope.op

@@ -29,6 +29,7 @@ type Op struct {
 	replayed  bool // the last answer came from the key's record
 	notNew    bool // the key was said to be new, and the downstream had a record of it
 	blind     bool // no lookup by its key could speak of all its doubt
+	keyReused bool // the downstream holds the key for another request, which a lookup would find
 	settledBy Settlement
 }
 
@@ -72,7 +73,6 @@ type declaration struct {
 	storeGuessed bool     // an earlier process's doubt was given the key store of this one's first attempt
 	gotJob       bool     // an attempt has succeeded with a 202, so its work may show only later
 	otherJob     bool     // an attempt before the latest 202 may have done the work
-	keyReused    bool     // the downstream holds the key for another request
 	warnedOfJob  bool     // Settle has reported otherJob and cleared it, but tickets must still hold it
 	repeated     bool     // its latest attempt left while another was at risk
 	asked        asked
@@ -171,7 +171,7 @@ func Restore(ctx context.Context, m safety.Memory, given bool) (context.Context,
 	ctx, op := Resume(ctx, m, given, time.Now())
 	d := op.decl
 	d.restored, d.hadNested, d.hadKeyless, d.otherJob = true, m.Nested, m.Keyless, m.OtherJob
-	d.keyReused, op.blind = m.Reused, op.blind || m.Reused
+	op.keyReused = m.Reused
 	return ctx, op
 }
 

@@ -245,6 +245,14 @@ func (op *Op) CanLookUp(scope *Scope, store string) bool {
 	return here && op.mayLookUp()
 }
 
+// KeyReused reports whether the downstream holds the key for another request. A lookup
+// would find that one, whereas the job that a later attempt begins is this write's own.
+func (op *Op) KeyReused() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.keyReused
+}
+
 func (op *Op) mayLookUp() bool {
 	op.mu.Lock()
 	defer op.mu.Unlock()

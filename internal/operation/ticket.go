@@ -73,7 +73,7 @@ func (op *Op) Memory() safety.Memory {
 	}
 	m.Hosts, m.Target, m.Outgrown, m.Terms = d.hosts, d.targetSum(), d.runs.outgrown, d.terms
 	m.Accepted = m.Accepted || d.gotJob || d.nest.job.Load() && !op.used()
-	m.OtherJob, m.Reused = op.mayHaveOtherJob() || d.warnedOfJob, d.keyReused
+	m.OtherJob, m.Reused = op.mayHaveOtherJob() || d.warnedOfJob, op.keyReused && !op.madeKey
 	m.Nested, m.Keyless = d.hadNested || d.nest.sent.Load(), d.hadKeyless || d.nest.keyless.Load()
 	// A ticket is saved before a function runs, and may be read under a policy that has since become Keyed.
 	ranUnkeyed := d.runs.unkeyed && !m.Nested

@@ -105,6 +105,7 @@ func TestAnAnswerThatIsUnderstoodDecides(t *testing.T) {
 		{monitor, `{"id":1}`, policy.Undecided},
 		{location, ``, policy.Applied},
 		{location, `receipt`, policy.Applied},
+		{location, `{"id":9,"tax":{"percentage":19}}`, policy.Applied},
 		{location, `<order><id>9</id></order>`, policy.Applied},
 		{location, `{"id":9,"address":{"state":"CA"},"properties":{"provisioningState":"Succeeded"}}`, policy.Applied},
 		{location, `{"done":true,"response":{}}`, policy.Applied},

@@ -120,7 +120,8 @@ var (
 	idName      = regexp.MustCompile(`^((job|task|operation)?id|name)$`)
 	wrapperName = regexp.MustCompile(`^(job|task|operation|data|attributes)$`)
 	httpStatus  = regexp.MustCompile(`^[1-5]\d\d$`)
-	shortWord   = regexp.MustCompile(`^\D{0,2}$`) // such as "ok", or the state in an address
+	shortWord   = regexp.MustCompile(`^\D{0,2}$`)       // such as "ok", or the state in an address
+	rateName    = regexp.MustCompile(`^percent(age)?$`) // inside a result, it may be that of a tax
 	percentName = regexp.MustCompile(`^(progress|percent(age)?(completed?|done)?)$`)
 )
 
@@ -236,7 +237,7 @@ func (p place) signOf(value json.Token) signs {
 	case !p.own && p.depth <= 1 && isBadWord(word):
 		return partUnsure
 	case !p.own && statusName.MatchString(p.name) && meaning == strange && !shortWord.MatchString(word),
-		!p.own && percentName.MatchString(p.name) && share(word) != 100 && share(word) != 1:
+		!p.own && percentName.MatchString(p.name) && !rateName.MatchString(p.name) && share(word) != 100 && share(word) != 1:
 		return partStrange
 	case !p.own:
 		return 0

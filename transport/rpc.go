@@ -109,6 +109,7 @@ func (a *attempt) judgeStatus(r *result, s rpcstatus.Status) {
 	if c.rpc.Framed() && s.Code != rpcstatus.OK {
 		r.err = rpcError(s.Code)
 	}
+	r.KeyOfOther = r.KeyTaken && classify.NamesOtherRequest(s.Code.HTTPStatus(), a.facts.Key, d)
 
 	// The server is told the caller's deadline, and may notice it a moment sooner.
 	at, hasDeadline := a.x.req.Context().Deadline()

@@ -96,7 +96,7 @@ func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	}
 	// Whatever holds a random key of ours is this write, even if a layer has changed its body since.
 	reused := r.Stop == policy.ReasonKeyReused ||
-		r.KeyTaken && !r.Replayed && !r.Marked && !op.MadeKey() && classify.NamesOtherRequest(r.status(), a.facts.Key, (*details)(a))
+		r.KeyTaken && !r.Replayed && !r.Marked && !op.MadeKey() && r.KeyOfOther
 	op.Record(operation.Result{
 		Result: proved, Tentative: a.tentative, Replayed: r.Replayed, KeyReused: reused, First: !a.facts.InDoubt, By: by,
 	})
@@ -165,6 +165,7 @@ func (a *attempt) judgeResponse(r *result, resp *http.Response) {
 	if r.Throttled {
 		r.health = circuit.Ignored
 	}
+	r.KeyOfOther = r.KeyOfOther || r.KeyTaken && classify.NamesOtherRequest(resp.StatusCode, a.facts.Key, (*details)(a))
 }
 
 // mostDoubtful reads an answer by the policy of each stacked chain. The lowest is

@@ -57,14 +57,15 @@ type Verdict struct {
 	Outcome    policy.Outcome
 	Throttled  bool // the downstream is well, and wants fewer requests
 
-	Settles  bool // it speaks for the earlier attempts too
-	Replayed bool // it is the stored answer to an earlier request
-	Marked   bool // it carries the marker of a server that can close keys
-	KeyTaken bool // another request holds the key, or has used it
-	Failed   bool // it is an error, even if its HTTP status is a 2xx
-	Advised  bool // the downstream asks for a repeat
-	Accepted bool // a job will do the write, and may yet fail
-	Gaps     bool // the downstream failed or refused to look, so it cannot show that something is absent
+	Settles    bool // it speaks for the earlier attempts too
+	Replayed   bool // it is the stored answer to an earlier request
+	Marked     bool // it carries the marker of a server that can close keys
+	KeyTaken   bool // another request holds the key, or has used it
+	KeyOfOther bool // the answer says that this other request is not the same write
+	Failed     bool // it is an error, even if its HTTP status is a 2xx
+	Advised    bool // the downstream asks for a repeat
+	Accepted   bool // a job will do the write, and may yet fail
+	Gaps       bool // the downstream failed or refused to look, so it cannot show that something is absent
 }
 
 // StillRuns reports whether the downstream has said, in an answer with this status,

@@ -100,7 +100,7 @@ func (a *attempt) judgeStatus(r *result, s rpcstatus.Status) {
 	c := a.x.call
 	var d classify.Details = (*details)(a)
 	if c.rpc.Framed() {
-		d = statusDetails{d, s.Metadata.Get("Grpc-Message")}
+		d = statusDetails{d, s.Text}
 	}
 	several := s.Code != rpcstatus.OK && !c.read && a.x.maySendSeveral()
 	r.Verdict = a.mostDoubtful(func(p *policy.Policy, facts classify.Attempt) classify.Verdict {

@@ -146,7 +146,10 @@ func (s *Scanner) endFrame() {
 
 func connectEnd(payload []byte) (Status, bool) {
 	var end struct {
-		Error    *struct{ Code string }
+		Error *struct {
+			Code    string
+			Message any // one that is no string must not hide the code
+		}
 		Metadata map[string][]string
 	}
 	if json.Unmarshal(payload, &end) != nil {
@@ -158,6 +161,7 @@ func connectEnd(payload []byte) (Status, bool) {
 	}
 	if end.Error != nil {
 		s.Code, _ = errorNamed(end.Error.Code)
+		s.Text, _ = end.Error.Message.(string)
 	}
 	return s, true
 }

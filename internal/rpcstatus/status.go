@@ -3,6 +3,7 @@ package rpcstatus
 import (
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 )
@@ -53,6 +54,7 @@ func errorNamed(name string) (Code, bool) {
 // Status is how an RPC ended.
 type Status struct {
 	Code     Code
+	Text     string      // the error's message, in a framed protocol
 	Metadata http.Header // that came with the code
 	Messages int         // how many the server sent before it
 }
@@ -78,7 +80,16 @@ func In(h http.Header) (Status, bool) {
 	if err != nil || code >= uint64(len(codes)) || len(values) > 1 {
 		return Status{Code: Unknown, Metadata: h}, true
 	}
-	return Status{Code: Code(code), Metadata: h}, true
+	return Status{Code: Code(code), Text: textIn(h), Metadata: h}, true
+}
+
+// textIn returns gRPC's message, which is percent-encoded. Some servers encode even its spaces.
+func textIn(h http.Header) string {
+	text := first(h, "Grpc-Message")
+	if decoded, err := url.PathUnescape(text); err == nil {
+		return decoded
+	}
+	return text
 }
 
 // OfUnaryError returns the status in the error response to a [ConnectUnary]

@@ -101,3 +101,33 @@ func TestATicketKeepsThatItsKeyWasReused(t *testing.T) {
 		}
 	}
 }
+
+func TestAnInnerOperationTakesOverThatItsKeyWasReused(t *testing.T) {
+	for name, begin := range map[string]func(context.Context, string) (context.Context, *policy.Operation){"Begin": policy.Begin, "Resume": policy.Resume} {
+		for first, want := range map[string]policy.Outcome{"used with a different payload": policy.Unknown, "in progress": policy.Succeeded} {
+			for _, lookup := range []string{"the chain's", "Do's"} {
+				namedBubble(t, name+", "+first+", "+lookup, func(t *testing.T) {
+					p := once(quickToSettle(true))
+					api := &jobServer{answers: []jobAnswer{{status: 422, body: "Idempotency key " + first}, {status: 503}}}
+					loop, _ := policy.Begin(t.Context(), "")
+					ctx, _ := begin(loop, "order-9")
+					callThrough(over(api, p), request(ctx, http.MethodPost, apiURL, "amount=150")).want(t, policy.Unknown, 1)
+
+					ctx, op := begin(loop, "order-9")
+					var err error
+					if lookup == "Do's" {
+						_, err = policy.Do(ctx, p, func(ctx context.Context) (int, error) {
+							return 0, callThrough(over(api, p), request(ctx, http.MethodPost, apiURL, "amount=150")).Err()
+						}, policy.Lookup(func(context.Context) (policy.Finding, int, error) { return policy.Applied, 1, nil }))
+					} else {
+						err = callThrough(over(api, p, findingByKey()), request(ctx, http.MethodPost, apiURL, "amount=150")).Err()
+					}
+
+					if got := op.Report(err).Outcome; got != want {
+						t.Errorf("%v, want %v: %v", got, want, err)
+					}
+				})
+			}
+		}
+	}
+}

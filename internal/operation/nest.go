@@ -177,10 +177,11 @@ func (op *Op) inheritDoubt(w *Write) {
 	for _, earlier := range candidates {
 		if m, ok := op.repeats(earlier, w); ok {
 			unfinished, hosts, terms := earlier.sending(), earlier.Hosts(), earlier.Terms()
+			reused := earlier.KeyReused() && m.Key == cmp.Or(op.decl.given, w.Key)
 			op.mu.Lock()
 			defer op.unlock()
 			// A lookup cannot know when the other's request will have settled.
-			op.blind = op.blind || unfinished
+			op.blind, op.keyReused = op.blind || unfinished, op.keyReused || reused
 			if m.Key == op.key && !unfinished && n.writes != nil {
 				n.writes[ids[itsKey]], n.writes[ids[itsKeyWithAnyQuery]], n.writes[ids[itsKeyAtItsStore]] = op, op, op // it now speaks for the write
 			}

@@ -138,10 +138,13 @@ func TestAFailedJobSettlesNoWriteThatIsOlderThanItsInboxsMemory(t *testing.T) {
 }
 
 func TestAJobIsFollowedAfterAConflictThatNamedAnotherRequest(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		locked := jobAnswer{409, "The idempotency key is locked by a different request", nil}
-		ctx, _ := policy.Resume(t.Context(), "order-9")
-		api := &jobServer{answers: []jobAnswer{locked, atLocation, jobIs("succeeded")}}
-		callThrough(over(api, following(policy.Keyed())), request(ctx, "POST", apiURL, "x")).want(t, policy.Succeeded, 2)
-	})
+	// That request may have been an earlier delivery of this write, so a failure settles nothing.
+	for status, want := range map[string]policy.Outcome{"succeeded": policy.Succeeded, "failed": policy.Unknown} {
+		namedBubble(t, status, func(t *testing.T) {
+			locked := jobAnswer{409, "The idempotency key is locked by a different request", nil}
+			ctx, _ := policy.Resume(t.Context(), "order-9")
+			api := &jobServer{answers: []jobAnswer{locked, atLocation, jobIs(status)}}
+			callThrough(over(api, following(policy.Keyed())), request(ctx, "POST", apiURL, "x")).want(t, want, 2)
+		})
+	}
 }

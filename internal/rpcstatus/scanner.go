@@ -148,7 +148,7 @@ func connectEnd(payload []byte) (Status, bool) {
 	var end struct {
 		Error *struct {
 			Code    string
-			Message any // one that is no string must not hide the code
+			Message json.RawMessage // one that is no string must not hide the code
 		}
 		Metadata map[string][]string
 	}
@@ -161,7 +161,7 @@ func connectEnd(payload []byte) (Status, bool) {
 	}
 	if end.Error != nil {
 		s.Code, _ = errorNamed(end.Error.Code)
-		s.Text, _ = end.Error.Message.(string)
+		_ = json.Unmarshal(end.Error.Message, &s.Text)
 	}
 	return s, true
 }

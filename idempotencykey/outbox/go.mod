@@ -9,7 +9,7 @@ require (
 	github.com/riverqueue/river/riverdriver/riverdatabasesql v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/riverqueue/river/riverdriver/riversqlite v0.51.2
-	github.com/saferetry/saferetry v0.0.0-20261231115420-2d8b93b0cbd0
+	github.com/saferetry/saferetry v0.0.0-20261231145549-b40b1c7a0477
 )
 
 require (

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/saferetry/saferetry v0.0.0-20261231115420-2d8b93b0cbd0
+	github.com/saferetry/saferetry v0.0.0-20261231145549-b40b1c7a0477
 	go.uber.org/goleak v1.3.0
 )
 

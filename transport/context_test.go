@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http/httptrace"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -160,6 +162,29 @@ func TestTheClockIsBelievedOverAContextThatHasNotEndedYet(t *testing.T) {
 	if ran || !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("ran: %t, %v", ran, err)
 	}
+	r.wantLedger(0, 0)
+}
+
+// freezing is a context that is [thawed] once frozen has been set.
+type freezing struct {
+	context.Context
+	frozen *atomic.Bool
+}
+
+func (f freezing) Deadline() (time.Time, bool) {
+	if f.frozen.Load() {
+		return thawed{}.Deadline()
+	}
+	return time.Now().Add(time.Hour), true
+}
+
+func TestAWriteThatIsFrozenAfterGettingItsConnectionDoesNotLeave(t *testing.T) {
+	r, frozen := onSockets(t, policy.Unkeyed()), new(atomic.Bool)
+	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{WroteHeaderField: func(string, []string) { frozen.Store(true) }})
+	if got := r.post(freezing{ctx, frozen}); got.Outcome != policy.Unknown {
+		t.Errorf("got %v, want unknown", got.Outcome)
+	}
+	r.api.Close() // waits for any request that has arrived
 	r.wantLedger(0, 0)
 }
 

@@ -71,15 +71,32 @@ func (a *attempt) use() pool.Use {
 	return pool.Use{Base: a.link.send.next, URL: a.req.URL, Began: a.link.began, Conn: l.Conn, Reused: l.Reused, Stuck: !l.Wrote}
 }
 
-// Connected is the last moment at which a write that is late can be stopped. It
+// stopIfLate stops a write whose time is up by the clock, and reports whether it did.
+func (a *attempt) stopIfLate() bool {
+	if a.link.send == nil || a.x.call.read || !a.isLate() {
+		return false
+	}
+	a.witness().Withhold(deadline.After(0, max(a.x.call.clock.Now()-a.began, 1).Round(time.Millisecond)).Err(), a.use().IsHTTP2())
+	return true
+}
+
+// Writing is the last moment at which a write that is late can be stopped. A process may
+// have been frozen since [attempt.Connected], while the request waited for the goroutine
+// that writes it.
+func (a *attempt) Writing() {
+	if !a.marks.has(returned) {
+		a.stopIfLate()
+	}
+}
+
+// Connected is the last moment at which a late write can be stopped and proved unsent. It
 // also keeps a write from outliving its connection, notes a connection that has been
 // idle for long, and begins to watch an upload that may wait in its buffers.
 func (a *attempt) Connected(info httptrace.GotConnInfo) {
 	if a.marks.has(returned) {
 		return // the base has left the request running
 	}
-	if a.link.send != nil && !a.x.call.read && a.isLate() {
-		a.witness().Withhold(deadline.After(0, max(a.x.call.clock.Now()-a.began, 1).Round(time.Millisecond)).Err(), a.use().IsHTTP2())
+	if a.stopIfLate() {
 		return
 	}
 	if op := a.x.call.op; a.link.send != nil && op != nil && (op.Declared() || a.x.longestSettle() > 0) { // a lookup may follow

@@ -29,6 +29,8 @@ type Target interface {
 	Traced()
 	// Connected hears of each connection that the attempt is about to use.
 	Connected(httptrace.GotConnInfo)
+	// Writing hears that the headers are written. HTTP/1 still holds them in its buffer.
+	Writing()
 }
 
 // Write describes the attempt that is watched.
@@ -189,6 +191,7 @@ func (w *Witness) wroteHeaders() {
 	if !reused && writeFailed(conn) {
 		awaitAlert(conn)
 	}
+	w.target.Writing()
 }
 
 func (w *Witness) wroteRequest(info httptrace.WroteRequestInfo) {
@@ -250,11 +253,11 @@ func (w *Witness) Explain(err error) error {
 	return asClientTells(err)
 }
 
-// Withhold stops a write from within [Target.Connected], before any of it leaves.
+// Withhold stops a write. From within [Target.Connected], that is before any of it leaves.
 // HTTP/2 checks the context before it writes. HTTP/1 races it, so its connection is closed.
 func (w *Witness) Withhold(cause error, http2 bool) {
 	w.mu.Lock()
-	w.withheld = w.sends == 0 && w.write.direct
+	w.withheld = w.withheld || w.sends == 0 && w.write.direct
 	conn := w.conn
 	w.mu.Unlock()
 	w.target.Abort(cause)

@@ -10,6 +10,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -47,6 +48,8 @@ type job struct {
 	// KillAt counts boundaries from 1. Each save has one before it and one after,
 	// and a send lies between two saves, so these are all that there are.
 	KillAt int
+	// FreezeAt is the boundary at which the process stops until it is continued.
+	FreezeAt int
 
 	program string // the test binary that does the job, if not this one
 }
@@ -54,11 +57,17 @@ type job struct {
 func (j job) work(ctx context.Context) error {
 	var passed atomic.Int64
 	boundary := func() {
-		if passed.Add(1) == int64(j.KillAt) {
+		switch int(passed.Add(1)) {
+		case j.KillAt:
 			self, _ := os.FindProcess(os.Getpid())
 			_ = self.Kill()
 			time.Sleep(time.Hour)
+		case j.FreezeAt:
+			freeze()
 		}
+	}
+	if j.FreezeAt > 0 {
+		runtime.GOMAXPROCS(1) // no other goroutine is then between its last look at the clock and its send
 	}
 	db, err := openWatched(j.Database, func(save func() error) error {
 		boundary()
@@ -85,6 +94,9 @@ func (j job) work(ctx context.Context) error {
 	}
 	return nil
 }
+
+// freeze stops this process. It is set where the system has signals.
+var freeze func()
 
 type process struct {
 	*exec.Cmd

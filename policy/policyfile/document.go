@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/saferetry/saferetry/policy"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/saferetry/saferetry/policy"
 )
 
 const version = 1

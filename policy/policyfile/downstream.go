@@ -8,9 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/policy"
-	"go.yaml.in/yaml/v3"
 )
 
 type downstream struct {

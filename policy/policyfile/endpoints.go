@@ -3,11 +3,13 @@ package policyfile
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/policy"
-	"go.yaml.in/yaml/v3"
 )
 
 // LoadEndpoints returns the endpoints of each host in the file's endpoints
@@ -80,9 +82,18 @@ func readEndpoint(name string, node *yaml.Node) (listed, error) {
 // keyStoreName refuses what a template leaves behind. Every endpoint would have the
 // same unexpanded variable, and so seem to know the others' keys.
 func keyStoreName(name string, node *yaml.Node) (string, error) {
-	store, err := text(name, node)
-	if err == nil && (store == "" || strings.ContainsAny(store, "${}<>%")) {
+	if store, err := text(name, node); err == nil && (store == "" || strings.ContainsAny(store, "${}<>%")) {
 		return "", mismatch(name, node, "a name such as eu, with no variable; leave the field out for a key store of its own")
+	}
+	return storeName(name, node)
+}
+
+// storeName takes a word for "no" as no name. Otherwise all the hosts that say they share
+// no keys would share the store with that name.
+func storeName(name string, node *yaml.Node) (string, error) {
+	store, err := text(name, node)
+	if slices.Contains([]string{"false", "no", "off", "none"}, strings.ToLower(store)) {
+		return "", err
 	}
 	return store, err
 }

@@ -59,3 +59,16 @@ func TestAFallbacksBodyNeedsQuotes(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAWordForNoNamesNoKeyStore(t *testing.T) {
+	for word, want := range map[string]string{"false": "", "No": "", "off": "", "none": "", `"false"`: "", "north": "north"} {
+		path := write(t, "version: 1\ndownstreams: {pay: {keyed: true, key: {store: "+word+"}}}\n"+
+			"endpoints: {pay.test: [{host: a, keyStore: "+word+"}]}\n")
+		if got, err := policyfile.Load(path); err != nil || got["pay"].Key.Store != want {
+			t.Errorf("store: %s gave %q, %v, want %q", word, got["pay"].Key.Store, err, want)
+		}
+		if got, err := policyfile.LoadEndpoints(path); err != nil || got["pay.test"][0].KeyStore != want {
+			t.Errorf("keyStore: %s gave %+v, %v, want %q", word, got, err, want)
+		}
+	}
+}

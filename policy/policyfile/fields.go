@@ -3,8 +3,9 @@ package policyfile
 import (
 	"errors"
 
-	"github.com/saferetry/saferetry/policy"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/saferetry/saferetry/policy"
 )
 
 // policyFields is the schema of a policy: each field of p, spelled as
@@ -64,7 +65,7 @@ func keyFields(k *policy.Key) []setting {
 		{name: "methods", set: into(&k.Methods, orDefault(nonZero(methods, "at least one method, or default"+off)))},
 		{name: "successOnly", set: into(&k.SuccessOnly, boolean)},
 		{name: "retention", set: into(&k.Retention, duration)},
-		{name: "store", set: into(&k.Store, text)},
+		{name: "store", set: into(&k.Store, storeName)},
 		{name: "closable", set: into(&k.Closable, boolean)},
 	}
 }

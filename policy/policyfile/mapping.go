@@ -6,8 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/saferetry/saferetry/internal/field"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/saferetry/saferetry/internal/field"
 )
 
 // entry is one "name: value" of a mapping.

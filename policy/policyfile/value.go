@@ -7,9 +7,10 @@ import (
 	"strings"
 	"time"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/saferetry/saferetry/internal/field"
 	"github.com/saferetry/saferetry/policy"
-	"go.yaml.in/yaml/v3"
 )
 
 // reader turns the node of the named field into a value.

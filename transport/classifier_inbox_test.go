@@ -5,7 +5,9 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
@@ -172,6 +174,32 @@ func TestAnInboxThatCouldNotRecordItsWorkLeavesDoubt(t *testing.T) {
 					t.Errorf("got %v with %d charges, want %v", got.Outcome, charges, want)
 				}
 			})
+		}
+	}
+}
+
+func TestAProblemThatBreaksOffMayBeTheInboxsDoubt(t *testing.T) {
+	lost := iotest.ErrReader(io.ErrUnexpectedEOF)
+	for _, c := range []struct {
+		contentType, start string
+		rest               io.Reader
+		want               policy.Outcome
+	}{
+		{"application/problem+json", "", lost, policy.Unknown},
+		{"application/problem+json", `{"type":"urn:saferetry:inbox:not-re`, lost, policy.Unknown},
+		{"application/problem+json", `{"type":"urn:saferetry:inbox:store-unavailable",`, lost, policy.Transient},
+		{"application/problem+json", "", http.NoBody, policy.Transient},
+		{"text/html", "", lost, policy.Transient},
+	} {
+		p := policy.Keyed()
+		p.Retry.MaxAttempts, p.Answers.Refusals = 1, policy.Statuses(503)
+		base := baseFunc(func(*http.Request) (*http.Response, error) {
+			resp := reply(503, "Content-Type", c.contentType)
+			resp.Body = io.NopCloser(io.MultiReader(strings.NewReader(c.start), c.rest))
+			return resp, nil
+		})
+		if got := callThrough(over(base, p), request(t.Context(), http.MethodPost, apiURL, "order 9")); got.Outcome != c.want {
+			t.Errorf("%s %q: got %v, want %v", c.contentType, c.start, got.Outcome, c.want)
 		}
 	}
 }

@@ -169,6 +169,11 @@ func (d *details) Body() []byte {
 	return start
 }
 
+func (d *details) BodyIsCut() bool {
+	_, err := io.Copy(io.Discard, peek.View(d.result.resp).Body)
+	return err != nil
+}
+
 func (d *details) OnSite(location string) bool {
 	sent, called := d.x.req, d.x.call.exchange.req
 	to, err := sent.URL.Parse(location)

@@ -44,6 +44,8 @@ type Details interface {
 	Now() time.Time
 	// Body returns the start of the response's body.
 	Body() []byte
+	// BodyIsCut reports whether more of the body was due than Body returns.
+	BodyIsCut() bool
 	// OnSite reports whether a Location leads to the host that was called.
 	OnSite(location string) bool
 	// KeyAge returns the time since the key was first sent, if that is known.

@@ -135,6 +135,7 @@ func (op *Op) withOuters(m safety.Memory) safety.Memory {
 func (op *Op) StandIn(outer *Op) {
 	state, hosts, terms, target := outer.State(), outer.Hosts(), outer.Terms(), outer.Target()
 	under, _ := state.Under()
+	reused := outer.KeyReused()
 	op.mu.Lock()
 	defer op.unlock()
 	op.decl.terms = cmp.Or(op.decl.terms, terms)
@@ -143,6 +144,7 @@ func (op *Op) StandIn(outer *Op) {
 	case state.InDoubt() && under.Basis != safety.Method:
 		op.state, op.decl.repeats, op.decl.hosts, op.decl.target = state, true, hosts, target
 		op.blind = op.blind || under.Basis == safety.Nothing // no key says what to look for
+		op.keyReused = op.keyReused || reused
 	case !state.AtRisk() && !op.state.AtRisk():
 		op.state = state // for the age of the key, and any rejection
 	}

@@ -152,15 +152,7 @@ func (r *result) missedOrigin() bool {
 // anyContract reports whether holds is true for one of the stacked chains that the result's
 // attempt went through. It is false if there was no attempt.
 func (r *result) anyContract(holds func(*policy.Policy) bool) bool {
-	if r.from == nil {
-		return false
-	}
-	for chain := range r.from.x.stack {
-		if holds(chain.contract()) {
-			return true
-		}
-	}
-	return false
+	return r.from != nil && r.from.x.anyContract(holds)
 }
 
 // towardsWrite reports whether a read has reached the key store of a lookup's write, and

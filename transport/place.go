@@ -134,3 +134,13 @@ func (x *exchange) stack(yield func(*exchange) bool) {
 		x = x.above.x
 	}
 }
+
+// anyContract reports whether holds is true for the contract of one of the stacked chains.
+func (x *exchange) anyContract(holds func(*policy.Policy) bool) bool {
+	for chain := range x.stack {
+		if holds(chain.contract()) {
+			return true
+		}
+	}
+	return false
+}

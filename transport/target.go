@@ -9,6 +9,7 @@ import (
 
 	"github.com/saferetry/saferetry/internal/route"
 	"github.com/saferetry/saferetry/internal/safety"
+	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/internal/classify"
 )
 
@@ -82,12 +83,7 @@ func (x *exchange) protection() (safety.Protection, error) {
 
 // forgetsFailures reports whether any stacked chain says that keys are kept only on success.
 func (x *exchange) forgetsFailures() bool {
-	for chain := range x.stack {
-		if chain.contract().Key.SuccessOnly {
-			return true
-		}
-	}
-	return false
+	return x.anyContract(func(p *policy.Policy) bool { return p.Key.SuccessOnly })
 }
 
 // keyedBy reports whether the downstream applies the write once for that key.

@@ -226,12 +226,7 @@ func (a *attempt) judgeError(r *result, err error) {
 // doubtsRefusal reports whether err is a refused stream that may come from a named
 // proxy. HAProxy 2.6 refuses the stream when the origin hangs up without an answer.
 func (x *exchange) doubtsRefusal(err error) bool {
-	for chain := range x.stack {
-		if chain.contract().Proxy.Name != "" {
-			return sendproof.StreamRefused(err)
-		}
-	}
-	return false
+	return x.anyContract(func(p *policy.Policy) bool { return p.Proxy.Name != "" }) && sendproof.StreamRefused(err)
 }
 
 // markedNotApplied reads a base's own policy.Mark. The report of some other

@@ -71,12 +71,20 @@ const (
 	isUnknown = `expires_at > $1 AND (state = 'failed' OR state = 'claimed' AND lease_until <= $1)`
 )
 
-func queriesFor(d sqlschema.Dialect) queries {
-	unlocked := "true"
+// durably is always true, and makes PostgreSQL write the transaction to disk before it reports
+// the commit. A crash could otherwise lose a claim whose work has already taken effect.
+const durably = ` AND CASE current_setting('synchronous_commit')
+	WHEN 'off' THEN set_config('synchronous_commit', 'local', true) = 'local' ELSE true END`
+
+func queriesFor(d sqlschema.Dialect, leased bool) queries {
+	unlocked, durable := "true", ""
+	if leased {
+		durable = durably // a shared transaction loses its effect with its record
+	}
 	purge := `DELETE FROM saferetry_inbox WHERE rowid IN (
 		SELECT rowid FROM saferetry_inbox WHERE expires_at <= $1 ORDER BY expires_at LIMIT %d)`
 	if d == sqlschema.PostgreSQL {
-		unlocked = tryLock(lockNumberOfID)
+		unlocked = tryLock(lockNumberOfID) + durable
 		purge = `DELETE FROM saferetry_inbox WHERE expires_at <= $1 AND ctid = ANY (ARRAY(
 			SELECT ctid FROM saferetry_inbox WHERE expires_at <= $1 ORDER BY expires_at LIMIT %d FOR UPDATE SKIP LOCKED))`
 	}
@@ -104,7 +112,7 @@ func queriesFor(d sqlschema.Dialect) queries {
 	case sqlschema.PostgreSQL:
 		// It leaves an expired record to insert, which costs more to start, and which
 		// locks the row that it finds.
-		q.insertNew = bind(d, insertRecord+`SELECT $1, $2, $3, $4, $5, 'claimed', $6 WHERE `+tryLock("$7")+` ON CONFLICT (id) DO NOTHING`)
+		q.insertNew = bind(d, insertRecord+`SELECT $1, $2, $3, $4, $5, 'claimed', $6 WHERE `+tryLock("$7")+durable+` ON CONFLICT (id) DO NOTHING`)
 	}
 	return q
 }

@@ -38,7 +38,7 @@ type Records struct {
 
 // New returns the records in db.
 func New(ctx context.Context, db DB, config Config) (*Records, error) {
-	r := &Records{config: config, db: db, queries: queriesFor(config.Dialect)}
+	r := &Records{config: config, db: db, queries: queriesFor(config.Dialect, config.Leased)}
 	if config.Dialect == sqlschema.MySQL {
 		return r, r.chooseProbe(ctx)
 	}

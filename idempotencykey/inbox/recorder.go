@@ -63,12 +63,29 @@ func (r *recorder) WriteHeader(status int) {
 	r.status, r.fields = status, make([]field, 0, len(r.live))
 	r.end, r.rpc = endingOf(status, r.live), rpcOf(status, r.live)
 	// Streaming must not let an RPC's status out before its record.
-	r.mayStream = r.mayStream && r.end == applied && (r.rpc == nil || !r.rpc.text() && r.live[grpcStatus] == nil)
+	r.mayStream = r.mayStream && r.end == applied && (r.rpc == nil || !r.rpc.text()) && !r.holdsRPCStatus()
 	for name, values := range r.live {
 		if !isMarker(name) && !strings.HasPrefix(name, http.TrailerPrefix) {
 			r.fields = append(r.fields, field{name, values})
 		}
 	}
+}
+
+// streams reports whether what has been written may leave now.
+func (r *recorder) streams() bool { return r.mayStream && (r.sent || !r.holdsRPCStatus()) }
+
+// holdsRPCStatus reports whether the handler has set an RPC's status, as a header or as a
+// trailer. Either would leave with the headers.
+func (r *recorder) holdsRPCStatus() bool {
+	if r.rpc == nil {
+		return false
+	}
+	for name, values := range r.live {
+		if isRPCStatus(name, values) {
+			return true
+		}
+	}
+	return false
 }
 
 func (r *recorder) implyOK() {
@@ -106,7 +123,7 @@ func (r *recorder) Write(p []byte) (int, error) {
 		p = r.rpc.cut(p)
 	}
 	r.size += int64(len(p))
-	if r.size > r.limit && r.mayStream {
+	if r.size > r.limit && r.streams() {
 		r.send("")
 		r.body = nil
 	} else {
@@ -120,7 +137,7 @@ func (r *recorder) Write(p []byte) (int, error) {
 
 func (r *recorder) Flush() {
 	r.implyOK()
-	if r.mayStream {
+	if r.streams() {
 		r.send("")
 		_ = http.NewResponseController(r.w).Flush()
 	}

@@ -360,3 +360,16 @@ func TestRPCWhoseDeclaredTrailerContradictsItsHeaderIsRolledBack(t *testing.T) {
 	wantStatus("c", "0", "0", 200)
 	s.wantLedger(3, 1)
 }
+
+// A run whose record is gone may have been rejected because another run took effect.
+func TestRPCRejectionThatCannotBeRecordedIsNotHeard(t *testing.T) {
+	eachRPCKind(t, func(t *testing.T, call rpcKind) {
+		s := newShop(t, sqlstore.WithoutTransaction())
+		_, err := s.db.Exec("CREATE TRIGGER lose AFTER INSERT ON charges BEGIN DELETE FROM saferetry_inbox; END")
+		must(t, err)
+		server := serveRPC(t, connectService(s, connect.CodeAlreadyExists))
+		if _, err := call(t, server.URL); err == nil || connect.CodeOf(err) == connect.CodeAlreadyExists {
+			t.Errorf("got %v, want an error that leaves the client in doubt", err)
+		}
+	})
+}

@@ -146,6 +146,10 @@ func (f *first) callHandler(ctx context.Context) error {
 	if f.key != "" {
 		r.Header = askForReplayableCoding(r.Header)
 	}
+	if asksForUpgrade(r.Header) {
+		r.Header = r.Header.Clone()
+		delete(r.Header, "Connection") // the handler cannot hijack, so recovery behind the inbox must answer
+	}
 	returned := false
 	defer func() {
 		// The server only removes the files of a form on its own copy of the request.

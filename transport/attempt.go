@@ -54,6 +54,7 @@ const (
 	wroteAside                      // a layer's own write may have been applied
 	declaredAside                   // a layer has made a call in an operation of its own
 	sentWithoutKey                  // a layer may have built the attempt's write anew, and sent it without its key
+	overruled                       // its result read as "not applied", and another request has made it Unknown
 	aborted
 )
 

@@ -15,6 +15,9 @@ import (
 func (a *attempt) record(r *result, under *safety.Protection, now time.Time) {
 	earlier, inDoubt := a.behindAnswer(r.resp)
 	x, op, repeated := a.x, a.x.call.op, earlier || r.resp != nil && a.wasRepeated()
+	if repeated {
+		r.noteOverruled()
+	}
 	if inDoubt {
 		r.Outcome = policy.Unknown // a 303, say, is no success after an attempt in doubt
 	}

@@ -32,6 +32,7 @@ func (a *attempt) judge(resp *http.Response, err error, under *safety.Protection
 	}
 	if a.below != netHTTP && !a.x.call.read {
 		a.noteReturned(resp, err, below)
+		a.result.followCall(resp, err)
 	}
 	if err == nil {
 		a.adopt(resp)
@@ -89,6 +90,7 @@ func (a *attempt) passOn(below *heard, running bool, resp *http.Response, err er
 	case r.Outcome == policy.Succeeded && below.guessed && r.status() != below.status():
 		op.Stray() // only by returning the answer does a layer say that it was the write's
 	case r.Outcome != policy.Succeeded && (running || a.witness().Doubted()):
+		r.noteOverruled()
 		r.Outcome, r.Settles, r.local = policy.Unknown, false, false
 		under, seen := op.State().Under()
 		if !seen {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"slices"
 	"time"
@@ -45,9 +46,30 @@ func (r *result) follow(earlier *result) {
 	r.followsSend = r.followsSend || earlier.followsSend || inDoubt && earlier.seenToLeave()
 }
 
+// followCall takes over the doubt behind what a layer has returned, if that is the result of
+// a separate call. Under the layer's own operation, that call has hidden nothing.
+func (r *result) followCall(resp *http.Response, err error) {
+	if other := receiptOf(resp); other != nil && other.ofWrite {
+		r.followsDoubt = other.result.followsDoubt
+	} else if failed := errorOfACall(err); failed != nil && failed.Report.Outcome == policy.Unknown {
+		retried := failed.Report.Attempts > 1 || failed.Report.Reason == policy.ReasonToken
+		r.followsDoubt, r.followsSend = retried, retried
+	}
+}
+
+// noteOverruled remembers how the result read, before another request makes it Unknown.
+func (r *result) noteOverruled() {
+	if r.from != nil && r.looksUnapplied() {
+		r.from.marks.add(overruled)
+	}
+}
+
 // looksUnapplied reports whether the result, taken by itself, would read as "not applied".
+// One that was overruled counts only after an attempt in doubt, since a plain client would
+// have returned a first answer too.
 func (r *result) looksUnapplied() bool {
-	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4
+	return r.Outcome == policy.Transient || r.Outcome == policy.Permanent || r.KeyTaken && r.statusMeant()/100 == 4 ||
+		r.followsDoubt && r.from != nil && r.from.marks.has(overruled)
 }
 
 // looksUnsent reports whether the error says that a retry never left, although an attempt

@@ -110,8 +110,8 @@ func (x *exchange) followJob(accepted *result) *result {
 
 // hasOnlyJob reports whether no earlier attempt can have begun another job than the one in this 202.
 func (a *attempt) hasOnlyJob(accepted *result) bool {
-	forgotten := classify.OutlivesMemory(accepted.resp.Header, (*details)(a)) // an earlier job's record may be lost
-	freed := a.x.call.op.KeyReused()                                          // the key was another request's, whose record is gone
+	forgotten := classify.OutlivesMemory(a.facts, accepted.resp.Header, (*details)(a)) // an earlier job's record may be lost
+	freed := a.x.call.op.KeyReused()                                                   // the key was another request's, whose record is gone
 	return a.sharesJob() && !forgotten && !freed || !a.facts.InDoubt && !a.wasRepeated()
 }
 

@@ -109,6 +109,7 @@ func (a *attempt) admit(now time.Time, p *safety.Protection) error {
 		}
 		a.facts.Key, a.facts.Keyed, a.facts.Ticketed = p.Key, x.keyedBy(p.Key), admission.Ticketed
 		a.facts.NewKey, a.facts.SaidNew, a.facts.InDoubt = admission.NewKey, admission.SaidNew, admission.InDoubt
+		a.facts.Dated = admission.Dated
 	}
 	a.admitted = true
 	a.number = int32(c.earlierAttempts()) + c.sends.Add(1)

@@ -7,6 +7,7 @@ import (
 // Admission is what the record says of an attempt that it lets through.
 type Admission struct {
 	InDoubt bool // another attempt may have been applied
+	Dated   bool // see [safety.State.DoubtIsDated]
 	SaidNew bool // none may have been, and the user has said that the key is new
 	NewKey  bool // none may have been, and the key is a random one of ours
 
@@ -40,7 +41,7 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	if why := op.refusesAfterDo(a); why != safety.Admitted {
 		return Admission{}, op.refusal(string(why) + op.ifAnotherWrite())
 	}
-	risk := op.state.AtRisk()
+	risk, dated := op.state.AtRisk(), op.whole().DoubtIsDated()
 	next, why := op.state.Admit(a)
 	if why != safety.Admitted {
 		// The same request to another host or tenant may be meant as another write.
@@ -57,7 +58,7 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	op.state = next
 	op.attempts++
 	ticketed := op.decl != nil && (op.decl.ticketed || op.decl.hooks != nil)
-	return Admission{InDoubt: risk, SaidNew: !risk && op.decl != nil, NewKey: !risk && made, Ticketed: ticketed}, nil
+	return Admission{InDoubt: risk, Dated: dated, SaidNew: !risk && op.decl != nil, NewKey: !risk && made, Ticketed: ticketed}, nil
 }
 
 // Repeated reports whether the operation's latest attempt left while another was at risk.

@@ -132,6 +132,13 @@ func (s State) FirstSent() (at time.Time, exact bool) {
 	return s.firstSent, !s.mayBeOlder && !s.firstSent.IsZero()
 }
 
+// DoubtIsDated reports whether an attempt in doubt has ended since the key was first known
+// to be sent. That is not so of an earlier process's attempt that has left no ticket.
+func (s State) DoubtIsDated() bool {
+	instant := !s.presumed && s.firstSent.Equal(s.lastEnd) // the clock need not move during an attempt
+	return s.InDoubt() && !s.firstSent.IsZero() && (s.firstSent.Before(s.lastEnd) || instant)
+}
+
 // Stamp starts the key's age at now, unless it has started already.
 func (s State) Stamp(now time.Time) State {
 	if s.firstSent.IsZero() && !s.mayBeOlder {

@@ -35,6 +35,7 @@ type Attempt struct {
 	NewKey  bool // the key is a random one of ours, and arrives for the first time
 	SaidNew bool // the user has said that the key arrives for the first time
 	InDoubt bool // an earlier attempt may have been applied
+	Dated   bool // the key's age counts for that attempt, even if the key may be older
 
 	Ticketed bool // a ticket names the key, so another worker may have sent even a new one
 }
@@ -48,8 +49,9 @@ type Details interface {
 	BodyIsCut() bool
 	// OnSite reports whether a Location leads to the host that was called.
 	OnSite(location string) bool
-	// KeyAge returns the time since the key was first sent, if that is known.
-	KeyAge() (time.Duration, bool)
+	// KeyAge returns the time since the key is first known to have been sent. Unless
+	// exact is set, the key may be older than that.
+	KeyAge() (age time.Duration, exact bool)
 }
 
 // Verdict is what one attempt proves.
@@ -99,7 +101,7 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 		v = redirect(&p.Answers, a, status, h, fromRecord, d)
 	case record == keyrecord.Closed:
 		v, replayed = closed(h, d), false
-	case record == keyrecord.Unknown, record == keyrecord.Stored && a.InDoubt && OutlivesMemory(h, d):
+	case record == keyrecord.Unknown:
 		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
 	default:
 		v = failure(p, a, status, h, record, fromRecord, d)
@@ -136,19 +138,20 @@ func redirect(answers *policy.Answers, a Attempt, status int, h http.Header, fro
 // closed believes that a key is closed only if the server's records reach back to
 // the key's first use.
 func closed(h http.Header, d Details) Verdict {
-	if age, known := d.KeyAge(); known && keyrecord.Remembers(h, age) {
+	if age, exact := d.KeyAge(); exact && keyrecord.Remembers(h, age) {
 		return Verdict{Outcome: policy.Permanent, Settles: true}
 	}
 	return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
 }
 
 // OutlivesMemory reports whether the key is known to be older than the server's records.
-func OutlivesMemory(h http.Header, d Details) bool {
+// The least age that it can have is enough to show that.
+func OutlivesMemory(a Attempt, h http.Header, d Details) bool {
 	if h[keyrecord.MemoryHeader] == nil {
 		return false
 	}
-	age, known := d.KeyAge()
-	return known && !keyrecord.Remembers(h, age)
+	age, exact := d.KeyAge()
+	return (exact || a.Dated) && !keyrecord.Remembers(h, age)
 }
 
 // Distrusts reports whether the policy lists a status as a refusal or as doubtful. It may do
@@ -164,6 +167,8 @@ func failure(p *policy.Policy, a Attempt, status int, h http.Header, record keyr
 	switch {
 	case a.Delete && a.InDoubt && gone && !Distrusts(answers, status):
 		return Verdict{Outcome: policy.Succeeded}
+	case record == keyrecord.Stored && a.InDoubt && OutlivesMemory(a, h, d):
+		return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
 	case fromRecord && status < 500 && !doubtful(answers, a, status), fromRecord && answers.Final.Has(status):
 		return Verdict{Outcome: policy.Permanent, Settles: true}
 	case fromRecord:

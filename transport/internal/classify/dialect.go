@@ -64,7 +64,7 @@ func Reread(p *policy.Policy, a Attempt, v Verdict, r dialect.Reading, resp *htt
 		}
 		read.Outcome, read.Settles, read.KeyTaken = policy.Unknown, false, v.Replayed
 	}
-	if read.Settles && v.Marked && a.InDoubt && OutlivesMemory(resp.Header, d) {
+	if read.Settles && v.Marked && a.InDoubt && OutlivesMemory(a, resp.Header, d) {
 		read.Outcome, read.Settles, read.Stop, read.KeyTaken = policy.Unknown, false, policy.ReasonPermanent, true
 	}
 	read.Accepted = v.Accepted && read.Outcome == policy.Unknown // its job can still be followed

@@ -39,6 +39,7 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 		`{"status":"success","data":{"payout":{"state":"on_hold"}}}`,
 		`{"status":"failed","done":false}`,
 		`{"status":"error","message":"Too many requests."}`,
+		`{"status":"error","name":"RateLimitError"}`,
 		`{"id":1,"status":"failed","will_retry":true}`,
 		`{"id":1,"status":"failed","retries_left":3}`,
 		`{"id":1,"status":"failed","attempt":1,"max_attempts":5}`,

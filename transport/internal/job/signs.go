@@ -103,6 +103,7 @@ var (
 	nextTryName = regexp.MustCompile(`^((next)?retry(at|in)|nextattempt(at)?)$`)
 	triesName   = regexp.MustCompile(`^((retries|attempts)(left|remaining)|(max|remaining)(retries|attempts))$`)
 	idName      = regexp.MustCompile(`^((job|task|operation)?id|name)$`)
+	errorClass  = regexp.MustCompile(`(error|exception)$`) // a name such as RateLimitError is no job's
 	wrapperName = regexp.MustCompile(`^(job|task|operation|data|attributes)$`)
 	httpStatus  = regexp.MustCompile(`^[1-5]\d\d$`)
 	shortWord   = regexp.MustCompile(`^\D{0,2}$`)       // such as "ok", or the state in an address
@@ -157,7 +158,7 @@ func (p place) signOf(value json.Token) signs {
 		return 0
 	case p.name == "status" && word == "error" && p.depth == 1, statusName.MatchString(p.name) && (word == "success" || word == "successful" && p.depth == 1):
 		return meaning | envelope
-	case idName.MatchString(p.name):
+	case idName.MatchString(p.name) && !errorClass.MatchString(word):
 		return named
 	case retryName.MatchString(p.name) && isSet:
 		return running

@@ -1,6 +1,7 @@
 package transport_test
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport/transporttest"
 )
@@ -30,6 +32,29 @@ func TestTheSecondOfTwoWorkersWaitsForTheFirst(t *testing.T) {
 			t.Errorf("the first got %+v, with %d applied", got.Report, r.api.Applied())
 		}
 	})
+}
+
+func TestDoDoesNotSayThatItsFunctionsLastingKeyIsNew(t *testing.T) {
+	for key, want := range map[string]policy.Outcome{
+		idempotencykey.Derive("order-9", "pay"): policy.Unknown,
+		"order-9":                               policy.Unknown,
+		"0b9f3c1e-6a41-4d0e-9a55-3f1c2b7d8e90":  policy.Permanent,
+		"":                                      policy.Permanent,
+	} {
+		namedBubble(t, key, func(t *testing.T) {
+			rt := over(baseFunc(func(*http.Request) (*http.Response, error) { return reply(http.StatusConflict), nil }), policy.Keyed())
+			_, err := policy.Do(t.Context(), policy.Keyed(), func(ctx context.Context) (int, error) {
+				req := request(ctx, http.MethodPost, apiURL, "charge")
+				if key != "" {
+					req.Header.Set("Idempotency-Key", key)
+				}
+				return 0, callThrough(rt, req).Err()
+			})
+			if got := policy.OutcomeOf(err); got != want {
+				t.Errorf("got %v, want %v", got, want)
+			}
+		})
+	}
 }
 
 func TestARejectionThatSpeaksOfTheKeyIsNoProof(t *testing.T) {

@@ -58,7 +58,7 @@ func (op *Op) Admit(a safety.Attempt, mayGetKey bool) (Admission, error) {
 	op.state = next
 	op.attempts++
 	ticketed := op.decl != nil && (op.decl.ticketed || op.decl.hooks != nil)
-	return Admission{InDoubt: risk, Dated: dated, SaidNew: !risk && op.decl != nil, NewKey: !risk && made, Ticketed: ticketed}, nil
+	return Admission{InDoubt: risk, Dated: dated, SaidNew: !risk && op.saidNew(a.Key), NewKey: !risk && made, Ticketed: ticketed}, nil
 }
 
 // Repeated reports whether the operation's latest attempt left while another was at risk.

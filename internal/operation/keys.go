@@ -50,6 +50,12 @@ func (op *Op) NamesWrite(key string) bool {
 	return key != "" && (looksLasting(key) || op != nil && key == op.Summary().Key)
 }
 
+// saidNew reports whether the user has said that key was never sent. Begin says so. Do does
+// not, of a lasting key that its function has put in the request.
+func (op *Op) saidNew(key string) bool {
+	return op.decl != nil && (!op.decl.doOwns || op.madeKey || !looksLasting(key))
+}
+
 // looksLasting reports whether a key is derived, or has no part that could be random.
 func looksLasting(key string) bool { return isDerived(key) || stemOf(key) == key }
 

@@ -7,12 +7,14 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey"
 	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
 	"github.com/saferetry/saferetry/transport/transporttest"
 )
 
@@ -265,4 +267,41 @@ func TestALoopIsGuardedThroughADoUnlessItsKeysDiffer(t *testing.T) {
 			t.Errorf("keys %q: applied %d times, want %d", c.keys, api.Applied(), c.applied)
 		}
 	}
+}
+
+func TestALookupWaitsForTheRequestOfASiblingWithTheSameWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := policy.Unkeyed()
+		p.Timeout.Settle, p.Retry.MaxAttempts, p.Timeout.Total = 5*time.Second, 1, 6*time.Second
+		var sent int
+		var charges atomic.Int32
+		base := baseFunc(func(*http.Request) (*http.Response, error) {
+			switch sent++; sent {
+			case 1:
+				time.Sleep(2 * time.Second)
+			case 2:
+				time.AfterFunc(2*time.Second, func() { charges.Add(1) })
+			default:
+				charges.Add(1)
+			}
+			return nil, io.ErrUnexpectedEOF
+		})
+		rt := over(base, p, transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+			if charges.Load() > 0 {
+				return policy.Applied, reply(200), nil
+			}
+			return policy.NotFound, nil, nil
+		}))
+		job, _ := policy.Begin(t.Context(), "")
+		first, _ := policy.Begin(job, "order-9")
+		second, _ := policy.Begin(job, "order-9")
+		var got ended
+		for _, ctx := range []context.Context{first, second, first} {
+			got = callThrough(rt, request(ctx, http.MethodPost, apiURL, "charge"))
+		}
+		time.Sleep(p.Timeout.Settle)
+		if got.Outcome != policy.Succeeded || charges.Load() != 1 {
+			t.Errorf("got %v with %d charges, want one success", got.Outcome, charges.Load())
+		}
+	})
 }

@@ -179,6 +179,7 @@ func (op *Op) inheritDoubt(w *Write) {
 	for _, earlier := range candidates {
 		if m, ok := op.repeats(earlier, w); ok {
 			unfinished, hosts, terms := earlier.sending(), earlier.Hosts(), earlier.Terms()
+			theirs, hasSent := earlier.State(), earlier.Summary().Attempts > 0
 			reused := earlier.KeyReused() && m.Key == cmp.Or(op.decl.given, w.Key)
 			op.mu.Lock()
 			defer op.unlock()
@@ -191,6 +192,8 @@ func (op *Op) inheritDoubt(w *Write) {
 				op.state, op.decl.repeats, op.decl.hosts = safety.Resume(m, time.Now()), true, hosts
 				op.takeTerms(terms)
 				op.addressTo(w.Host)
+			} else if seen && hasSent {
+				op.state = op.state.Join(theirs)
 			}
 			return
 		}

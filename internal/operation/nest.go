@@ -179,7 +179,7 @@ func (op *Op) inheritDoubt(w *Write) {
 	for _, earlier := range candidates {
 		if m, ok := op.repeats(earlier, w); ok {
 			unfinished, hosts, terms := earlier.sending(), earlier.Hosts(), earlier.Terms()
-			theirs, hasSent := earlier.State(), earlier.Summary().Attempts > 0
+			theirs := earlier.history()
 			reused := earlier.KeyReused() && m.Key == cmp.Or(op.decl.given, w.Key)
 			op.mu.Lock()
 			defer op.unlock()
@@ -192,8 +192,8 @@ func (op *Op) inheritDoubt(w *Write) {
 				op.state, op.decl.repeats, op.decl.hosts = safety.Resume(m, time.Now()), true, hosts
 				op.takeTerms(terms)
 				op.addressTo(w.Host)
-			} else if seen && hasSent {
-				op.state = op.state.Join(theirs)
+			} else if seen {
+				op.catchUp(theirs)
 			}
 			return
 		}
@@ -205,6 +205,34 @@ func (op *Op) inheritDoubt(w *Write) {
 		if holder := n.writes[id]; holder == nil || !holder.State().InDoubt() {
 			n.writes[id] = op
 		}
+	}
+}
+
+// history is what an operation tells another that may hold the same write.
+type history struct {
+	state    safety.State
+	hasSent  bool
+	tookOver bool // its doubt began as that of another operation
+}
+
+func (op *Op) history() history {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return history{state: op.state, hasSent: op.attempts > 0, tookOver: op.decl.repeats}
+}
+
+// catchUp tells an operation with attempts of its own what another has done since. If each
+// has put its write at risk by itself, under another key or at another key store, they are
+// two writes that look alike. The lock must be held.
+func (op *Op) catchUp(other history) {
+	under, seen := other.state.Under()
+	sameKey := seen && op.state.Concerns(under)
+	if other.hasSent && (sameKey || other.tookOver || op.decl.repeats) {
+		op.state = op.state.Join(other.state)
+	}
+	// A spent key stays so, however long ago it was spent and whoever tells of it.
+	if sameKey && under.Basis == safety.Nothing && other.state.InDoubt() && op.state.InDoubt() {
+		op.state = op.state.Learn(safety.Result{Under: under})
 	}
 }
 
@@ -226,8 +254,11 @@ func (op *Op) updateSiblings() {
 	defer n.mu.Unlock()
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	if op.decl.write == nil || op.decl.repeats && op.attempts == 0 || n.writes == nil {
+	if op.decl.write == nil || op.decl.repeats && op.attempts == 0 {
 		return
+	}
+	if n.writes == nil { // it has repeated the root's own write
+		n.writes = map[writeID]*Op{}
 	}
 	status := op.decl.last.Status
 	redirected := status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect

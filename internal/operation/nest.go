@@ -190,10 +190,11 @@ func (op *Op) inheritDoubt(w *Write) {
 			}
 			if _, seen := op.state.Under(); !op.state.AtRisk() || !seen && m.Sent && op.attempts == 0 {
 				op.state, op.decl.repeats, op.decl.hosts = safety.Resume(m, time.Now()), true, hosts
+				op.decl.takenOver = theirs.sends
 				op.takeTerms(terms)
 				op.addressTo(w.Host)
-			} else if seen {
-				op.catchUp(theirs)
+			} else {
+				op.catchUp(theirs, terms)
 			}
 			return
 		}
@@ -211,6 +212,7 @@ func (op *Op) inheritDoubt(w *Write) {
 // history is what an operation tells another that may hold the same write.
 type history struct {
 	state    safety.State
+	sends    safety.State // the same, but dated by the last attempt, and not by a takeover
 	hasSent  bool
 	tookOver bool // its doubt began as that of another operation
 }
@@ -218,17 +220,22 @@ type history struct {
 func (op *Op) history() history {
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	return history{state: op.state, hasSent: op.attempts > 0, tookOver: op.decl.repeats}
+	h := history{state: op.state, sends: op.state, hasSent: op.attempts > 0, tookOver: op.decl.repeats}
+	if !h.hasSent && op.decl.takenOver.InDoubt() {
+		h.sends = op.decl.takenOver
+	}
+	return h
 }
 
-// catchUp tells an operation with attempts of its own what another has done since. If each
+// catchUp tells an operation with a doubt of its own what another has done since. If each
 // has put its write at risk by itself, under another key or at another key store, they are
 // two writes that look alike. The lock must be held.
-func (op *Op) catchUp(other history) {
+func (op *Op) catchUp(other history, terms safety.Terms) {
 	under, seen := other.state.Under()
 	sameKey := seen && op.state.Concerns(under)
-	if other.hasSent && (sameKey || other.tookOver || op.decl.repeats) {
-		op.state = op.state.Join(other.state)
+	if other.sends.InDoubt() && (sameKey || other.hasSent && (other.tookOver || op.decl.repeats)) {
+		op.state, op.decl.takenOver = op.state.Join(other.sends), op.decl.takenOver.Join(other.sends)
+		op.takeTerms(safety.Terms{Settle: terms.Settle, Retention: terms.Retention})
 	}
 	// A spent key stays so, however long ago it was spent and whoever tells of it.
 	if sameKey && under.Basis == safety.Nothing && other.state.InDoubt() && op.state.InDoubt() {

@@ -69,12 +69,13 @@ type declaration struct {
 	write        *Write       // nil until the first write
 	hosts        safety.Hosts // of its latest attempt
 	terms        safety.Terms
-	cleared      *cleared // see hosts.go
-	storeGuessed bool     // an earlier process's doubt was given the key store of this one's first attempt
-	gotJob       bool     // an attempt has succeeded with a 202, so its work may show only later
-	otherJob     bool     // an attempt before the latest 202 may have done the work
-	warnedOfJob  bool     // Settle has reported otherJob and cleared it, but tickets must still hold it
-	repeated     bool     // its latest attempt left while another was at risk
+	takenOver    safety.State // that of the operation whose doubt it took over
+	cleared      *cleared     // see hosts.go
+	storeGuessed bool         // an earlier process's doubt was given the key store of this one's first attempt
+	gotJob       bool         // an attempt has succeeded with a 202, so its work may show only later
+	otherJob     bool         // an attempt before the latest 202 may have done the work
+	warnedOfJob  bool         // Settle has reported otherJob and cleared it, but tickets must still hold it
+	repeated     bool         // its latest attempt left while another was at risk
 	asked        asked
 	last         Ending
 	runs         runs

@@ -73,7 +73,7 @@ func (s State) Learn(r Result) State {
 // Join takes in the doubt that another holder of the same write has raised, by attempts
 // that this one has not seen.
 func (s State) Join(other State) State {
-	if !s.InDoubt() || !other.InDoubt() || !other.lastEnd.After(s.lastEnd) {
+	if !s.InDoubt() || !other.InDoubt() || other.presumed || !other.lastEnd.After(s.lastEnd) {
 		return s
 	}
 	return s.Learn(Result{Under: other.under, Accepted: other.Accepted(), At: other.lastEnd}).Untie()

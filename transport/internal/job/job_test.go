@@ -40,6 +40,7 @@ func TestAnAnswerThatIsNotUnderstoodDecidesNothing(t *testing.T) {
 		`{"status":"failed","done":false}`,
 		`{"status":"error","message":"Too many requests."}`,
 		`{"status":"error","name":"RateLimitError"}`,
+		`{"status":"error","id":"","message":"Try later."}`,
 		`{"id":1,"status":"failed","will_retry":true}`,
 		`{"id":1,"status":"failed","retries_left":3}`,
 		`{"id":1,"status":"failed","attempt":1,"max_attempts":5}`,

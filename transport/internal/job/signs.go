@@ -158,7 +158,7 @@ func (p place) signOf(value json.Token) signs {
 		return 0
 	case p.name == "status" && word == "error" && p.depth == 1, statusName.MatchString(p.name) && (word == "success" || word == "successful" && p.depth == 1):
 		return meaning | envelope
-	case idName.MatchString(p.name) && !errorClass.MatchString(word):
+	case idName.MatchString(p.name) && word != "" && !errorClass.MatchString(word):
 		return named
 	case retryName.MatchString(p.name) && isSet:
 		return running

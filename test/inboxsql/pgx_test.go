@@ -6,11 +6,13 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/idempotencykey/inbox/driver"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/driver/storetest"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/pgxstore"
 	"github.com/saferetry/saferetry/test/testdb"
@@ -174,12 +176,15 @@ func TestHandlerThatMisusesItsPgxTransactionCausesNoSecondEffect(t *testing.T) {
 		misuse                        func(context.Context, pgx.Tx)
 		answers, first, retry, effect int
 	}{
-		"commit":                          {func(ctx context.Context, tx pgx.Tx) { _ = tx.Commit(ctx) }, 500, 500, 201, 1},
-		"roll back":                       {func(ctx context.Context, tx pgx.Tx) { _ = tx.Rollback(ctx) }, 201, 503, 201, 1},
-		"commit on the connection":        {commitBehind, 201, 201, 201, 1},
-		"commit on it and fail":           {commitBehind, 500, 503, 409, 1},
-		"commit on it and reject":         {commitBehind, 402, 503, 409, 1},
-		"leave rows open":                 {leaveRows, 201, 503, 201, 1},
+		"commit":                   {func(ctx context.Context, tx pgx.Tx) { _ = tx.Commit(ctx) }, 500, 500, 201, 1},
+		"roll back":                {func(ctx context.Context, tx pgx.Tx) { _ = tx.Rollback(ctx) }, 201, 503, 201, 1},
+		"commit on the connection": {commitBehind, 201, 201, 201, 1},
+		"commit on it and fail":    {commitBehind, 500, 503, 409, 1},
+		"commit on it and reject":  {commitBehind, 402, 503, 409, 1},
+		"leave rows open":          {leaveRows, 201, 503, 201, 1},
+		"leave the connection's rows open": {func(ctx context.Context, tx pgx.Tx) {
+			_, _ = tx.Conn().Query(ctx, "SELECT 1")
+		}, 201, 503, 201, 1},
 		"ignore a failure":                {failStatement, 201, 503, 201, 1},
 		"reject after a failed statement": {failStatement, 409, 409, 409, 0},
 		"write after a raw rollback": {func(ctx context.Context, tx pgx.Tx) {
@@ -223,6 +228,30 @@ func TestPgxWithholdsTheAnswerIfTheCommitFails(t *testing.T) {
 	pool.Close()
 	want(t, post(h, "next", ""), 503, false)
 	wantRows(t, db, "effects", 1)
+}
+
+func TestPgxClaimThatRunsOutOfTimeLeavesNothingWaiting(t *testing.T) {
+	d := newLedger(t)
+	db := d.Open(t)
+	d.DSN += "&pool_max_conns=1"
+	store := newPgxStore(t, d.Pool(t))
+	want(t, post(wrap(t, store, applyInPgx), "prepares the statements", ""), 201, false)
+	migration, err := db.BeginTx(t.Context(), nil)
+	must(t, err)
+	defer func() { _ = migration.Rollback() }()
+	must(t, errorOf(migration.ExecContext(t.Context(), "LOCK TABLE saferetry_inbox")))
+
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	if claim, _, err := store.Records().Claim(ctx, driver.Terms{Owner: 1, Lease: time.Minute, Retention: time.Hour}); claim != nil || err == nil {
+		t.Fatalf("got %v, %v while the table is locked", claim, err)
+	}
+	const waiting = "SELECT count(*) FROM pg_locks WHERE relation = 'saferetry_inbox'::regclass AND NOT granted"
+	for giveUp := time.Now().Add(30 * time.Second); count(t, db, waiting) > 0; {
+		if time.Now().After(giveUp) {
+			t.Fatal("the server still waits to make the claim")
+		}
+	}
 }
 
 func TestPgxStoreNamesBadArguments(t *testing.T) {

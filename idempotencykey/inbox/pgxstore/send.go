@@ -3,11 +3,12 @@ package pgxstore
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox/internal/table"
 )
@@ -53,9 +54,16 @@ func sendBatch(ctx context.Context, conn *pgx.Conn, before string, write table.S
 
 var allBinary = []int16{pgx.BinaryFormatCode}
 
-// sendDirect is [sendBatch] without pgx's pipeline and its search for each argument's encoder.
+// sendDirect is [sendBatch] with only the messages that these statements need. pgx would
+// also have each one described, and search for each argument's encoder.
+//
+// It obeys the deadline of ctx, and not its cancellation, which would cost the connection.
 func sendDirect(ctx context.Context, conn *pgx.Conn, before string, write table.Statement, after string) (rows int64, err error) {
-	var batch pgconn.Batch
+	if conn.PgConn().IsBusy() {
+		return 0, errInUse // by results that the work has opened on the connection itself
+	}
+	var binds [3]pgproto3.Bind
+	queued := binds[:0]
 	for _, s := range [...]table.Statement{{Query: before}, write, {Query: after}} {
 		if s.Query == "" {
 			continue
@@ -68,18 +76,52 @@ func sendDirect(ctx context.Context, conn *pgx.Conn, before string, write table.
 		if err != nil {
 			return 0, err
 		}
-		batch.ExecStatement(prepared, values, allBinary, nil)
+		queued = append(queued, pgproto3.Bind{PreparedStatement: prepared.Name, ParameterFormatCodes: allBinary, Parameters: values})
 	}
-	results := conn.PgConn().ExecBatch(ctx, &batch)
-	for results.NextResult() {
-		tag, _ := results.ResultReader().Close() // results keeps the error
-		rows += tag.RowsAffected()
+	deadline, _ := ctx.Deadline()
+	rows, refusal, err := exchange(conn.PgConn(), queued, deadline)
+	if err != nil {
+		// The socket is broken or past its deadline, so this fails too. pgx then has the server
+		// cancel the statement, which could otherwise wait on a lock with nobody listening.
+		_ = conn.PgConn().Ping(context.Background())
 	}
-	err = results.Close()
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == statementUnknown {
-		_ = conn.Close(ctx) // it would go on asking for a statement that the server has dropped
+	if err != nil || refusal != nil && refusal.Code == statementUnknown {
+		_ = conn.Close(ctx) // it is out of step, or would go on asking for a statement that is gone
+	}
+	if refusal != nil {
+		return 0, refusal
 	}
 	return rows, err
+}
+
+// exchange executes prepared statements that return no rows, and counts the rows that they
+// change. After any error but the server's refusal, the connection is of no more use.
+func exchange(conn *pgconn.PgConn, statements []pgproto3.Bind, deadline time.Time) (rows int64, refusal *pgconn.PgError, err error) {
+	_ = conn.Conn().SetDeadline(deadline) // as in pgx, a tunnel that has no deadlines goes without
+	out := conn.Frontend()
+	for i := range statements {
+		out.SendBind(&statements[i])
+		out.SendExecute(&pgproto3.Execute{})
+	}
+	out.SendSync(&pgproto3.Sync{})
+	if err := out.Flush(); err != nil {
+		return 0, nil, err
+	}
+	for {
+		message, err := conn.ReceiveMessage(context.Background())
+		if err != nil {
+			return 0, refusal, err
+		}
+		switch message := message.(type) {
+		case *pgproto3.ErrorResponse:
+			refusal = pgconn.ErrorResponseToPgError(message)
+		case *pgproto3.CommandComplete:
+			rows += pgconn.NewCommandTag(string(message.CommandTag)).RowsAffected()
+		case *pgproto3.ReadyForQuery:
+			_ = conn.Conn().SetDeadline(time.Time{})
+			return rows, refusal, nil
+		}
+	}
 }
 
 // statementUnknown is the error code for a statement that is not prepared, as after DISCARD ALL.

@@ -2,6 +2,7 @@ package inboxsql_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"net/http"
 	"strings"
@@ -252,6 +253,23 @@ func TestPgxClaimThatRunsOutOfTimeLeavesNothingWaiting(t *testing.T) {
 			t.Fatal("the server still waits to make the claim")
 		}
 	}
+}
+
+func TestSearchPathThatHidesTheRecordDoesNotReachTheNextRequest(t *testing.T) {
+	d := newLedger(t)
+	db := d.Open(t)
+	d.DSN += "&pool_max_conns=1"
+	store, tenant := newPgxStore(t, d.Pool(t)), "tenant_"+strings.ToLower(rand.Text())
+	exec(t, db, "CREATE SCHEMA "+tenant+" CREATE TABLE saferetry_inbox (LIKE saferetry_inbox INCLUDING ALL)")
+	defer exec(t, db, "DROP SCHEMA "+tenant+" CASCADE")
+	exec(t, db, "CREATE TABLE "+tenant+".effects (name TEXT)")
+	h := wrap(t, store, func(w http.ResponseWriter, r *http.Request) {
+		must(t, errorOf(pgxstore.Tx(r.Context()).Exec(r.Context(), "SET search_path = "+tenant)))
+		applyInPgx(w, r)
+	})
+	want(t, post(h, "k", ""), 503, false)
+	want(t, post(h, "k", ""), 409, false)
+	wantRows(t, db, tenant+".effects", 1)
 }
 
 func TestPgxStoreNamesBadArguments(t *testing.T) {

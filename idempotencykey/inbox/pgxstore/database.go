@@ -91,7 +91,15 @@ func (t *transaction) CommitWith(ctx context.Context, last table.Statement) (boo
 	} else if t.loan.keptUndone.Load() {
 		return false, errKeptUndone
 	}
-	return t.send(ctx, "", last, commit)
+	saved, err := t.send(ctx, "", last, commit)
+	if !saved && err == nil {
+		// A setting of the work's may have hidden the record, and is now committed. On
+		// this connection, a repeat could look for its key in another table.
+		_ = t.conn.Conn().Close(ctx)
+		t.conn.Release()
+		t.conn = nil
+	}
+	return saved, err
 }
 
 // Replace takes another connection if the work has broken this one, or is still using it.

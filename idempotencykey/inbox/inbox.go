@@ -90,25 +90,15 @@ func (b *Inbox) Serve(w http.ResponseWriter, r *http.Request, next func(http.Res
 	if guard == guardNever {
 		return x.pass()
 	}
-	if !asksForUpgrade(r.Header) {
-		return x.serveWrite(guard)
-	}
 	returned := false
 	defer func() {
-		if !returned && outerStatus(w) == 0 {
-			w.WriteHeader(http.StatusInternalServerError) // recovery in front may set no status
+		if !returned && leavesPanicUnanswered(w, r) {
+			w.WriteHeader(http.StatusInternalServerError)
 		}
 	}()
 	err := x.serveWrite(guard)
 	returned = true
 	return err
-}
-
-// asksForUpgrade reports whether chi's recovery would take the connection for hijacked, and
-// leave a panic with 200. A proxy that is set up for WebSockets may send this with every request.
-func asksForUpgrade(h http.Header) bool {
-	values := h["Connection"]
-	return len(values) > 0 && values[0] == "Upgrade"
 }
 
 func (x *exchange) serveWrite(guard guard) error {

@@ -1,6 +1,7 @@
 package inboxstacks_test
 
 import (
+	"compress/gzip"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -59,3 +60,32 @@ func TestPanicIsNoSuccessInARequestThatAsksForAnUpgrade(t *testing.T) {
 		})
 	}
 }
+
+func TestPanicIsNoSuccessBehindACompressorThatClosesItsStream(t *testing.T) {
+	compress := func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Encoding", "gzip")
+			zipped := gzip.NewWriter(w)
+			defer zipped.Close()
+			next.ServeHTTP(zipping{w, zipped}, r)
+		})
+	}
+	s := newShop(t, nil)
+	h := middleware.Recoverer(compress(s.box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		s.charge(r.Context())
+		panic("boom")
+	}))))
+	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/charges", nil)
+	r.Header.Set("Idempotency-Key", "k")
+	if h.ServeHTTP(w, middleware.WithLogEntry(r, silentEntry{})); w.Code != http.StatusInternalServerError {
+		t.Errorf("the client heard %d, want 500", w.Code)
+	}
+	s.wantLedger(1, 0)
+}
+
+type zipping struct {
+	http.ResponseWriter
+	to *gzip.Writer
+}
+
+func (z zipping) Write(p []byte) (int, error) { return z.to.Write(p) }

@@ -59,7 +59,12 @@ var allBinary = []int16{pgx.BinaryFormatCode}
 //
 // It obeys the deadline of ctx, and not its cancellation, which would cost the connection.
 func sendDirect(ctx context.Context, conn *pgx.Conn, before string, write table.Statement, after string) (rows int64, err error) {
-	if conn.PgConn().IsBusy() {
+	switch {
+	case conn.IsClosed():
+		// After a timeout pgx leaves the socket open while it cancels the statement. A commit
+		// would still get through, and keep a write that the work was told had failed.
+		return 0, pgconn.ErrConnClosed
+	case conn.PgConn().IsBusy():
 		return 0, errInUse // by results that the work has opened on the connection itself
 	}
 	var binds [3]pgproto3.Bind

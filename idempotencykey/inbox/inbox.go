@@ -90,14 +90,16 @@ func (b *Inbox) Serve(w http.ResponseWriter, r *http.Request, next func(http.Res
 	if guard == guardNever {
 		return x.pass()
 	}
-	returned := false
+	answered := false
 	defer func() {
-		if !returned && leavesPanicUnanswered(w, r) {
-			w.WriteHeader(http.StatusInternalServerError)
+		if !answered {
+			// Middleware in front is left to answer the panic or the error. If it lets the
+			// default status through, this tells our client that the 200 is no success.
+			x.mark(keyrecord.Unknown, http.StatusOK)
 		}
 	}()
 	err := x.serveWrite(guard)
-	returned = true
+	answered = err == nil
 	return err
 }
 

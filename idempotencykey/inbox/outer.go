@@ -67,12 +67,6 @@ func (r *recorder) adoptOuter(before int) bool {
 	return true
 }
 
-// leavesPanicUnanswered reports whether the middleware in front is of a kind that may send
-// 200 after a panic. A compressor does, if it closes its stream before recovery can answer.
-func leavesPanicUnanswered(w http.ResponseWriter, r *http.Request) bool {
-	return outerStatus(w) == 0 && (asksForUpgrade(r.Header) || w.Header().Get("Content-Encoding") != "")
-}
-
 // asksForUpgrade reports whether chi's recovery would take the connection for hijacked, and
 // set no status. A proxy that is set up for WebSockets may send this with every request.
 func asksForUpgrade(h http.Header) bool {

@@ -2,85 +2,44 @@ package inboxstacks_test
 
 import (
 	"compress/gzip"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"testing"
 
-	"github.com/go-chi/chi/v5"
 	"github.com/go-chi/chi/v5/middleware"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
 )
 
 type silentEntry struct{ middleware.LogEntry }
 
 func (silentEntry) Panic(any, []byte) {}
 
-// A proxy that is set up for WebSockets may put "Connection: Upgrade" on every request.
-func TestPanicIsNoSuccessInARequestThatAsksForAnUpgrade(t *testing.T) {
-	for name, c := range map[string]struct {
-		option              sqlstore.Option
-		behind, panics      bool
-		status, runs, count int
-	}{
-		"recovery in front":                 {nil, false, true, 500, 2, 0},
-		"recovery behind":                   {nil, true, true, 500, 2, 0},
-		"recovery in front, no transaction": {sqlstore.WithoutTransaction(), false, true, 500, 1, 1},
-		"recovery behind, no transaction":   {sqlstore.WithoutTransaction(), true, true, 500, 1, 1},
-		"a success in silence":              {nil, false, false, 200, 1, 1},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s, router := newShop(t, c.option), chi.NewRouter()
-			if c.behind {
-				router.Use(s.box.Wrap, middleware.Recoverer)
-			} else {
-				router.Use(middleware.Recoverer, s.box.Wrap)
-			}
-			router.Post("/charges", func(_ http.ResponseWriter, r *http.Request) {
-				if s.charge(r.Context()); c.panics {
-					panic("boom")
-				}
-			})
-			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				router.ServeHTTP(w, middleware.WithLogEntry(r, silentEntry{}))
-			}))
-			defer server.Close()
-			for range 2 {
-				r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL+"/charges", nil)
-				must(t, err)
-				r.Header.Set("Idempotency-Key", "k")
-				r.Header.Set("Connection", "Upgrade")
-				resp, err := server.Client().Do(r)
-				must(t, err)
-				if resp.Body.Close(); resp.StatusCode != c.status {
-					t.Errorf("the client heard %d, want %d", resp.StatusCode, c.status)
-				}
-			}
-			s.wantLedger(c.runs, c.count)
-		})
-	}
+func recovering(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		middleware.Recoverer(next).ServeHTTP(w, middleware.WithLogEntry(r, silentEntry{}))
+	})
 }
 
-func TestPanicIsNoSuccessBehindACompressorThatClosesItsStream(t *testing.T) {
-	compress := func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Content-Encoding", "gzip")
-			zipped := gzip.NewWriter(w)
-			defer zipped.Close()
-			next.ServeHTTP(zipping{w, zipped}, r)
-		})
-	}
-	s := newShop(t, nil)
-	h := middleware.Recoverer(compress(s.box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		s.charge(r.Context())
-		panic("boom")
-	}))))
-	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/charges", nil)
-	r.Header.Set("Idempotency-Key", "k")
-	if h.ServeHTTP(w, middleware.WithLogEntry(r, silentEntry{})); w.Code != http.StatusInternalServerError {
-		t.Errorf("the client heard %d, want 500", w.Code)
-	}
-	s.wantLedger(1, 0)
+// upgrading is a proxy that is set up for WebSockets.
+func upgrading(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Header.Set("Connection", "Upgrade")
+		next.ServeHTTP(w, r)
+	})
+}
+
+// compressing closes its stream as a panic passes, as gorilla's middleware does.
+func compressing(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		zipped := gzip.NewWriter(w)
+		defer zipped.Close()
+		next.ServeHTTP(zipping{w, zipped}, r)
+	})
 }
 
 type zipping struct {
@@ -89,3 +48,95 @@ type zipping struct {
 }
 
 func (z zipping) Write(p []byte) (int, error) { return z.to.Write(p) }
+
+// answering is recovery that gives a panic this status, or none.
+func answering(status int, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer func() {
+			if recover() != nil && status != 0 {
+				w.WriteHeader(status)
+			}
+		}()
+		next.ServeHTTP(w, r)
+	})
+}
+
+// chargeOnce makes one attempt through our transport.
+func chargeOnce(t *testing.T, h http.Handler, options ...transport.Option) policy.Report {
+	server := httptest.NewServer(h)
+	defer server.Close()
+	p := policy.Keyed()
+	p.Retry.MaxAttempts = 1
+	rt := transport.MustNew(p, options...)
+	defer rt.CloseIdleConnections()
+	r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL+"/charges", nil)
+	must(t, err)
+	resp, err := rt.RoundTrip(r)
+	must(t, err)
+	defer resp.Body.Close()
+	return transport.ReportOf(resp, nil)
+}
+
+func TestFailedWorkIsNoSuccessUnderMiddlewareThatLeaves200(t *testing.T) {
+	for name, c := range map[string]struct {
+		around func(s *shop, panics http.Handler) http.Handler
+		status int
+		want   policy.Outcome
+	}{
+		"recovery that only logs": {func(s *shop, h http.Handler) http.Handler { return answering(0, s.box.Wrap(h)) }, 200, policy.Unknown},
+		"a compressor behind recovery": {func(s *shop, h http.Handler) http.Handler {
+			return recovering(compressing(s.box.Wrap(h)))
+		}, 200, policy.Unknown},
+		"chi's recovery in an upgrade": {func(s *shop, h http.Handler) http.Handler {
+			return upgrading(recovering(s.box.Wrap(h)))
+		}, 200, policy.Unknown},
+		"the same behind the inbox": {func(s *shop, h http.Handler) http.Handler {
+			return upgrading(s.box.Wrap(recovering(h)))
+		}, 500, policy.Unknown},
+		"an error that nobody answers": {func(s *shop, _ http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				_ = s.box.Serve(w, r, func(_ http.ResponseWriter, r *http.Request) error {
+					s.charge(r.Context())
+					return errors.New("boom")
+				})
+			})
+		}, 200, policy.Unknown},
+		"recovery that rejects": {func(s *shop, h http.Handler) http.Handler {
+			return upgrading(compressing(answering(400, s.box.Wrap(h))))
+		}, 400, policy.Permanent},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			got := chargeOnce(t, c.around(s, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				s.charge(r.Context())
+				panic("boom")
+			})))
+			if got.Status != c.status || got.Outcome != c.want {
+				t.Errorf("got %d and %v, want %d and %v", got.Status, got.Outcome, c.status, c.want)
+			}
+			s.wantLedger(1, 0)
+		})
+	}
+}
+
+func TestAClassifierMayRejectThat200ButNotMakeItASuccess(t *testing.T) {
+	for says, want := range map[policy.Outcome]policy.Outcome{policy.Succeeded: policy.Unknown, policy.Permanent: policy.Permanent} {
+		s := newShop(t)
+		h := answering(200, s.box.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("boom") })))
+		got := chargeOnce(t, h, transport.WithClassifier(func(*http.Response, policy.Outcome) policy.Outcome { return says }))
+		if got.Outcome != want {
+			t.Errorf("the classifier says %v: got %v, want %v", says, got.Outcome, want)
+		}
+	}
+}
+
+func TestSilentSuccessStandsInARequestThatAsksForAnUpgrade(t *testing.T) {
+	for _, option := range []sqlstore.Option{nil, sqlstore.WithoutTransaction()} {
+		s := newShop(t, option)
+		h := s.box.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { s.charge(r.Context()) }))
+		if got := chargeOnce(t, upgrading(recovering(h))); got.Outcome != policy.Succeeded {
+			t.Errorf("got %v, want a success", got.Outcome)
+		}
+		s.wantLedger(1, 1)
+	}
+}

@@ -93,6 +93,8 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 
 	var v Verdict
 	switch {
+	case record == keyrecord.Unknown: // even under a 200, which middleware has given to work that failed
+		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
 	case p.Answers.FollowAccepted && !a.Read && keyrecord.BeginsJob(status, h):
 		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonAccepted, Accepted: true}
 	case status >= 200 && status < 300, status == http.StatusSwitchingProtocols:
@@ -101,8 +103,6 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 		v = redirect(&p.Answers, a, status, h, fromRecord, d)
 	case record == keyrecord.Closed:
 		v, replayed = closed(h, d), false
-	case record == keyrecord.Unknown:
-		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
 	default:
 		v = failure(p, a, status, h, record, fromRecord, d)
 		if !a.Read && status >= 500 && v.Outcome != policy.Unknown && InboxDoubts(h, d) {

@@ -116,3 +116,36 @@ func TestAResumedSiblingThatWasTurnedAwayWaitsForALaterRequest(t *testing.T) {
 		h.wantOneCharge(t, h.charge(second, time.Minute))
 	})
 }
+
+func TestARestoredOperationHearsOfAnEarlierAnswerToItsSibling(t *testing.T) {
+	for status, finding := range map[int]policy.Finding{http.StatusAccepted: policy.NotFound, http.StatusPaymentRequired: policy.Failed} {
+		namedBubble(t, http.StatusText(status), func(t *testing.T) {
+			p, sent, found := once(policy.Unkeyed()), 0, policy.NotFound
+			p.Timeout.Settle, p.Answers.FollowAccepted = 5*time.Second, true
+			h := holdTwice(t, 0)
+			h.rt = over(baseFunc(func(*http.Request) (*http.Response, error) {
+				time.Sleep(time.Millisecond)
+				if sent++; sent == 2 {
+					return reply(status), nil
+				}
+				return nil, io.ErrUnexpectedEOF
+			}), p, transport.WithLookup("", func(context.Context, *http.Request) (policy.Finding, *http.Response, error) {
+				return found, nil, nil
+			}))
+			h.charge(h.second, time.Second)
+			ticket := h.secondOp.Ticket()
+			h.charge(h.first, 6*time.Second)
+			limit := time.Minute
+			if finding == policy.Failed { // the decline is on record, and another request is on its way
+				h.charge(h.first, 6*time.Second)
+				limit = time.Second
+			}
+			before := sent
+			found = finding
+			restored, _, _ := policy.Restore(h.job, ticket)
+			if got := h.charge(restored, limit); got.Outcome != policy.Unknown || sent != before {
+				t.Errorf("got %v after %d more requests, want Unknown and none", got.Outcome, sent-before)
+			}
+		})
+	}
+}

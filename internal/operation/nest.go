@@ -189,6 +189,7 @@ func (op *Op) inheritDoubt(w *Write) {
 				n.writes[ids[itsKey]], n.writes[ids[itsKeyWithAnyQuery]], n.writes[ids[itsKeyAtItsStore]] = op, op, op // it now speaks for the write
 			}
 			if _, seen := op.state.Under(); !op.state.AtRisk() || !seen && m.Sent && op.attempts == 0 {
+				m.Rejected = m.Rejected || op.state.Memory("").Rejected // its own rejection is still on record
 				op.state, op.decl.repeats, op.decl.hosts = safety.Resume(m, time.Now()), true, hosts
 				op.decl.takenOver = theirs.sends
 				op.takeTerms(terms)

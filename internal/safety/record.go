@@ -73,7 +73,9 @@ func (s State) Learn(r Result) State {
 // Join takes in the doubt that another holder of the same write has raised, by attempts
 // that this one has not seen.
 func (s State) Join(other State) State {
-	if !s.InDoubt() || !other.InDoubt() || other.presumed || !other.lastEnd.After(s.lastEnd) {
+	// A restored write is dated by its restore, so an older job or rejection may be news too.
+	news := other.lastEnd.After(s.lastEnd) || other.Accepted() && !s.Accepted() || other.tie != tied && s.tie == tied
+	if !s.InDoubt() || !other.InDoubt() || other.presumed || !news {
 		return s
 	}
 	return s.Learn(Result{Under: other.under, Accepted: other.Accepted(), At: other.lastEnd}).Untie()

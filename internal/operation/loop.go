@@ -91,9 +91,10 @@ func (op *Op) wholeInDoubt() bool {
 }
 
 // doneByName reports whether a function has made its write under a key that names it.
+// It may have said so itself, or the write may have been found applied.
 func (op *Op) doneByName() bool {
 	op.mu.Lock()
-	wrote := op.decl.runs.wrote
+	wrote := op.decl.runs.wrote || op.decl.write == nil && op.state.Applied()
 	op.mu.Unlock()
 	return wrote && op.named()
 }
@@ -138,10 +139,12 @@ func (r *Run) inheritDoubt() {
 		return
 	}
 	earlier.mu.Lock()
-	m := earlier.state.Memory("")
-	m.Protection, m.Sent = safety.Protection{Key: noKey}, earlier.decl.runs.unprotected()
+	m, theirs, runs := earlier.state.Memory(""), earlier.whole(), &earlier.decl.runs
+	// An operation that has only found the write holds the protection that it took over.
+	onlyFound := earlier.state.Applied() && !runs.wrote && len(runs.doubts) == 0
+	m.Protection, m.Sent = safety.Protection{Key: noKey}, runs.unprotected() || onlyFound && m.Sent && m.Basis == safety.Nothing
 	var terms safety.Terms // after a success, the same key may go to another store
-	if earlier.decl.runs.doubted() {
+	if runs.doubted() && !earlier.state.Applied() {
 		terms = earlier.decl.terms
 	}
 	earlier.mu.Unlock()
@@ -158,7 +161,11 @@ func (r *Run) inheritDoubt() {
 		if op.state.AtRisk() && !own.FirstSent.IsZero() && own.FirstSent.Before(m.FirstSent) {
 			m.FirstSent = own.FirstSent
 		}
+		m.Rejected = m.Rejected || own.Rejected
 		op.state, op.decl.repeats = safety.Resume(m, time.Now()), true
 		op.takeTerms(terms)
+	} else if m.Key != noKey && own.Sent && own.Basis == safety.Nothing { // its lookup must wait for the other's runs too
+		op.state = op.state.Join(theirs)
+		op.takeTerms(safety.Terms{Settle: terms.Settle})
 	}
 }

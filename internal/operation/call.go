@@ -76,8 +76,9 @@ type Ending struct {
 // [Op.Leave] must end it.
 func (op *Op) Enter() {
 	op.mu.Lock()
-	defer op.unlock()
 	op.calls++
+	op.unlock()
+	op.updateSiblings()
 }
 
 // Bind begins a call of w, and returns the operation that it belongs to. That

@@ -251,8 +251,9 @@ func (op *Op) sending() bool {
 	return op.calls > 0 || op.state.Applied()
 }
 
-// updateSiblings follows a call. The root must remember a write in doubt, and can
-// forget one that was not applied, unless a redirect's next hop may still apply it.
+// updateSiblings follows the start or the end of a call. The root must remember a write in
+// doubt, and can forget one that was not applied, unless a redirect's next hop may still
+// apply it. A hop that has failed may be sent again, and the root then learns the write anew.
 func (op *Op) updateSiblings() {
 	if op.decl == nil || op.decl.parent == nil {
 		return
@@ -271,7 +272,7 @@ func (op *Op) updateSiblings() {
 	status := op.decl.last.Status
 	redirected := status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect
 	for _, id := range idsOf(op.decl.write, op.decl.given) {
-		if op.state.InDoubt() || op.decl.repeats && op.state.Applied() {
+		if op.state.InDoubt() || op.decl.repeats && op.state.Applied() || n.writes[id] == nil && op.busy() {
 			n.writes[id] = op
 		} else if n.writes[id] == op && !op.busy() && !redirected {
 			delete(n.writes, id)

@@ -110,7 +110,7 @@ func (a *attempt) contradicts(r *result) bool {
 	}
 	if r.Marked {
 		state := keyrecord.Read(r.resp.Header, r.status(), a.facts.Key)
-		return state == keyrecord.Closed || state == keyrecord.Running || state == keyrecord.Unknown && r.Outcome == policy.Succeeded
+		return state == keyrecord.Closed || state == keyrecord.Running
 	}
 	return classify.InboxHoldsKey(r.status(), r.resp.Header, (*details)(a)) || r.Outcome == policy.Succeeded && r.missedOrigin()
 }

@@ -119,8 +119,12 @@ func (a *attempt) judgeResponse(r *result, resp *http.Response) {
 	}
 
 	// Only the lowest chain sees the answer, so it asks the classifiers of those above.
+	noSuccess := r.NoSuccess
 	for chain := range x.stack {
 		a.reclassify(chain, r)
+	}
+	if noSuccess {
+		r.Verdict = r.WithoutSuccess()
 	}
 	if r.Throttled {
 		r.health = circuit.Ignored
@@ -135,7 +139,9 @@ func (a *attempt) mostDoubtful(read func(*policy.Policy, classify.Attempt) class
 	for above := a.x.above; above != nil; above = above.x.above {
 		facts := a.facts
 		facts.Key, facts.Keyed = above.facts.Key, above.facts.Keyed
-		if other := read(above.x.contract(), facts); other.Outcome == policy.Unknown {
+		other := read(above.x.contract(), facts)
+		v.NoSuccess = v.NoSuccess || other.NoSuccess
+		if other.Outcome == policy.Unknown {
 			v.Outcome, v.Settles, v.KeyTaken, v.Advised = policy.Unknown, false, v.KeyTaken || other.KeyTaken, other.Advised
 			if other.Accepted {
 				v.Accepted, v.Stop = true, other.Stop // a job is followed, not sent again

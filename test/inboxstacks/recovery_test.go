@@ -1,13 +1,19 @@
 package inboxstacks_test
 
 import (
+	"bytes"
 	"compress/gzip"
+	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
+	"connectrpc.com/connect"
 	"github.com/go-chi/chi/v5/middleware"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 	"github.com/saferetry/saferetry/policy"
@@ -127,6 +133,122 @@ func TestAClassifierMayRejectThat200ButNotMakeItASuccess(t *testing.T) {
 		if got.Outcome != want {
 			t.Errorf("the classifier says %v: got %v, want %v", says, got.Outcome, want)
 		}
+	}
+}
+
+// failingOnce panics in its first run, and leaves the answer to answerPanic.
+func failingOnce(s *shop, answerPanic, succeed http.HandlerFunc) http.Handler {
+	h := s.box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.charge(r.Context()); s.runs.Load() == 1 {
+			panic("boom")
+		}
+		succeed(w, r)
+	}))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer func() {
+			if recover() != nil {
+				answerPanic(w, r)
+			}
+		}()
+		h.ServeHTTP(w, r)
+	})
+}
+
+func inJSON(body string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, body)
+	}
+}
+
+func TestAnErrorInThat200CountsAsUsual(t *testing.T) {
+	const failure = `{"ok":false,"error":"internal_error"}`
+	finds := func(outcome policy.Outcome) transport.Option {
+		return transport.WithClassifier(func(resp *http.Response, given policy.Outcome) policy.Outcome {
+			if body, _ := io.ReadAll(resp.Body); given == policy.Succeeded && string(body) == failure {
+				return outcome
+			}
+			return given
+		})
+	}
+	for name, c := range map[string]struct {
+		format        policy.ErrorFormat
+		classifier    transport.Option
+		want          policy.Outcome
+		runs, charges int
+	}{
+		"a passing error":  {"", finds(policy.Transient), policy.Succeeded, 2, 1},
+		"a doubtful error": {"", finds(policy.Unknown), policy.Succeeded, 2, 1},
+		"a rejection":      {"", finds(policy.Permanent), policy.Permanent, 1, 0},
+		"an error format":  {"slack", finds(policy.Succeeded), policy.Succeeded, 2, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, p := newShop(t), policy.Inbox()
+			server := httptest.NewServer(failingOnce(s, inJSON(failure), inJSON(`{"ok":true}`)))
+			defer server.Close()
+			p.Answers.Errors = c.format
+			rt := transport.MustNew(p, c.classifier)
+			defer rt.CloseIdleConnections()
+			r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL, nil)
+			must(t, err)
+			resp, err := rt.RoundTrip(r)
+			must(t, err)
+			defer resp.Body.Close()
+			if got := transport.ReportOf(resp, nil).Outcome; got != c.want {
+				t.Errorf("got %v, want %v", got, c.want)
+			}
+			s.wantLedger(c.runs, c.charges)
+		})
+	}
+}
+
+func TestRPCStatusThatRecoveryGivesCountsUnlessItIsOK(t *testing.T) {
+	fails := func(code connect.Code) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			_ = connect.NewErrorWriter().Write(w, r, connect.NewError(code, errBank))
+		}
+	}
+	succeeds := connect.NewUnaryHandler(unary, func(context.Context, *connect.Request[text]) (*connect.Response[text], error) {
+		return connect.NewResponse(wrapperspb.String("charged")), nil
+	}).ServeHTTP
+	succeedsAtOnce := func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/grpc")
+		w.Header().Set("Grpc-Status", "0")
+	}
+	succeedsLate := func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/grpc")
+		_, _ = w.Write(make([]byte, 5)) // an empty message
+		_ = http.NewResponseController(w).Flush()
+		time.Sleep(100 * time.Millisecond)
+		w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
+	}
+	for name, c := range map[string]struct {
+		answer        http.HandlerFunc
+		want          policy.Outcome
+		runs, charges int
+	}{
+		"internal":         {fails(connect.CodeInternal), policy.Succeeded, 2, 1},
+		"invalid argument": {fails(connect.CodeInvalidArgument), policy.Permanent, 1, 0},
+		"OK":               {succeedsAtOnce, policy.Unknown, 1, 0},
+		"a late OK":        {succeedsLate, policy.Unknown, 1, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, rt := newShop(t), transport.MustNew(policy.Inbox())
+			defer rt.CloseIdleConnections()
+			server := serveRPC(t, failingOnce(s, c.answer, succeeds))
+			r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL+unary, bytes.NewReader(make([]byte, 5)))
+			must(t, err)
+			r.Header.Set("Content-Type", "application/grpc")
+			resp, err := rt.RoundTrip(r)
+			if err == nil {
+				_, _ = io.Copy(io.Discard, resp.Body)
+				defer resp.Body.Close()
+			}
+			if got := transport.ReportOf(resp, err).Outcome; got != c.want {
+				t.Errorf("got %v, want %v", got, c.want)
+			}
+			s.wantLedger(c.runs, c.charges)
+		})
 	}
 }
 

@@ -69,6 +69,7 @@ type Verdict struct {
 	Failed     bool // it is an error, even if its HTTP status is a 2xx
 	Advised    bool // the downstream asks for a repeat
 	Accepted   bool // a job will do the write, and may yet fail
+	NoSuccess  bool // it is a 200 that an inbox has marked as the answer to failed work
 	Gaps       bool // the downstream failed or refused to look, so it cannot show that something is absent
 }
 
@@ -90,10 +91,14 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 		}
 	}
 	fromRecord := replayed || record == keyrecord.Stored
+	noSuccess := isProvisional(record, status, replayed)
+	if noSuccess {
+		record = ""
+	}
 
 	var v Verdict
 	switch {
-	case record == keyrecord.Unknown: // even under a 200, which middleware has given to work that failed
+	case record == keyrecord.Unknown:
 		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true}
 	case p.Answers.FollowAccepted && !a.Read && keyrecord.BeginsJob(status, h):
 		v = Verdict{Outcome: policy.Unknown, Stop: policy.ReasonAccepted, Accepted: true}
@@ -115,8 +120,23 @@ func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details)
 			v.Outcome = policy.Unknown
 		}
 	}
-	v.Replayed, v.Marked = replayed, record != ""
+	v.Replayed, v.Marked, v.NoSuccess = replayed, record != "", noSuccess
 	return v
+}
+
+// isProvisional reports whether an inbox set its marker before middleware answered failed
+// work. Such a marker only rules out a success, and says nothing of the key's record.
+func isProvisional(record keyrecord.State, status int, replayed bool) bool {
+	return record == keyrecord.Unknown && status == http.StatusOK && !replayed
+}
+
+// WithoutSuccess returns the verdict on an answer that cannot be a success. An error
+// that has been found in its body stands.
+func (v Verdict) WithoutSuccess() Verdict {
+	if v.Outcome != policy.Succeeded && !v.Accepted {
+		return v
+	}
+	return Verdict{Outcome: policy.Unknown, Stop: policy.ReasonPermanent, KeyTaken: true, Marked: true}
 }
 
 func redirect(answers *policy.Answers, a Attempt, status int, h http.Header, fromRecord bool, d Details) Verdict {

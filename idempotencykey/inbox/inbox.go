@@ -95,6 +95,9 @@ func (b *Inbox) Serve(w http.ResponseWriter, r *http.Request, next func(http.Res
 		if !answered {
 			// Middleware in front is left to answer the panic or the error. If it lets the
 			// default status through, this tells our client that the 200 is no success.
+			if sent, err := idempotencykey.FromHeader(r.Header); err == nil {
+				x.key = sent // the client knows this key, and perhaps not the one that WithKey has chosen
+			}
 			x.mark(keyrecord.Unknown, http.StatusOK)
 		}
 	}()

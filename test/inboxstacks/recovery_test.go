@@ -15,6 +15,7 @@ import (
 	"github.com/go-chi/chi/v5/middleware"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 	"github.com/saferetry/saferetry/policy"
 	"github.com/saferetry/saferetry/transport"
@@ -106,6 +107,10 @@ func TestFailedWorkIsNoSuccessUnderMiddlewareThatLeaves200(t *testing.T) {
 					return errors.New("boom")
 				})
 			})
+		}, 200, policy.Unknown},
+		"a key that the server chooses": {func(s *shop, h http.Handler) http.Handler {
+			box := newInbox(t, s.store, inbox.WithKey(func(*http.Request, []byte) string { return "order-1" }))
+			return answering(0, box.Wrap(h))
 		}, 200, policy.Unknown},
 		"recovery that rejects": {func(s *shop, h http.Handler) http.Handler {
 			return upgrading(compressing(answering(400, s.box.Wrap(h))))

@@ -143,3 +143,42 @@ func TestALookupWaitsForARunThatASiblingHasMadeSinceTheTakeover(t *testing.T) {
 		}
 	})
 }
+
+func TestAFunctionThatFailedAfterItsWriteDoesNotRunAgainUnderItsDerivedKey(t *testing.T) {
+	forgetful := policy.Keyed()
+	forgetful.Key.Retention = time.Hour
+	for name, c := range map[string]struct {
+		p     policy.Policy
+		start func(context.Context, string) (context.Context, *policy.Operation)
+		runs  int // of the same order
+	}{
+		"no keys":            {policy.Unkeyed(), policy.Begin, 1},
+		"a key that expired": {forgetful, policy.Resume, 1},
+		"a key that is kept": {policy.Keyed(), policy.Resume, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				runs := 0
+				send := func(context.Context) (int, error) {
+					runs++
+					return 0, policy.Mark(io.ErrUnexpectedEOF, policy.Succeeded)
+				}
+				job, _ := policy.Begin(t.Context(), "")
+				try := func(order string) policy.Outcome {
+					ctx, _ := c.start(job, idempotencykey.Derive(order))
+					_, err := policy.Do(ctx, c.p, send)
+					return policy.OutcomeOf(err)
+				}
+
+				try("order-9")
+				time.Sleep(2 * time.Hour)
+				if got := try("order-9"); got != policy.Unknown || runs != c.runs {
+					t.Errorf("%v after %d runs, want Unknown after %d", got, runs, c.runs)
+				}
+				if try("order-10"); runs != c.runs+1 {
+					t.Error("another order was not paid")
+				}
+			})
+		})
+	}
+}

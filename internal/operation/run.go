@@ -295,6 +295,7 @@ func (r *Run) Finish(failed bool) {
 	runs := &op.decl.runs
 	r.finished = true
 	leavesDoubt := r.mayWrite && slices.Contains(runs.doubts, r)
+	succeeded := !failed || runs.doneBy == r // an error may follow a write that was applied
 	writeFailed := failed && (op.decl.write != nil || !r.Harmless)
 	// A loop of Do leaves one doubt, however long it runs.
 	if at := slices.IndexFunc(runs.doubts, func(other *Run) bool {
@@ -309,7 +310,7 @@ func (r *Run) Finish(failed bool) {
 		earlier.decl.runs.laterFailed = true
 		earlier.mu.Unlock()
 	}
-	if leavesDoubt || !failed {
+	if leavesDoubt || succeeded {
 		r.passOn(leavesDoubt)
 	}
 	r.leave(failed)

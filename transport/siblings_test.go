@@ -156,3 +156,28 @@ func TestAKeyThatASiblingHasSpentProtectsNoRepeat(t *testing.T) {
 		}
 	}
 }
+
+func TestASpentKeyStaysSpentOnceItsWriteIsFoundApplied(t *testing.T) {
+	p, key := policy.Keyed(), idempotencykey.Derive("order-9", "pay")
+	p.Key.SuccessOnly = true
+	for _, settled := range []string{"the one that spent it", "the other"} {
+		inOwnBubble(t, func(t *testing.T) {
+			api := &keyLedger{script: "d5"}
+			send := api.sender(p)
+			job, _ := policy.Begin(t.Context(), "")
+			first, firstOp := policy.Resume(job, key)
+			send(first, apiURL)
+			second, op := policy.Resume(job, key)
+			send(second, apiURL)
+			if settled == "the other" {
+				op = firstOp
+			}
+			if err := op.Settle(policy.Applied); err != nil {
+				t.Fatal(err)
+			}
+			if send(first, apiURL); api.applied != 1 {
+				t.Errorf("after settling %s: %d applied, want 1", settled, api.applied)
+			}
+		})
+	}
+}

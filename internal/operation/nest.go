@@ -238,11 +238,15 @@ func (op *Op) catchUp(other history, terms safety.Terms) {
 		op.state, op.decl.takenOver = op.state.Join(other.sends), op.decl.takenOver.Join(other.sends)
 		op.takeTerms(safety.Terms{Settle: terms.Settle, Retention: terms.Retention})
 	}
-	// A spent key stays so, however long ago it was spent and whoever tells of it.
-	if sameKey && under.Basis == safety.Nothing && other.state.InDoubt() && op.state.InDoubt() {
+	// A spent key stays so, however long ago it was spent, whoever tells of it, and even
+	// if the write has since been found applied.
+	if sameKey && under.Basis == safety.Nothing && mayBeApplied(other.state) && mayBeApplied(op.state) {
 		op.state = op.state.Learn(safety.Result{Under: under})
 	}
 }
+
+// mayBeApplied reports whether an attempt that has ended was applied, or may have been.
+func mayBeApplied(s safety.State) bool { return s.InDoubt() || s.Applied() }
 
 // sending reports whether a call is in flight, or the write is known to be applied.
 func (op *Op) sending() bool {

@@ -182,3 +182,53 @@ func TestAFunctionThatFailedAfterItsWriteDoesNotRunAgainUnderItsDerivedKey(t *te
 		})
 	}
 }
+
+func TestALookupWaitsForAWriteThatASiblingHasAppliedSinceTheTakeover(t *testing.T) {
+	for name, ending := range map[string]error{
+		"its function succeeded": nil,
+		"it failed afterwards":   policy.Mark(io.ErrUnexpectedEOF, policy.Succeeded),
+		"the caller settled it":  io.ErrUnexpectedEOF,
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w := newPayout(t, policy.Unkeyed())
+				w.p.Retry.MaxAttempts, w.p.Retry.Backoff = 2, policy.Fixed(time.Millisecond)
+				var ranAt time.Time // of the second run, which shows late; the first is lost
+				lookup := policy.Lookup(func(context.Context) (policy.Finding, int, error) {
+					if w.runs > 1 && time.Since(ranAt) >= time.Second {
+						return policy.Applied, 0, nil
+					}
+					return policy.NotFound, 0, nil
+				})
+				send := func(context.Context) (int, error) {
+					ranAt = time.Now()
+					if w.runs++; w.runs == 1 {
+						return 0, io.ErrUnexpectedEOF
+					}
+					return 0, ending
+				}
+				try := func(ctx context.Context, limit time.Duration) error {
+					ctx, cancel := context.WithTimeout(ctx, limit)
+					defer cancel()
+					_, err := policy.Do(ctx, w.p, send, lookup)
+					return err
+				}
+				key := idempotencykey.Derive("order-9")
+				first, _ := policy.Begin(w.job, key)
+				second, _ := policy.Begin(w.job, key)
+				third, op := policy.Begin(w.job, key)
+				_ = try(first, time.Millisecond)
+				_ = try(second, time.Millisecond)
+				_ = try(third, 1500*time.Millisecond)
+				if policy.OutcomeOf(ending) == policy.Unknown {
+					if err := op.Settle(policy.Applied); err != nil {
+						t.Fatal(err)
+					}
+				}
+				if err := try(second, time.Minute); err != nil || w.runs != 2 {
+					t.Errorf("got %v after %d runs, want a success after 2", err, w.runs)
+				}
+			})
+		})
+	}
+}

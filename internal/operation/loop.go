@@ -143,6 +143,9 @@ func (r *Run) inheritDoubt() {
 	// An operation that has only found the write holds the protection that it took over.
 	onlyFound := earlier.state.Applied() && !runs.wrote && len(runs.doubts) == 0
 	m.Protection, m.Sent = safety.Protection{Key: noKey}, runs.unprotected() || onlyFound && m.Sent && m.Basis == safety.Nothing
+	if runs.wrote || theirs.Applied() { // a lookup may not show that write yet
+		theirs = safety.State{}.Learn(safety.Result{At: runs.lastEnd})
+	}
 	var terms safety.Terms // after a success, the same key may go to another store
 	if runs.doubted() && !earlier.state.Applied() {
 		terms = earlier.decl.terms

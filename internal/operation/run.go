@@ -25,7 +25,7 @@ type runs struct {
 	lastOutcome safety.Outcome
 
 	doubts  []*Run    // the uses of Do whose function may have written by other means
-	lastEnd time.Time // of the last run that raised a doubt
+	lastEnd time.Time // of the last run that raised a doubt, or made a write
 	doneBy  *Run      // the one whose write by other means was the operation's own
 	foundBy *Run      // the one whose lookup has spoken for the operation
 	namedBy *Run      // the last one to run under a Key.Store
@@ -257,7 +257,7 @@ func (r *Run) succeeded(thenFailed bool) {
 	d.runs.succeeded = true
 	owns := thenFailed || r.TookKey() || d.write == nil && op.madeIn(&r.scope)
 	if r.seemsToWrite() || owns && !r.Harmless {
-		d.runs.wrote = true
+		d.runs.wrote, d.runs.lastEnd = true, time.Now()
 		r.scope.within(func(around *Run) bool { around.innerWrote = around.innerWrote || around != r; return false })
 	}
 	// A query may read the key of the context's operation, to ask about its write.

@@ -141,6 +141,26 @@ func TestAClassifierMayRejectThat200ButNotMakeItASuccess(t *testing.T) {
 	}
 }
 
+func TestThat200IsNoSuccessUnderAPolicyThatIgnoresReplays(t *testing.T) {
+	s, p := newShop(t), policy.Keyed()
+	p.Answers.IgnoreReplays = true
+	server := httptest.NewServer(failingOnce(s, inJSON(`{}`), inJSON(`{}`)))
+	defer server.Close()
+	rt := transport.MustNew(p)
+	defer rt.CloseIdleConnections()
+	for _, want := range []policy.Outcome{policy.Unknown, policy.Succeeded} {
+		r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL, nil)
+		must(t, err)
+		resp, err := rt.RoundTrip(r)
+		must(t, err)
+		must(t, resp.Body.Close())
+		if got := transport.ReportOf(resp, nil).Outcome; got != want {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+	s.wantLedger(2, 1)
+}
+
 // failingOnce panics in its first run, and leaves the answer to answerPanic.
 func failingOnce(s *shop, answerPanic, succeed http.HandlerFunc) http.Handler {
 	h := s.box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

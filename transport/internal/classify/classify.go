@@ -82,19 +82,16 @@ func (v Verdict) StillRuns(status int) bool {
 
 // Response returns the verdict on a response. p has its defaults filled in.
 func Response(p *policy.Policy, a Attempt, status int, h http.Header, d Details) Verdict {
-	var record keyrecord.State
-	var replayed bool
-	if a.Key != "" && !p.Answers.IgnoreReplays {
-		record, replayed = keyrecord.Read(h, status, a.Key), is(h, p.Answers.ReplayHeader, "true")
-		if record == "" && h[keyrecord.Header] != nil {
-			replayed = false // both markers were relayed from another request's response
-		}
+	record := keyrecord.Read(h, status, a.Key)
+	replayed := a.Key != "" && !p.Answers.IgnoreReplays && is(h, p.Answers.ReplayHeader, "true")
+	if record == "" && h[keyrecord.Header] != nil {
+		replayed = false // both markers were relayed from another request's response
 	}
-	fromRecord := replayed || record == keyrecord.Stored
-	noSuccess := isProvisional(record, status, replayed)
-	if noSuccess {
+	noSuccess := isProvisional(record, status, replayed) // it only adds doubt, so no policy ignores it
+	if noSuccess || p.Answers.IgnoreReplays {
 		record = ""
 	}
+	fromRecord := replayed || record == keyrecord.Stored
 
 	var v Verdict
 	switch {

@@ -122,7 +122,7 @@ func (op *Op) lastingKey() string {
 	id, err := uuid.Parse(key)
 	fresh := err == nil && (id.Version() == 4 || id.Version() == 7)
 	for outer := op.decl.parent; outer != nil; outer = outer.decl.parent {
-		if outer.decl.given == key {
+		if outer.decl.stored && outer.decl.given == key {
 			return key
 		}
 		fresh = fresh || outer.decl.restored && op.stem() != key

@@ -3,12 +3,14 @@ package inboxsql_test
 import (
 	"context"
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"sync"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/pgxstore"
 	"github.com/saferetry/saferetry/idempotencykey/inbox/sqlstore"
 	"github.com/saferetry/saferetry/test/testdb"
@@ -116,4 +118,42 @@ func TestResultsThatPgxClosesByItselfDoNotHoldUpTheCommit(t *testing.T) {
 		}
 		applyInPgx(w, r)
 	}), "k", ""), 201, false)
+}
+
+// The claim of a request without a key has expired from the start.
+func TestWorkThatCommittedItselfIsNotDeniedToARequestWithoutAKey(t *testing.T) {
+	check := func(t *testing.T, d testdb.Database, store inbox.Store, run func(context.Context, string) error, commit string) {
+		db := d.Open(t)
+		for _, status := range []int{402, 429} {
+			for _, commits := range []bool{false, true} {
+				exec(t, db, "DELETE FROM effects")
+				got := httptest.NewRecorder()
+				wrap(t, store, func(w http.ResponseWriter, r *http.Request) {
+					must(t, run(r.Context(), insertEffect("first")))
+					if commits {
+						must(t, run(r.Context(), commit))
+					}
+					w.WriteHeader(status)
+				}, inbox.WithOptionalKey()).ServeHTTP(got, httptest.NewRequest(http.MethodPost, "/points", nil))
+				if commits {
+					want(t, got, 503, false)
+					wantRows(t, db, "effects", 1)
+				} else {
+					want(t, got, status, false)
+					wantRows(t, db, "effects", 0)
+				}
+			}
+		}
+	}
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
+		db := d.Open(t)
+		exec(t, db, createEffects)
+		run := func(ctx context.Context, query string) error { return errorOf(sqlstore.Tx(ctx).Exec(query)) }
+		check(t, d, newStore(t, d, db), run, "COMMIT")
+	})
+	t.Run("pgxstore", func(t *testing.T) {
+		d := newLedger(t)
+		run := func(ctx context.Context, query string) error { return errorOf(pgxstore.Tx(ctx).Exec(ctx, query)) }
+		check(t, d, newPgxStore(t, d.Pool(t)), run, "COMMIT AND CHAIN")
+	})
 }

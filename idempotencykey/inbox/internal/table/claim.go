@@ -61,10 +61,14 @@ func (r *row) free() Statement {
 	return r.records.queries.free.with(r.terms.ID[:], r.terms.Owner)
 }
 
-// stands reports whether the key has a committed record with this owner.
-func (r *row) stands(ctx context.Context) (bool, error) {
-	found, err := r.records.read(ctx, r.records.queries.find, r.terms.ID)
-	return found.State != driver.Absent && found.Owner == r.terms.Owner, err
+// stands reports whether the key has a committed record with this owner. One that has
+// expired counts too, since the claim of a request without a key expires at once.
+func (r *row) stands(ctx context.Context) (found bool, err error) {
+	err = r.records.db.Query(ctx, r.records.queries.owned.with(r.terms.ID[:], r.terms.Owner), func(Row) error {
+		found = true
+		return nil
+	})
+	return found, err
 }
 
 // sharedClaim is a row in a transaction that is still open. If its process dies,

@@ -15,7 +15,7 @@ const purgeBatch = 1000
 type queries struct {
 	insert, takeOver, lease, save, free    query
 	find, locate, unknown, release, settle query
-	purge                                  query
+	owned, purge                           query
 	probe, evict                           query // only MySQL has these
 	insertNew                              query // only PostgreSQL has this
 }
@@ -89,9 +89,10 @@ func queriesFor(d sqlschema.Dialect, leased bool) queries {
 			SELECT ctid FROM saferetry_inbox WHERE expires_at <= $1 ORDER BY expires_at LIMIT %d FOR UPDATE SKIP LOCKED))`
 	}
 	q := queries{
+		// It spares an expired claim of the same owner, which shows that the work has committed.
 		insert: bind(d, insertRecord+`SELECT $1, $2, $3, $4, $5, $7, $8 WHERE `+unlocked+`
 			ON CONFLICT (id) DO UPDATE SET fingerprint = $2, owner = $3, lease_until = $4, expires_at = $5, state = $7, answer = $8
-			WHERE saferetry_inbox.expires_at <= $6`),
+			WHERE saferetry_inbox.expires_at <= $6 AND saferetry_inbox.owner <> $3`),
 		takeOver: bind(d, `UPDATE saferetry_inbox SET owner = $3, lease_until = $4, expires_at = $5, answer = $7
 			WHERE id = $1 AND fingerprint = $2 AND state = 'claimed' AND lease_until <= $6 AND expires_at > $6 AND `+unlocked),
 		lease: bind(d, `UPDATE saferetry_inbox SET lease_until = $3, expires_at = $4
@@ -99,6 +100,7 @@ func queriesFor(d sqlschema.Dialect, leased bool) queries {
 		save:    bind(d, `UPDATE saferetry_inbox SET state = $3, answer = $4, expires_at = $5 WHERE id = $1 AND owner = $2`),
 		free:    bind(d, `DELETE FROM saferetry_inbox WHERE id = $1 AND owner = $2`),
 		find:    bind(d, selectRecord+`WHERE id = $1`),
+		owned:   bind(d, `SELECT 1 FROM saferetry_inbox WHERE id = $1 AND owner = $2`),
 		locate:  bind(d, `SELECT id FROM saferetry_inbox WHERE owner = $1 LIMIT 1`),
 		unknown: bind(d, selectRecord+`WHERE `+isUnknown),
 		release: bind(d, `DELETE FROM saferetry_inbox WHERE id = $2 AND owner = $3 AND `+isUnknown),

@@ -96,3 +96,28 @@ func TestSavepointMayUndoWhatAHelperWroteInTheOuterTransaction(t *testing.T) {
 	wantRows(t, d.Open(t), "effects WHERE name = 'decline'", 1)
 	wantRows(t, d.Open(t), "effects", 1)
 }
+
+func TestNestedTransactionThatCannotBeginLeavesTheRequestUsable(t *testing.T) {
+	d := newLedger(t)
+	store := newPgxStore(t, d.Pool(t))
+	for name, begin := range map[string]func(context.Context, pgx.Tx) error{
+		"its context has ended": func(ctx context.Context, tx pgx.Tx) error {
+			ctx, cancel := context.WithCancel(ctx)
+			cancel()
+			return errorOf(tx.Begin(ctx))
+		},
+		"rows are open": func(ctx context.Context, tx pgx.Tx) error {
+			rows, _ := tx.Query(ctx, "SELECT 1")
+			defer rows.Close()
+			return errorOf(tx.Begin(ctx))
+		},
+	} {
+		want(t, post(wrap(t, store, func(w http.ResponseWriter, r *http.Request) {
+			if begin(r.Context(), pgxstore.Tx(r.Context())) == nil {
+				t.Errorf("a nested transaction began although %s", name)
+			}
+			applyInPgx(w, r)
+		}), name, ""), 201, false)
+	}
+	wantRows(t, d.Open(t), "effects", 2)
+}

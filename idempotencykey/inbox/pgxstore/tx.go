@@ -57,6 +57,8 @@ func endedTx(ctx context.Context, pool *pgxpool.Pool) (tx pgx.Tx, err error) {
 // emptyQuery does nothing, so pgx can be made to begin and commit without effect.
 const emptyQuery = ";"
 
+var errBusy = errors.New("pgxstore: the connection is busy; close the transaction's rows and batches first")
+
 // native calls do with pgx's own transaction, for savepoints and large objects.
 func (t *lentTx) native(ctx context.Context, do func(pgx.Tx) error) error {
 	if !t.enter() {
@@ -67,6 +69,13 @@ func (t *lentTx) native(ctx context.Context, do func(pgx.Tx) error) error {
 		return do(t.nested)
 	}
 	if t.own == nil {
+		// pgx closes a connection on which BeginTx fails, even if nothing was sent.
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if t.conn.PgConn().IsBusy() {
+			return errBusy
+		}
 		own, err := t.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: emptyQuery, CommitQuery: emptyQuery})
 		if err != nil {
 			return err

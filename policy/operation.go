@@ -93,7 +93,10 @@ func (o *Operation) OnTicket(save func(ctx context.Context, ticket string) error
 }
 
 // Settle tells the operation what you have found out about it: [Applied] makes it
-// Succeeded, and [Failed] makes it Permanent. [Undecided] changes nothing.
+// Succeeded, and [Failed] makes it Permanent. [Undecided] settles nothing.
+//
+// Failed is your word that no request will still take effect. If you have only found
+// nothing, it needs a search that began after the policy's Timeout.Settle had passed.
 //
 // It refuses a finding that contradicts what the chain saw. It also refuses
 // [NotFound], because it cannot know whether a request was still on its way when
@@ -190,7 +193,7 @@ func outcomeWithoutWrite(s operation.Summary, err error, sent bool) Outcome {
 	outcome := OutcomeOf(err)
 	_, marked := errors.AsType[*markedError](err)
 	switch {
-	case err == nil && !sent:
+	case err == nil && !sent && !s.Undecided:
 	case s.Resumed, notApplied(outcome) && (s.InDoubt || s.Done):
 		return Unknown
 	case outcome == Succeeded && !marked:

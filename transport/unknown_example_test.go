@@ -91,6 +91,42 @@ func TestAnUnknownOperationIsGivenUp(t *testing.T) {
 	})
 }
 
+func TestAnAdminToolSettlesOnlyWhatItHasFound(t *testing.T) {
+	for finding, want := range map[policy.Finding]policy.Outcome{
+		policy.Applied: policy.Succeeded, policy.Failed: policy.Permanent,
+		policy.Undecided: policy.Unknown, policy.NotFound: policy.Unknown,
+	} {
+		job := struct {
+			Key     string
+			Outcome policy.Outcome
+		}{Key: "order-9"}
+		settle := func(ctx context.Context) error {
+			_, op := policy.Resume(ctx, job.Key) // or policy.Restore, with its ticket
+			err := op.Settle(finding)
+			job.Outcome = op.Report(nil).Outcome
+			return err
+		}
+		if err := settle(t.Context()); job.Outcome != want || (err != nil) != (finding == policy.NotFound) {
+			t.Errorf("%v gave %v and %v, want %v", finding, job.Outcome, err, want)
+		}
+	}
+}
+
+func TestWorkThatFollowsAnUndecidedSearchMaySucceed(t *testing.T) {
+	for name, work := range map[string]func(context.Context, *policy.Operation){
+		"a plain SDK": func(_ context.Context, op *policy.Operation) { _ = op.Key() },
+		"Do": func(ctx context.Context, _ *policy.Operation) {
+			_, _ = policy.Do(ctx, policy.Keyed(), func(context.Context) (int, error) { return 0, nil })
+		},
+	} {
+		ctx, op := policy.Resume(t.Context(), "order-9")
+		err := op.Settle(policy.Undecided)
+		if work(ctx, op); op.Report(err).Outcome != policy.Succeeded {
+			t.Errorf("%s: got %v, want a success", name, op.Report(err).Outcome)
+		}
+	}
+}
+
 // forgetfulBank makes each transfer, and loses its answer.
 type forgetfulBank map[string]string
 

@@ -24,6 +24,10 @@ type Summary struct {
 	Done    bool // a function has made a write by other means than the chain
 	Job     bool // its success rests on a 202
 
+	// Undecided says that the caller has looked the write up in vain, so that a nil
+	// error is that of the search, and not of the work.
+	Undecided bool
+
 	Replayed  bool // the last answer came from the key's record
 	NotNew    bool // the key was said to be new, and the downstream had a record of it
 	SettledBy Settlement
@@ -56,6 +60,7 @@ func (op *Op) summary(end Ending, calls int32) Summary {
 		s.InDoubt = s.InDoubt || op.NestedAtRisk() || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return !r.aside })
 		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted() || d.runs.laterFailed || d.fannedOut, d.runs.wrote
 		s.Found, s.Job = d.found != safety.Undecided, op.onlyAccepted()
+		s.Undecided = d.resumed && d.undecided.Load() && !d.runs.succeeded && !op.NestedAtRisk()
 		s.Recorded = d.write != nil || s.Found || op.strayed
 		if d.write != nil {
 			s.Label = d.write.Label

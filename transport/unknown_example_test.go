@@ -112,19 +112,40 @@ func TestAnAdminToolSettlesOnlyWhatItHasFound(t *testing.T) {
 	}
 }
 
-func TestWorkThatFollowsAnUndecidedSearchMaySucceed(t *testing.T) {
-	for name, work := range map[string]func(context.Context, *policy.Operation){
-		"a plain SDK": func(_ context.Context, op *policy.Operation) { _ = op.Key() },
-		"Do": func(ctx context.Context, _ *policy.Operation) {
-			_, _ = policy.Do(ctx, policy.Keyed(), func(context.Context) (int, error) { return 0, nil })
-		},
-	} {
-		ctx, op := policy.Resume(t.Context(), "order-9")
-		err := op.Settle(policy.Undecided)
-		if work(ctx, op); op.Report(err).Outcome != policy.Succeeded {
-			t.Errorf("%s: got %v, want a success", name, op.Report(err).Outcome)
-		}
+func TestOnlyWorkThatIsSeenEndsAnUndecidedSearch(t *testing.T) {
+	ctx, op := policy.Resume(t.Context(), "order-9")
+	err := op.Settle(policy.Undecided)
+	if key := op.Key(); op.Report(err).Outcome != policy.Unknown {
+		t.Errorf("%s is %v once its key has been read, want Unknown", key, op.Report(err).Outcome)
 	}
+	_, err = policy.Do(ctx, policy.Keyed(), func(context.Context) (int, error) { return 0, nil })
+	if got := op.Report(err).Outcome; got != policy.Succeeded {
+		t.Errorf("got %v after Do, want a success", got)
+	}
+}
+
+func TestAJobWhoseKeyIsClosedStartsAfresh(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, job := behindInbox(t, inboxWithAttempts(1), requestHeld), &storedJob{}
+		deliver := func(ctx context.Context) {
+			ctx, op := policy.Begin(ctx, "")
+			report := op.Report(r.charge(ctx).err)
+			if report.Outcome == policy.Unknown {
+				report = op.GiveUp(ctx)
+			}
+			job.Outcome = report.Outcome
+			if report.Outcome == policy.Permanent && report.Status == http.StatusGone {
+				job.Outcome = policy.Transient // the key is closed, so its ticket is cleared
+			}
+		}
+		if deliver(t.Context()); job.Outcome != policy.Transient {
+			t.Fatalf("got %v, want the job to start afresh", job.Outcome)
+		}
+		if deliver(t.Context()); job.Outcome != policy.Succeeded {
+			t.Errorf("got %v, want a success", job.Outcome)
+		}
+		r.wantAfterAll(1, 1)
+	})
 }
 
 // forgetfulBank makes each transfer, and loses its answer.

@@ -63,7 +63,6 @@ type declaration struct {
 	lookupCutShort atomic.Bool
 	looksByChain   atomic.Bool // the chain has seen a read of the transport's lookup answered
 	doLooksByChain atomic.Bool // the same, for a lookup of Do's
-	undecided      atomic.Bool // the caller has looked and cannot tell, and no work has taken the key since
 	saved          atomic.Bool // its hook has stored a ticket
 
 	// These are guarded by the operation's lock.
@@ -81,6 +80,7 @@ type declaration struct {
 	last         Ending
 	runs         runs
 	found        safety.Finding // the finding that last settled it
+	undecided    bool           // the caller has looked, and could not tell
 	ticketed     bool           // a ticket names the key
 	repeats      bool           // it took over the doubt of another operation
 	otherHost    bool           // the latest call names another host than the one that put the write at risk
@@ -270,7 +270,6 @@ func (op *Op) makeKey() string {
 // ReadKey is [Op.Key] for the user's code.
 func (op *Op) ReadKey() string {
 	op.decl.keyUnread.Store(false)
-	op.decl.undecided.Store(false)
 	op.decl.keyReads.Add(1)
 	return op.Key()
 }

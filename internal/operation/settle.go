@@ -77,7 +77,7 @@ func (op *Op) Settle(f safety.Finding) error {
 	if f == safety.Failed && op.onlyAccepted() {
 		state = safety.Resume(state.Memory(op.key), now)
 	}
-	d.undecided.Store(f == safety.Undecided || f == safety.NotFound)
+	d.undecided = f == safety.Undecided || f == safety.NotFound
 	switch {
 	case f == safety.Undecided:
 		return nil

@@ -60,7 +60,7 @@ func (op *Op) summary(end Ending, calls int32) Summary {
 		s.InDoubt = s.InDoubt || op.NestedAtRisk() || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return !r.aside })
 		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted() || d.runs.laterFailed || d.fannedOut, d.runs.wrote
 		s.Found, s.Job = d.found != safety.Undecided, op.onlyAccepted()
-		s.Undecided = d.resumed && d.undecided.Load() && !d.runs.succeeded && !op.NestedAtRisk()
+		s.Undecided = d.resumed && d.undecided && !d.runs.succeeded && !op.NestedAtRisk()
 		s.Recorded = d.write != nil || s.Found || op.strayed
 		if d.write != nil {
 			s.Label = d.write.Label

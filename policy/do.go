@@ -309,6 +309,8 @@ func (r *runner) fail(rep Report, reason Reason) error {
 		rep.Cause = remark.Add(rep.Cause, rep.Status, r.heard.Remark())
 	} else if rep.SettledBy == SettledByClose {
 		rep.Cause = remark.Add(rep.Cause, rep.Status, closeRemarks[rep.Outcome])
+	} else if rep.SettledBy == SettledByLookup && rep.Outcome == Permanent {
+		rep.Cause = remark.Add(rep.Cause, rep.Status, "the lookup has since found that it failed")
 	}
 	return &Error{Report: rep, harmless: query}
 }

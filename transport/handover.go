@@ -29,6 +29,9 @@ type handover struct {
 
 	first     address // of the first write that was passed down
 	scattered bool    // another has had a different address
+	guessed   bool    // one of them may not have been the attempt's
+	copies    int32   // how many have returned
+	inDoubt   bool    // one has returned Unknown, and not at a dial
 }
 
 // address is where a write goes.
@@ -47,6 +50,10 @@ type heard struct {
 	delivered error // its error, as the layers above it got it
 	guessed   bool  // its request may not have been the attempt's
 	elsewhere bool  // its request had another address than the attempt's
+
+	// These are set as the attempt returns.
+	besideDoubt bool // the layer has sent several copies, and one is in flight or in doubt
+	alike       bool // every copy is known to be the same request
 }
 
 // copyMark marks an attempt's request, in a field that clients ignore and that
@@ -150,7 +157,7 @@ func (a *attempt) vet(x *exchange, kin kinship) error {
 	defer h.mu.Unlock()
 	at := x.address()
 	h.first = cmp.Or(h.first, at)
-	h.scattered = h.scattered || at != h.first
+	h.scattered, h.guessed = h.scattered || at != h.first, h.guessed || x.guessed
 	if earlier := h.risky; earlier != nil {
 		same, known := x.body.Compare(earlier.body)
 		otherBody := !same && (known || x.guessed != earlier.guessed)
@@ -170,6 +177,8 @@ func (a *attempt) hear(x *exchange, r result, delivered error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.running--
+	h.copies++
+	h.inDoubt = h.inDoubt || r.Outcome == policy.Unknown && !r.failedToDial()
 	if h.risky == x && !x.call.op.State().AtRisk() {
 		h.risky = nil
 	}
@@ -222,6 +231,9 @@ func (a *attempt) takeBack() (below *heard, running bool) {
 	}
 	if h.heard == nil && h.running > 0 {
 		return &heard{}, true
+	}
+	if h.heard != nil {
+		h.heard.besideDoubt, h.heard.alike = h.running > 0 || h.copies > 1 && h.inDoubt, !h.scattered && !h.guessed
 	}
 	return h.heard, h.running > 0
 }

@@ -82,6 +82,9 @@ func (a *attempt) passOn(below *heard, running bool, resp *http.Response, err er
 	} else if r.resp = nil; err != below.delivered { //nolint:errorlint // only that very error is unwrapped
 		_, r.err = a.cause(err)
 	}
+	if op != nil {
+		r.followCopies(below)
+	}
 
 	switch {
 	case op == nil && err != nil && r.Outcome == policy.Succeeded:

@@ -57,6 +57,19 @@ func (r *result) followCall(resp *http.Response, err error) {
 	}
 }
 
+// followCopies takes over the doubt of a layer's copies of the write, since the layer may have
+// returned the clean failure of another. An answer stands if a copy may be another request,
+// such as one to a mirror.
+func (r *result) followCopies(below *heard) {
+	if !below.besideDoubt || r.resp != nil && !below.alike {
+		return
+	}
+	r.followsDoubt = true
+	if returned := receiptOf(r.resp); returned != nil && r.from != nil && returned.result.looksUnapplied() {
+		r.from.marks.add(overruled)
+	}
+}
+
 // noteOverruled remembers how the result read, before another request makes it Unknown.
 func (r *result) noteOverruled() {
 	if r.from != nil && r.looksUnapplied() {

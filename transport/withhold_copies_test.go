@@ -1,0 +1,176 @@
+package transport_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+// copyLedger is a keyed API. For each request its script has 'l' to apply it and lose the
+// answer, '5' to apply it and answer 500, '4' for a 401 or 'r' for a refused connection.
+type copyLedger struct {
+	mu     sync.Mutex
+	script string
+	keys   map[string]bool // those that it has applied
+}
+
+func (l *copyLedger) RoundTrip(req *http.Request) (*http.Response, error) {
+	l.mu.Lock()
+	var fault byte
+	if l.script != "" {
+		fault, l.script = l.script[0], l.script[1:]
+	}
+	if fault != '4' && fault != 'r' {
+		l.keys[req.Header.Get("Idempotency-Key")] = true
+	}
+	l.mu.Unlock()
+	switch fault {
+	case '4':
+		return reply(401), nil
+	case 'r':
+		return nil, policy.Mark(&net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}, policy.Transient)
+	case '5':
+		return reply(500), nil
+	case 'l':
+		time.Sleep(2 * time.Second)
+		return nil, io.ErrUnexpectedEOF
+	}
+	return reply(200), nil
+}
+
+func sendCopy(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.Body, _ = req.GetBody()
+	return next.RoundTrip(req)
+}
+
+// sendsTwice is a layer that sends a second copy after a second, and returns that one's result.
+func sendsTwice(awaitFirst bool) transport.Layer {
+	return func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			var first sync.WaitGroup
+			first.Go(func() {
+				if resp, err := sendCopy(next, req); err == nil {
+					_ = resp.Body.Close()
+				}
+			})
+			if awaitFirst {
+				defer first.Wait()
+			}
+			time.Sleep(time.Second)
+			return sendCopy(next, req)
+		})
+	}
+}
+
+// keepsFirstFailure is a layer that tries again, and returns the first result if that fails too.
+func keepsFirstFailure(next http.RoundTripper) http.RoundTripper {
+	return baseFunc(func(req *http.Request) (*http.Response, error) {
+		resp, err := sendCopy(next, req)
+		if err == nil && resp.StatusCode == http.StatusOK {
+			return resp, nil
+		}
+		if second, secondErr := sendCopy(next, req); secondErr == nil {
+			return second, nil
+		}
+		return resp, err
+	})
+}
+
+// inEachPlace runs a test on a chain that makes one attempt, with the layer in each of its places.
+func inEachPlace(t *testing.T, layer transport.Layer, script string, test func(*testing.T, http.RoundTripper, *copyLedger)) {
+	p := policy.Keyed()
+	p.Retry.MaxAttempts = 1
+	for _, with := range layerOptions {
+		inOwnBubble(t, func(t *testing.T) {
+			defer time.Sleep(time.Minute) // for a copy that is still in flight
+			api := &copyLedger{script: script, keys: map[string]bool{}}
+			test(t, over(api, p, with(layer)), api)
+		})
+	}
+}
+
+func TestACleanFailureOfOneCopyIsHiddenWhileAnotherIsInDoubt(t *testing.T) {
+	for name, c := range map[string]struct {
+		layer   transport.Layer
+		scripts []string
+	}{
+		"the other is in flight": {sendsTwice(false), []string{"l4", "lr"}},
+		"the other ends later":   {sendsTwice(true), []string{"l4", "lr"}},
+		"the other is a retry":   {keepsFirstFailure, []string{"4l", "rl"}},
+	} {
+		for _, script := range c.scripts {
+			inEachPlace(t, c.layer, script, func(t *testing.T, rt http.RoundTripper, api *copyLedger) {
+				chargeAgainIfClean(t.Context(), rt, apiURL)
+				if len(api.keys) != 1 {
+					t.Errorf("%s, %q: %d applied", name, script, len(api.keys))
+				}
+			})
+		}
+	}
+}
+
+func TestTheResultOfALayersCopyIsReturnedIfItMisleadsNobody(t *testing.T) {
+	for script, status := range map[string]int{"44": 401, "45": 500, "r5": 500, "4": 200} {
+		inEachPlace(t, keepsFirstFailure, script, func(t *testing.T, rt http.RoundTripper, _ *copyLedger) {
+			if got := callThrough(rt, request(t.Context(), "POST", apiURL, "charge")); got.err != nil || got.Status != status {
+				t.Errorf("%q: status %d and %v, want %d", script, got.Status, got.err, status)
+			}
+		})
+	}
+	inEachPlace(t, keepsFirstFailure, "rr", func(t *testing.T, rt http.RoundTripper, _ *copyLedger) {
+		if got := callThrough(rt, request(t.Context(), "POST", apiURL, "charge")); !errors.Is(got.err, syscall.ECONNREFUSED) {
+			t.Errorf("two refused connections ended with %v", got.err)
+		}
+	})
+	inEachPlace(t, sendsTwice(false), "l4", func(t *testing.T, rt http.RoundTripper, _ *copyLedger) {
+		ctx, _ := policy.Begin(t.Context(), "")
+		if got := callThrough(rt, request(ctx, "POST", apiURL, "charge")); got.err != nil || got.Outcome != policy.Unknown {
+			t.Errorf("in an operation it is %v with %v, want Unknown with the 401", got.Outcome, got.err)
+		}
+	})
+}
+
+func TestARejectionIsReturnedWhileAMirrorIsInDoubt(t *testing.T) {
+	mirror := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			shadow := req.Clone(req.Context())
+			shadow.URL.Host, shadow.Host = "shadow.test", "shadow.test"
+			defer sendCopy(next, shadow) //nolint:errcheck // its answer is lost
+			return sendCopy(next, req)
+		})
+	}
+	inEachPlace(t, mirror, "4l", func(t *testing.T, rt http.RoundTripper, _ *copyLedger) {
+		if got := callThrough(rt, request(t.Context(), "POST", apiURL, "charge")); got.err != nil {
+			t.Errorf("it ended with %v, want the 401", got.err)
+		}
+	})
+}
+
+func TestAFailoverLayersFirstErrorIsHiddenAfterDoubt(t *testing.T) {
+	failover := func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			_, first := sendCopy(next, req)
+			req = req.Clone(req.Context())
+			req.URL.Host, req.Host = "standby.test", "standby.test"
+			resp, err := sendCopy(next, req)
+			if err != nil {
+				return nil, errors.Join(first, err)
+			}
+			return resp, nil
+		})
+	}
+	inEachPlace(t, failover, "rl", func(t *testing.T, rt http.RoundTripper, api *copyLedger) {
+		if chargeAgainIfClean(t.Context(), rt, apiURL); len(api.keys) != 1 {
+			t.Errorf("%d applied", len(api.keys))
+		}
+	})
+}

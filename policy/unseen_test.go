@@ -2,6 +2,7 @@ package policy_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"strings"
 	"testing"
@@ -120,6 +121,16 @@ func TestALookupMayRetryItsQuestionWithDo(t *testing.T) {
 			t.Errorf("asked about %q for %q: %v", find.keys, pay.keys, err)
 		}
 	})
+}
+
+func TestAnErrorThatIsOlderThanTheLookupsFindingSaysSo(t *testing.T) {
+	pay := &failing{errs: []error{io.EOF}}
+	_, err := policy.Do(t.Context(), policy.Unkeyed(), pay.run, policy.Lookup(func(context.Context) (policy.Finding, int, error) {
+		return policy.Failed, 0, nil
+	}))
+	if policy.OutcomeOf(err) != policy.Permanent || !errors.Is(err, io.EOF) || !strings.Contains(err.Error(), "since found that it failed") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestATicketsHookThatUsesTheOperationsContextFailsAndSaysWhy(t *testing.T) {

@@ -205,7 +205,7 @@ func (x *exchange) serveUnkeyed() error {
 		return nil
 	}
 	terms := x.inbox.keeper.terms(recordID("", idempotencykey.New()), driver.Digest{})
-	terms.Lease, terms.Retention = 0, 0
+	terms.Retention = 0 // the lease stays, so that a purge spares a claim that the handler has committed
 	return x.serve(terms, note{})
 }
 

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -120,7 +121,7 @@ func TestResultsThatPgxClosesByItselfDoNotHoldUpTheCommit(t *testing.T) {
 	}), "k", ""), 201, false)
 }
 
-// The claim of a request without a key has expired from the start.
+// The claim of a request without a key expires with its lease, which is over here.
 func TestWorkThatCommittedItselfIsNotDeniedToARequestWithoutAKey(t *testing.T) {
 	check := func(t *testing.T, d testdb.Database, store inbox.Store, run func(context.Context, string) error, commit string) {
 		db := d.Open(t)
@@ -133,8 +134,9 @@ func TestWorkThatCommittedItselfIsNotDeniedToARequestWithoutAKey(t *testing.T) {
 					if commits {
 						must(t, run(r.Context(), commit))
 					}
+					time.Sleep(2 * time.Millisecond)
 					w.WriteHeader(status)
-				}, inbox.WithOptionalKey()).ServeHTTP(got, httptest.NewRequest(http.MethodPost, "/points", nil))
+				}, inbox.WithOptionalKey(), inbox.WithLease(time.Millisecond)).ServeHTTP(got, httptest.NewRequest(http.MethodPost, "/points", nil))
 				if commits {
 					want(t, got, 503, false)
 					wantRows(t, db, "effects", 1)
@@ -155,5 +157,56 @@ func TestWorkThatCommittedItselfIsNotDeniedToARequestWithoutAKey(t *testing.T) {
 		d := newLedger(t)
 		run := func(ctx context.Context, query string) error { return errorOf(pgxstore.Tx(ctx).Exec(ctx, query)) }
 		check(t, d, newPgxStore(t, d.Pool(t)), run, "COMMIT AND CHAIN")
+	})
+}
+
+func TestPurgeDoesNotHideThatARequestWithoutAKeyHasCommitted(t *testing.T) {
+	check := func(t *testing.T, d testdb.Database, store inbox.Store, commit func(context.Context)) {
+		for _, status := range []int{402, 429} {
+			got := httptest.NewRecorder()
+			wrap(t, store, func(w http.ResponseWriter, r *http.Request) {
+				commit(r.Context())
+				must(t, errorOf(newStore(t, d, d.Open(t)).Purge(t.Context())))
+				w.WriteHeader(status)
+			}, inbox.WithOptionalKey()).ServeHTTP(got, httptest.NewRequest(http.MethodPost, "/points", nil))
+			want(t, got, 503, false)
+		}
+	}
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
+		db := d.Open(t)
+		exec(t, db, createEffects)
+		store := newStore(t, d, db)
+		check(t, d, store, func(ctx context.Context) {
+			must(t, errorOf(sqlstore.Tx(ctx).Exec(insertEffect("by a statement"))))
+			must(t, errorOf(sqlstore.Tx(ctx).Exec("COMMIT")))
+		})
+		check(t, d, store, func(ctx context.Context) {
+			must(t, errorOf(sqlstore.Tx(ctx).Exec(insertEffect("by a call"))))
+			must(t, sqlstore.Tx(ctx).Commit())
+		})
+		wantRows(t, db, "effects", 4)
+	})
+	t.Run("pgxstore", func(t *testing.T) {
+		d := newLedger(t)
+		check(t, d, newPgxStore(t, d.Pool(t)), func(ctx context.Context) {
+			must(t, errorOf(pgxstore.Tx(ctx).Exec(ctx, insertEffect("first")+"; COMMIT AND CHAIN")))
+		})
+		wantRows(t, d.Open(t), "effects", 2)
+	})
+}
+
+func TestRecordOfARequestWithoutAKeyIsPurgedAfterALease(t *testing.T) {
+	testdb.EachAndMySQL(t, func(t *testing.T, d testdb.Database) {
+		db := d.Open(t)
+		exec(t, db, createEffects)
+		store := newStore(t, d, db)
+		got := httptest.NewRecorder()
+		wrap(t, store, apply, inbox.WithOptionalKey(), inbox.WithLease(20*time.Millisecond)).
+			ServeHTTP(got, httptest.NewRequest(http.MethodPost, "/points", nil))
+		want(t, got, 201, false)
+		time.Sleep(25 * time.Millisecond)
+		must(t, errorOf(store.Purge(t.Context())))
+		wantRows(t, db, "saferetry_inbox", 0)
+		wantRows(t, db, "effects", 1)
 	})
 }

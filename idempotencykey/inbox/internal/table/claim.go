@@ -62,7 +62,7 @@ func (r *row) free() Statement {
 }
 
 // stands reports whether the key has a committed record with this owner. One that has
-// expired counts too, since the claim of a request without a key expires at once.
+// expired counts too, since the claim of a request without a key expires with its lease.
 func (r *row) stands(ctx context.Context) (found bool, err error) {
 	err = r.records.db.Query(ctx, r.records.queries.owned.with(r.terms.ID[:], r.terms.Owner), func(Row) error {
 		found = true

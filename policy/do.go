@@ -65,6 +65,7 @@ type runner struct {
 	start       time.Time
 	runs        int
 	reached     bool          // a run has ended Unknown, and not at a dial or a limit
+	foundFailed bool          // the lookup has found the write declined or cancelled
 	result      reflect.Value // the value that Do returns, for a lookup to set
 	shouldRetry func(error) bool
 	onRetry     func(Report, time.Duration)
@@ -106,6 +107,8 @@ func (r *runner) loop(ctx context.Context, fn func() error) error {
 		switch r.settle(ctx) {
 		case Applied:
 			return nil
+		case Failed:
+			r.foundFailed = true
 		case NotFound:
 			unapplied := Mark(cmp.Or(err, errNotFound), Transient)
 			if reason = r.pause(ctx, r.report(unapplied), unapplied); reason == "" {
@@ -309,7 +312,7 @@ func (r *runner) fail(rep Report, reason Reason) error {
 		rep.Cause = remark.Add(rep.Cause, rep.Status, r.heard.Remark())
 	} else if rep.SettledBy == SettledByClose {
 		rep.Cause = remark.Add(rep.Cause, rep.Status, closeRemarks[rep.Outcome])
-	} else if rep.SettledBy == SettledByLookup && rep.Outcome == Permanent {
+	} else if r.foundFailed {
 		rep.Cause = remark.Add(rep.Cause, rep.Status, "the lookup has since found that it failed")
 	}
 	return &Error{Report: rep, harmless: query}

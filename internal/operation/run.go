@@ -240,6 +240,9 @@ func (r *Run) Ended(outcome safety.Outcome, marked bool) {
 	case r.Harmless:
 		runs.declined = true
 	}
+	if wrote == nil && outcome.NotApplied() {
+		r.failedSinceLookup(outcome)
+	}
 }
 
 // seemsToWrite reports whether the function is to be taken for a write. One that is

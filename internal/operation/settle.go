@@ -226,6 +226,19 @@ func (op *Op) bindTo(r *Run, f safety.Finding) {
 	}
 }
 
+// failedSinceLookup believes a run's failure, if the function's lookup has found no trace of
+// an earlier process's runs. The lock must be held.
+func (r *Run) failedSinceLookup(outcome safety.Outcome) {
+	op := r.scope.op
+	d := op.decl
+	if !d.resumed || d.runs.foundBy != r || d.write != nil || op.whole().AtRisk() {
+		return
+	}
+	if r.found, d.found = true, safety.NotFound; outcome == safety.Permanent {
+		d.found = safety.Failed
+	}
+}
+
 func (op *Op) cutLookupShort() safety.Finding {
 	if op.decl != nil {
 		op.decl.lookupCutShort.Store(true)

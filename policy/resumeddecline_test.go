@@ -1,0 +1,48 @@
+package policy_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+func TestAResumedFunctionIsBelievedOnceItsLookupHasFoundNoTrace(t *testing.T) {
+	declined, busy := policy.Mark(errors.New("declined"), policy.Permanent), policy.Mark(errors.New("busy"), policy.Transient)
+	for name, c := range map[string]struct {
+		errs     []error
+		findings []policy.Finding // the last is repeated
+		want     policy.Outcome
+		runs     int
+	}{
+		"declined":                {[]error{declined}, []policy.Finding{policy.NotFound}, policy.Permanent, 1},
+		"busy each time":          {[]error{busy}, []policy.Finding{policy.NotFound}, policy.Transient, 2},
+		"busy, and then declined": {[]error{busy, declined}, []policy.Finding{policy.NotFound}, policy.Permanent, 2},
+		"busy, and then lost":     {[]error{busy, io.EOF}, []policy.Finding{policy.NotFound, policy.NotFound, policy.Undecided}, policy.Unknown, 2},
+		"no answer to the lookup": {[]error{declined}, []policy.Finding{policy.Undecided}, policy.Unknown, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p := policy.Unkeyed()
+				p.Timeout.Settle, p.Retry.MaxAttempts = time.Second, 2
+				pay, asked := &failing{errs: c.errs}, 0
+				ctx, op := policy.Resume(t.Context(), "order-9")
+				_, err := policy.Do(ctx, p, pay.run, policy.Lookup(func(context.Context) (policy.Finding, int, error) {
+					asked++
+					return c.findings[min(asked, len(c.findings))-1], 0, nil
+				}))
+				if policy.OutcomeOf(err) != c.want || op.Report(err).Outcome != c.want || len(pay.keys) != c.runs {
+					t.Errorf("got %v and the report %v after %d runs, want %v after %d", err, op.Report(err).Outcome, len(pay.keys), c.want, c.runs)
+				}
+				if strings.Contains(err.Error(), "found that it failed") {
+					t.Errorf("the lookup found no failure: %v", err)
+				}
+			})
+		})
+	}
+}

@@ -32,6 +32,7 @@ type handover struct {
 	guessed   bool    // one of them may not have been the attempt's
 	copies    int32   // how many have returned
 	inDoubt   bool    // one has returned Unknown, and not at a dial
+	rejected  bool    // one has returned an answer that reads as "not applied"
 }
 
 // address is where a write goes.
@@ -54,6 +55,7 @@ type heard struct {
 	// These are set as the attempt returns.
 	besideDoubt bool // the layer has sent several copies, and one is in flight or in doubt
 	alike       bool // every copy is known to be the same request
+	rejected    bool // a copy has got an answer that reads as "not applied"
 }
 
 // copyMark marks an attempt's request, in a field that clients ignore and that
@@ -179,6 +181,7 @@ func (a *attempt) hear(x *exchange, r result, delivered error) {
 	h.running--
 	h.copies++
 	h.inDoubt = h.inDoubt || r.Outcome == policy.Unknown && !r.failedToDial()
+	h.rejected = h.rejected || r.resp != nil && r.status()/100 != 3 && r.looksUnapplied()
 	if h.risky == x && !x.call.op.State().AtRisk() {
 		h.risky = nil
 	}
@@ -234,6 +237,7 @@ func (a *attempt) takeBack() (below *heard, running bool) {
 	}
 	if h.heard != nil {
 		h.heard.besideDoubt, h.heard.alike = h.running > 0 || h.copies > 1 && h.inDoubt, !h.scattered && !h.guessed
+		h.heard.rejected = h.rejected
 	}
 	return h.heard, h.running > 0
 }

@@ -83,7 +83,7 @@ func (a *attempt) passOn(below *heard, running bool, resp *http.Response, err er
 		_, r.err = a.cause(err)
 	}
 	if op != nil {
-		r.followCopies(below)
+		r.followCopies(below, err)
 	}
 
 	switch {

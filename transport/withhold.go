@@ -59,15 +59,22 @@ func (r *result) followCall(resp *http.Response, err error) {
 
 // followCopies takes over the doubt of a layer's copies of the write, since the layer may have
 // returned the clean failure of another. An answer stands if a copy may be another request,
-// such as one to a mirror.
-func (r *result) followCopies(below *heard) {
+// such as one to a mirror. err is what the layer has returned.
+func (r *result) followCopies(below *heard, err error) {
 	if !below.besideDoubt || r.resp != nil && !below.alike {
 		return
 	}
 	r.followsDoubt = true
-	if returned := receiptOf(r.resp); returned != nil && r.from != nil && returned.result.looksUnapplied() {
+	returned := receiptOf(r.resp)
+	if r.from != nil && (returned != nil && returned.result.looksUnapplied() || below.mayStandForRejection(err)) {
 		r.from.marks.add(overruled)
 	}
+}
+
+// mayStandForRejection reports whether a layer may have made err of one copy's rejection,
+// and returned it in place of the last copy's error.
+func (h *heard) mayStandForRejection(err error) bool {
+	return h.rejected && err != nil && h.delivered != nil && errorOfACall(err) != errorOfACall(h.delivered)
 }
 
 // noteOverruled remembers how the result read, before another request makes it Unknown.

@@ -2,6 +2,7 @@ package transport_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -173,4 +174,69 @@ func TestAFailoverLayersFirstErrorIsHiddenAfterDoubt(t *testing.T) {
 			t.Errorf("%d applied", len(api.keys))
 		}
 	})
+}
+
+var errTokenExpired = errors.New("the token has expired")
+
+// failingAt401 puts the layer above one that makes an error of a 401.
+func failingAt401(layer transport.Layer) transport.Layer {
+	return func(next http.RoundTripper) http.RoundTripper {
+		return layer(baseFunc(func(req *http.Request) (*http.Response, error) {
+			resp, err := next.RoundTrip(req)
+			if err == nil && resp.StatusCode == http.StatusUnauthorized {
+				_ = resp.Body.Close()
+				return nil, errTokenExpired
+			}
+			return resp, err
+		}))
+	}
+}
+
+// triesTwice is a layer that tries again after an error, and returns what it makes of two.
+func triesTwice(combine func(first, second error) error) transport.Layer {
+	return func(next http.RoundTripper) http.RoundTripper {
+		return baseFunc(func(req *http.Request) (*http.Response, error) {
+			resp, first := sendCopy(next, req)
+			if first == nil {
+				return resp, nil
+			}
+			resp, second := sendCopy(next, req)
+			if second == nil {
+				return resp, nil
+			}
+			return nil, combine(first, second)
+		})
+	}
+}
+
+func TestALayersErrorForOneCopysRejectionIsHiddenWhileAnotherIsInDoubt(t *testing.T) {
+	for name, c := range map[string]struct {
+		layer  transport.Layer
+		script string
+	}{
+		"the other is in flight": {sendsTwice(false), "l4"},
+		"the other ends later":   {sendsTwice(true), "l4"},
+		"the other is a retry":   {keepsFirstFailure, "4l"},
+		"the errors are joined":  {triesTwice(func(first, second error) error { return errors.Join(first, second) }), "4l"},
+	} {
+		inEachPlace(t, failingAt401(c.layer), c.script, func(t *testing.T, rt http.RoundTripper, api *copyLedger) {
+			if got := callThrough(rt, request(t.Context(), "POST", apiURL, "charge")); errors.Is(got.err, errTokenExpired) {
+				callThrough(rt, request(t.Context(), "POST", apiURL, "charge"))
+			}
+			if len(api.keys) != 1 {
+				t.Errorf("%s: %d applied", name, len(api.keys))
+			}
+		})
+	}
+}
+
+func TestALayersErrorStillMatchesIfItMisleadsNobody(t *testing.T) {
+	wrapsLast := triesTwice(func(_, second error) error { return fmt.Errorf("with a new token: %w", second) })
+	for script, want := range map[string]error{"44": errTokenExpired, "4l": io.ErrUnexpectedEOF} {
+		inEachPlace(t, failingAt401(wrapsLast), script, func(t *testing.T, rt http.RoundTripper, _ *copyLedger) {
+			if got := callThrough(rt, request(t.Context(), "POST", apiURL, "charge")); !errors.Is(got.err, want) {
+				t.Errorf("%q: got %v, want %v", script, got.err, want)
+			}
+		})
+	}
 }

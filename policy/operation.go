@@ -37,9 +37,6 @@ func Begin(ctx context.Context, key string) (context.Context, *Operation) {
 // It cannot know how old the key is, or what the earlier process saw. Where the
 // key may outlive the downstream's retention, use [Restore].
 func Resume(ctx context.Context, key string) (context.Context, *Operation) {
-	if operation.MadeSinceResume(ctx, key) {
-		return Begin(ctx, key) // which knows that an earlier process had another key
-	}
 	ctx, op := operation.Resume(ctx, safety.Memory{Protection: safety.Protection{Key: key}}, true, time.Now())
 	return ctx, &Operation{op: op}
 }

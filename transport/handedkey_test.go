@@ -78,18 +78,3 @@ func TestAStoredKeyLastsHoweverOftenItIsHandedOn(t *testing.T) {
 		})
 	}
 }
-
-func TestAKeyOfOursDoesNotLastByBeingHandedToResume(t *testing.T) {
-	inOwnBubble(t, func(t *testing.T) {
-		var api keyLedger
-		last := deliverTwice(&api, func() context.Context {
-			ctx, _ := policy.Resume(t.Context(), idempotencykey.Derive("order-9"))
-			ctx, _ = policy.Begin(ctx, "")
-			ctx, _ = policy.Resume(ctx, policy.KeyOf(ctx))
-			return ctx
-		})
-		if api.applied > 1 || last.Outcome != policy.Unknown {
-			t.Errorf("got %v with %d applied, want Unknown with at most 1", last.Outcome, api.applied)
-		}
-	})
-}

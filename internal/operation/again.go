@@ -37,15 +37,3 @@ func (op *Op) made(key string) bool {
 	defer op.mu.Unlock()
 	return op.madeKey && op.key == key
 }
-
-// MadeSinceResume reports whether key is a random one that an operation of ctx has made,
-// although an earlier process may have sent that operation's write under another.
-func MadeSinceResume(ctx context.Context, key string) bool {
-	for op := From(ctx); op != nil; op = op.decl.parent {
-		if op.decl.underResume && op.made(key) {
-			state := op.State()
-			return state.InDoubt() && state.Memory("").Key != key
-		}
-	}
-	return false
-}

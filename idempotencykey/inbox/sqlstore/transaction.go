@@ -122,6 +122,9 @@ func (t *transaction) finish(ctx context.Context, how func(*sql.Tx) error) (err 
 		stop()
 	}
 	t.cancel()
+	if err != nil && t.db.singleWriter() {
+		table.EndAfterFailure(ctx, t.conn)
+	}
 	if t.db.holdsAutocommit {
 		t.restoreAutocommit(ctx, err == nil)
 	}

@@ -73,7 +73,7 @@ func Prepare(ctx context.Context, db *sql.DB, d sqlschema.Dialect) (began time.T
 	// create or write the table that would give an earlier one.
 	now := time.Now()
 	if !existed {
-		tryWrite(ctx, db, "DELETE FROM saferetry_inbox_began") // it spoke of a table that was dropped
+		tryWrite(ctx, db, d, "DELETE FROM saferetry_inbox_began") // it spoke of a table that was dropped
 	}
 	var stored sql.NullInt64
 	err = db.QueryRowContext(ctx, "SELECT min(began_at) FROM saferetry_inbox_began").Scan(&stored)
@@ -81,7 +81,7 @@ func Prepare(ctx context.Context, db *sql.DB, d sqlschema.Dialect) (began time.T
 		return time.UnixMilli(stored.Int64), nil
 	}
 	if !stored.Valid && (err == nil || additions.Migrate(ctx, db, d) == nil) {
-		tryWrite(ctx, db, fmt.Sprintf("INSERT INTO saferetry_inbox_began (began_at) VALUES (%d)", now.UnixMilli()+1))
+		tryWrite(ctx, db, d, fmt.Sprintf("INSERT INTO saferetry_inbox_began (began_at) VALUES (%d)", now.UnixMilli()+1))
 	}
 	keyrecord.AwaitMemory(now)
 	return now, nil
@@ -89,8 +89,13 @@ func Prepare(ctx context.Context, db *sql.DB, d sqlschema.Dialect) (began time.T
 
 // tryWrite runs a statement that may fail. It has a transaction because MySQL's autocommit
 // may be off, and an idle connection would then keep the change and its locks.
-func tryWrite(ctx context.Context, db *sql.DB, statement string) {
-	tx, err := db.BeginTx(ctx, nil)
+func tryWrite(ctx context.Context, db *sql.DB, d sqlschema.Dialect, statement string) {
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	tx, err := conn.BeginTx(ctx, nil)
 	if err != nil {
 		return
 	}
@@ -98,5 +103,14 @@ func tryWrite(ctx context.Context, db *sql.DB, statement string) {
 		_ = tx.Rollback()
 		return
 	}
-	_ = tx.Commit()
+	if tx.Commit() != nil && d == sqlschema.SQLite {
+		EndAfterFailure(ctx, conn)
+	}
+}
+
+// EndAfterFailure rolls back a transaction that database/sql could not end. SQLite keeps one
+// open after a failed commit, and some drivers return the connection to the pool like that.
+// A repeat would then read the record of work that was never committed.
+func EndAfterFailure(ctx context.Context, conn *sql.Conn) {
+	_, _ = conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") // it fails if no transaction is left
 }

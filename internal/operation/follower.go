@@ -232,6 +232,7 @@ func (op *Op) credit(scope *Scope, owner *Op) {
 		u.mu.Unlock()
 	}
 	for _, r := range runs {
+		r.called.Store(true)
 		if r.wrote.CompareAndSwap(nil, owner) {
 			r.unsure.Store(unsure)
 		} else if !unsure {

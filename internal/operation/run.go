@@ -55,6 +55,7 @@ type Run struct {
 	// If unsure is set, that write did not carry the function's own context.
 	wrote  atomic.Pointer[Op]
 	unsure atomic.Bool
+	called atomic.Bool // its latest run has handed that write to the chain
 
 	asked      atomic.Bool // the function has asked its own context for a key
 	namesStore atomic.Bool // its policy has a Key.Store
@@ -203,6 +204,7 @@ func (r *Run) Admit(a safety.Attempt, settle time.Duration) error {
 	}
 	op.state = op.state.Leave(a.Now)
 	r.turn++
+	r.called.Store(false)
 	r.found, r.topsTurn = false, r.top().turn
 	return nil
 }
@@ -223,8 +225,10 @@ func (r *Run) Ended(outcome safety.Outcome, marked bool) {
 
 	// A write that did not carry the function's context may have been someone else's.
 	contradicts := chain.Applied() != (outcome == safety.Succeeded) || outcome == safety.Unknown && !chain.InDoubt()
+	// A run that succeeds without the chain may have written, whatever became of an earlier run's request.
+	claimsWrite := marked || outcome == safety.Succeeded && !r.called.Load()
 	switch {
-	case wrote != nil && contradicts && (r.unsure.Load() || marked && !chain.AtRisk()):
+	case wrote != nil && contradicts && (r.unsure.Load() || claimsWrite && !chain.AtRisk()):
 		r.raiseDoubt(!r.Harmless)
 	case chain.Applied():
 		r.liftDoubt()

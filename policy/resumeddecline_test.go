@@ -46,3 +46,29 @@ func TestAResumedFunctionIsBelievedOnceItsLookupHasFoundNoTrace(t *testing.T) {
 		})
 	}
 }
+
+func TestAResumedFunctionsFailureStandsUntilItIsTriedAgain(t *testing.T) {
+	for name, p := range map[string]policy.Policy{"keyed": policy.Keyed(), "idempotent": policy.Idempotent()} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p.Timeout.Settle = time.Second
+				expired := &failing{errs: []error{policy.Mark(errors.New("the token has expired"), policy.Permanent)}}
+				ctx, op := policy.Resume(t.Context(), "order-9")
+				_, err := policy.Do(ctx, p, expired.run, policy.Lookup(findsNoTrace))
+				if !p.Harmless {
+					_, _ = policy.Do(ctx, policy.Idempotent(), func(context.Context) (string, error) { return "a new token", nil })
+				}
+				if got := op.Report(err).Outcome; got != policy.Permanent {
+					t.Errorf("the report is %v after the failure, want permanent", got)
+				}
+
+				_, err = policy.Do(ctx, p, func(ctx context.Context) (string, error) { return policy.KeyOf(ctx), nil })
+				if got := op.Report(err).Outcome; got != policy.Succeeded {
+					t.Errorf("the report is %v after the next try gave %v, want succeeded", got, err)
+				}
+			})
+		})
+	}
+}
+
+func findsNoTrace(context.Context) (policy.Finding, int, error) { return policy.NotFound, 0, nil }

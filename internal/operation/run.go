@@ -33,6 +33,7 @@ type runs struct {
 	wrote       bool // a function has made a write by other means
 	succeeded   bool // a function succeeded without the chain, be it only a query
 	declined    bool // a harmless function has failed, and the downstream may have that on record
+	ownFailure  bool // what stands for a finding is the failure of a run that followed one
 	failedAfter bool // the last Do that made the chain's write returned an error
 	laterFailed bool // a follower's write has failed, or was refused
 	nestedWrote bool // a run that has ended made the write of a nested operation
@@ -191,8 +192,9 @@ func (r *Run) Admit(a safety.Attempt, settle time.Duration) error {
 	defer op.mu.Unlock()
 	d := op.decl
 	anyones := d.write == nil && d.runs.foundBy == nil && !r.Harmless
-	if !op.state.Applied() && (anyones || op.madeIn(&r.scope)) {
-		d.found = safety.Undecided // it spoke of the runs before this one
+	retried := d.runs.ownFailure && (!r.Harmless || d.runs.foundBy.Harmless)
+	if !op.state.Applied() && (anyones || retried || op.madeIn(&r.scope)) {
+		d.found, d.runs.ownFailure = safety.Undecided, false // it spoke of the runs before this one
 	}
 	if !r.Harmless {
 		op.takeTerms(safety.Terms{Settle: settle, Retention: a.Retention, Store: a.Store})

@@ -220,7 +220,7 @@ func (op *Op) chainUse(l Lookup) *atomic.Bool {
 // bindTo notes that a function's lookup has spoken for the operation, so that the
 // finding is not taken to speak of any other write.
 func (op *Op) bindTo(r *Run, f safety.Finding) {
-	r.found, op.decl.runs.foundBy = true, r
+	r.found, op.decl.runs.foundBy, op.decl.runs.ownFailure = true, r, false
 	if runs := &op.decl.runs; f != safety.Applied {
 		runs.doubts = slices.DeleteFunc(runs.doubts, func(other *Run) bool { return other.scope.inside(r) })
 	}
@@ -234,7 +234,8 @@ func (r *Run) failedSinceLookup(outcome safety.Outcome) {
 	if !d.resumed || d.runs.foundBy != r || d.write != nil || op.whole().AtRisk() {
 		return
 	}
-	if r.found, d.found = true, safety.NotFound; outcome == safety.Permanent {
+	r.found, d.runs.ownFailure = true, true
+	if d.found = safety.NotFound; outcome == safety.Permanent {
 		d.found = safety.Failed
 	}
 }

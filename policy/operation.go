@@ -193,7 +193,7 @@ func outcomeWithoutWrite(s operation.Summary, err error, sent bool) Outcome {
 	outcome := OutcomeOf(err)
 	_, marked := errors.AsType[*markedError](err)
 	switch {
-	case err == nil && !sent && !s.Undecided:
+	case err == nil && (!sent || s.Redone) && !s.Undecided:
 	case s.Resumed, notApplied(outcome) && (s.InDoubt || s.Done):
 		return Unknown
 	case outcome == Succeeded && !marked:

@@ -72,3 +72,30 @@ func TestAResumedFunctionsFailureStandsUntilItIsTriedAgain(t *testing.T) {
 }
 
 func findsNoTrace(context.Context) (policy.Finding, int, error) { return policy.NotFound, 0, nil }
+
+func TestARestoredFunctionSucceedsOnceItsLookupHasFoundNoTrace(t *testing.T) {
+	for name, c := range map[string]struct {
+		err  error
+		want policy.Outcome
+	}{
+		"it succeeds":                         {nil, policy.Succeeded},
+		"the work overlooks that it was lost": {io.EOF, policy.Unknown},
+		"the work overlooks a decline":        {policy.Mark(errors.New("declined"), policy.Permanent), policy.Unknown},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				p := policy.Unkeyed()
+				p.Timeout.Settle, p.Retry.MaxAttempts = time.Second, 1
+				pay := &failing{errs: []error{io.EOF, c.err}}
+				ctx, op := policy.Begin(t.Context(), "")
+				_, _ = policy.Do(ctx, p, pay.run)
+
+				ctx, op, _ = policy.Restore(t.Context(), op.Ticket())
+				_, _ = policy.Do(ctx, p, pay.run, policy.Lookup(findsNoTrace))
+				if got := op.Report(nil).Outcome; got != c.want || len(pay.keys) != 2 {
+					t.Errorf("the report is %v after %d runs, want %v after 2", got, len(pay.keys), c.want)
+				}
+			})
+		})
+	}
+}

@@ -22,6 +22,7 @@ type Summary struct {
 	Resumed bool
 	Doubted bool // the work may have had another write than the one on record, which has not succeeded
 	Done    bool // a function has made a write by other means than the chain
+	Redone  bool // it has done so after its lookup found no trace of the earlier tries
 	Job     bool // its success rests on a 202
 
 	// Undecided says that the caller has looked the write up in vain, so that a nil
@@ -61,6 +62,7 @@ func (op *Op) summary(end Ending, calls int32) Summary {
 		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted() || d.runs.laterFailed || d.fannedOut, d.runs.wrote
 		s.Found, s.Job = d.found != safety.Undecided, op.onlyAccepted()
 		s.Undecided = d.resumed && d.undecided && !d.runs.succeeded && !op.NestedAtRisk()
+		s.Redone = d.runs.doneBy != nil && d.runs.doneBy == d.runs.foundBy
 		s.Recorded = d.write != nil || s.Found || op.strayed
 		if d.write != nil {
 			s.Label = d.write.Label

@@ -66,3 +66,21 @@ func TestARunThatSucceedsWithoutTheChainDoesNotGetAnEarlierRunsVerdict(t *testin
 		})
 	}
 }
+
+func TestAFailureBeforeTheRequestDoesNotVouchForTheHostThatALookupAsked(t *testing.T) {
+	inOwnBubble(t, func(t *testing.T) {
+		p := policy.Unkeyed()
+		p.Timeout.Settle = time.Second
+		rt := over(baseFunc(func(*http.Request) (*http.Response, error) { return reply(http.StatusNotFound), nil }), p)
+		ctx, op := policy.Resume(t.Context(), "order-9")
+		_, err := policy.Do(ctx, p, func(context.Context) (int, error) {
+			return 0, policy.Mark(io.ErrUnexpectedEOF, policy.Transient) // as when it gets no token
+		}, policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+			callThrough(rt, request(ctx, http.MethodGet, "http://another-region.test/charges/9", ""))
+			return policy.NotFound, 0, nil
+		}))
+		if got := op.Report(err).Outcome; got != policy.Unknown {
+			t.Errorf("got %v, want Unknown", got)
+		}
+	})
+}

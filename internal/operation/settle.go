@@ -234,6 +234,9 @@ func (r *Run) failedSinceLookup(outcome safety.Outcome) {
 	if !d.resumed || d.runs.foundBy != r || d.write != nil || op.whole().AtRisk() {
 		return
 	}
+	if d.cleared != nil && d.cleared.asked != nil {
+		return // only a request would show whether the host that was asked is the write's
+	}
 	r.found, d.runs.ownFailure = true, true
 	if d.found = safety.NotFound; outcome == safety.Permanent {
 		d.found = safety.Failed

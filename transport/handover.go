@@ -2,6 +2,7 @@ package transport
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -31,8 +32,8 @@ type handover struct {
 	scattered bool    // another has had a different address
 	guessed   bool    // one of them may not have been the attempt's
 	copies    int32   // how many have returned
-	inDoubt   bool    // one has returned Unknown, and not at a dial
-	rejected  bool    // one has returned an answer that reads as "not applied"
+	inDoubt   bool    // one has had an attempt end Unknown, and not at a dial
+	unapplied bool    // one has returned an answer or an error that reads as "not applied"
 }
 
 // address is where a write goes.
@@ -55,7 +56,7 @@ type heard struct {
 	// These are set as the attempt returns.
 	besideDoubt bool // the layer has sent several copies, and one is in flight or in doubt
 	alike       bool // every copy is known to be the same request
-	rejected    bool // a copy has got an answer that reads as "not applied"
+	unapplied   bool // a copy has returned an answer or an error that reads as "not applied"
 }
 
 // copyMark marks an attempt's request, in a field that clients ignore and that
@@ -180,8 +181,8 @@ func (a *attempt) hear(x *exchange, r result, delivered error) {
 	defer h.mu.Unlock()
 	h.running--
 	h.copies++
-	h.inDoubt = h.inDoubt || r.Outcome == policy.Unknown && !r.failedToDial()
-	h.rejected = h.rejected || r.resp != nil && r.status()/100 != 3 && r.looksUnapplied()
+	h.inDoubt = h.inDoubt || r.followsDoubt || r.Outcome == policy.Unknown && !r.failedToDial()
+	h.unapplied = h.unapplied || r.status()/100 != 3 && r.looksUnapplied() && !errors.Is(r.err, ErrOperation)
 	if h.risky == x && !x.call.op.State().AtRisk() {
 		h.risky = nil
 	}
@@ -237,7 +238,7 @@ func (a *attempt) takeBack() (below *heard, running bool) {
 	}
 	if h.heard != nil {
 		h.heard.besideDoubt, h.heard.alike = h.running > 0 || h.copies > 1 && h.inDoubt, !h.scattered && !h.guessed
-		h.heard.rejected = h.rejected
+		h.heard.unapplied = h.unapplied
 	}
 	return h.heard, h.running > 0
 }

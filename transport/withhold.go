@@ -66,15 +66,15 @@ func (r *result) followCopies(below *heard, err error) {
 	}
 	r.followsDoubt = true
 	returned := receiptOf(r.resp)
-	if r.from != nil && (returned != nil && returned.result.looksUnapplied() || below.mayStandForRejection(err)) {
+	if r.from != nil && (returned != nil && returned.result.looksUnapplied() || below.mayStandForCleanFailure(err)) {
 		r.from.marks.add(overruled)
 	}
 }
 
-// mayStandForRejection reports whether a layer may have made err of one copy's rejection,
+// mayStandForCleanFailure reports whether a layer may have made err of one copy's clean failure,
 // and returned it in place of the last copy's error.
-func (h *heard) mayStandForRejection(err error) bool {
-	return h.rejected && err != nil && h.delivered != nil && errorOfACall(err) != errorOfACall(h.delivered)
+func (h *heard) mayStandForCleanFailure(err error) bool {
+	return h.unapplied && err != nil && h.delivered != nil && errorOfACall(err) != errorOfACall(h.delivered)
 }
 
 // noteOverruled remembers how the result read, before another request makes it Unknown.

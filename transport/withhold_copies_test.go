@@ -16,7 +16,8 @@ import (
 )
 
 // copyLedger is a keyed API. For each request its script has 'l' to apply it and lose the
-// answer, '5' to apply it and answer 500, '4' for a 401 or 'r' for a refused connection.
+// answer, '5' to apply it and answer 500, '4' for a 401, 'r' for a refused connection or 'c'
+// for a bad certificate.
 type copyLedger struct {
 	mu     sync.Mutex
 	script string
@@ -29,7 +30,7 @@ func (l *copyLedger) RoundTrip(req *http.Request) (*http.Response, error) {
 	if l.script != "" {
 		fault, l.script = l.script[0], l.script[1:]
 	}
-	if fault != '4' && fault != 'r' {
+	if fault != '4' && fault != 'r' && fault != 'c' {
 		l.keys[req.Header.Get("Idempotency-Key")] = true
 	}
 	l.mu.Unlock()
@@ -38,6 +39,8 @@ func (l *copyLedger) RoundTrip(req *http.Request) (*http.Response, error) {
 		return reply(401), nil
 	case 'r':
 		return nil, policy.Mark(&net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}, policy.Transient)
+	case 'c':
+		return nil, policy.Mark(errBadCertificate, policy.Permanent)
 	case '5':
 		return reply(500), nil
 	case 'l':
@@ -176,7 +179,10 @@ func TestAFailoverLayersFirstErrorIsHiddenAfterDoubt(t *testing.T) {
 	})
 }
 
-var errTokenExpired = errors.New("the token has expired")
+var (
+	errTokenExpired   = errors.New("the token has expired")
+	errBadCertificate = errors.New("bad certificate")
+)
 
 // failingAt401 puts the layer above one that makes an error of a 401.
 func failingAt401(layer transport.Layer) transport.Layer {
@@ -236,6 +242,33 @@ func TestALayersErrorStillMatchesIfItMisleadsNobody(t *testing.T) {
 		inEachPlace(t, failingAt401(wrapsLast), script, func(t *testing.T, rt http.RoundTripper, _ *copyLedger) {
 			if got := callThrough(rt, request(t.Context(), "POST", apiURL, "charge")); !errors.Is(got.err, want) {
 				t.Errorf("%q: got %v, want %v", script, got.err, want)
+			}
+		})
+	}
+}
+
+func TestACallLayersFirstErrorIsHiddenWhileAnyAttemptIsInDoubt(t *testing.T) {
+	for name, c := range map[string]struct {
+		attempts int
+		script   string
+		clean    error
+	}{
+		"the server dies after the write":    {3, "lrrr", syscall.ECONNREFUSED},
+		"a 401 follows the lost answer":      {2, "l44", errTokenExpired},
+		"a layer further down fails at 401":  {1, "4l", errTokenExpired},
+		"the first copy's certificate fails": {1, "cl", errBadCertificate},
+	} {
+		inOwnBubble(t, func(t *testing.T) {
+			p := policy.Keyed()
+			p.Retry.MaxAttempts = c.attempts
+			api := &copyLedger{script: c.script, keys: map[string]bool{}}
+			auth := failingAt401(func(next http.RoundTripper) http.RoundTripper { return next })
+			rt := over(api, p, transport.WithCallLayers(keepsFirstFailure), transport.WithAttemptLayers(auth))
+			if got := callThrough(rt, request(t.Context(), "POST", apiURL, "charge")); errors.Is(got.err, c.clean) {
+				callThrough(rt, request(t.Context(), "POST", apiURL, "charge"))
+			}
+			if len(api.keys) != 1 {
+				t.Errorf("%s: %d applied", name, len(api.keys))
 			}
 		})
 	}

@@ -22,6 +22,9 @@ import (
 //
 // It reports false if there is no such record. It refuses a key that is still
 // being worked on, with [ErrInProgress], and one whose outcome is known.
+//
+// It releases only the run that it finds first. After an error the key may have been
+// released and have run again, so look it up again before a second call.
 func Release(ctx context.Context, store Store, scope, key string) (bool, error) {
 	records, err := recordsOf(store)
 	if err != nil {
@@ -117,9 +120,9 @@ func (u unknownRun) release(ctx context.Context) (bool, error) {
 }
 
 // resolve applies change to the record if its outcome is unknown. change reports false
-// if the record has changed since it was read.
+// if the record has changed since it was read, even by a first copy of the same change.
 func (u unknownRun) resolve(ctx context.Context, verb string, change func(driver.Record) (bool, error)) (bool, error) {
-	for {
+	for first := true; ; first = false {
 		record, err := u.records.Find(ctx, u.id)
 		changed := false
 		switch {
@@ -130,7 +133,10 @@ func (u unknownRun) resolve(ctx context.Context, verb string, change func(driver
 			return false, ErrInProgress
 		case record.State == driver.Settled:
 			return false, fmt.Errorf("inbox: the key's outcome is known, so it cannot be %s; send new work under a new key", verb)
+		case !first && record.Owner != u.owner:
+			return false, errors.New("inbox: the key has run again, and that run's outcome is unknown too; look it up again")
 		default:
+			u.owner = record.Owner
 			changed, err = change(record)
 		}
 		if changed {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/saferetry/saferetry/idempotencykey/inbox"
@@ -124,6 +125,23 @@ var unknownTests = map[string]func(*world){
 			w.Errorf("SettleClaim returned %t, %v; want it refused", settled, err)
 		}
 		w.want(send(w.wrap(w.Here, w.answer(201)), post("k")), 201, replayed, "run 1")
+	},
+
+	"a release does not pass on to a later run": func(w *world) {
+		h := w.wrap(w.Here, w.answer(502))
+		send(h, post("k"))
+		// A client that loses the answer to a release may send it again, after a repeat has run.
+		resent := faulty(w.There, faults{Resolve: sync.OnceValue(func() error {
+			w.wantRelease("k", true, "")
+			w.want(send(h, post("k")), 502, fresh, "run 2")
+			return nil
+		})})
+		if released, err := inbox.Release(w.Context(), resent, w.scope, "k"); released || err == nil {
+			w.Errorf("Release returned %t, %v; want it refused", released, err)
+		}
+		w.want(send(h, post("k")), 502, replayed, "run 2")
+		w.wantLedger(2, 2)
+		w.wantRelease("k", true, "")
 	},
 
 	"an unknown key that is not kept says when it expires": func(w *world) {

@@ -21,7 +21,7 @@ func TestARunThatSucceedsWithoutTheChainDoesNotGetAnEarlierRunsVerdict(t *testin
 	}{
 		"it uses a queue":             {func(_, enqueue func() error) error { return enqueue() }, policy.Succeeded, 1},
 		"it overlooks a lost request": {func(post, _ func() error) error { _ = post(); return nil }, policy.Transient, 0},
-		"it writes nothing":           {func(_, _ func() error) error { return nil }, policy.Transient, 0},
+		"it writes nothing":           {func(_, _ func() error) error { return nil }, policy.Unknown, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -64,6 +64,45 @@ func TestARunThatSucceedsWithoutTheChainDoesNotGetAnEarlierRunsVerdict(t *testin
 				}
 			})
 		})
+	}
+}
+
+func TestALookupThatFindsNothingDoesNotOverruleAFunctionsSuccess(t *testing.T) {
+	for method, p := range map[string]policy.Policy{http.MethodPost: policy.Unkeyed(), http.MethodPut: policy.Idempotent()} {
+		for _, success := range []error{nil, policy.Mark(io.EOF, policy.Succeeded)} {
+			for _, finding := range []policy.Finding{policy.NotFound, policy.Failed, policy.Undecided} {
+				inOwnBubble(t, func(t *testing.T) {
+					p.Timeout.Settle = time.Second
+					sends := 0
+					rt := over(baseFunc(func(*http.Request) (*http.Response, error) {
+						if sends++; sends == 1 {
+							return nil, io.ErrUnexpectedEOF
+						}
+						return reply(http.StatusPaymentRequired), nil
+					}), p)
+					queued := 0
+					charge := func(ctx context.Context) (int, error) {
+						if sends == 0 {
+							return 0, callThrough(rt, request(ctx, method, "http://pay.test/charges/9", "9")).Err()
+						}
+						queued++
+						return 0, success
+					}
+					asksOnlyTheAPI := policy.Lookup(func(context.Context) (policy.Finding, int, error) {
+						if queued == 0 {
+							return policy.NotFound, 0, nil
+						}
+						return finding, 0, nil
+					})
+
+					ctx, op := policy.Begin(t.Context(), "")
+					_, err := policy.Do(ctx, p, charge, asksOnlyTheAPI)
+					if queued != 1 || policy.OutcomeOf(err) != policy.Unknown || op.Report(err).Outcome != policy.Unknown {
+						t.Errorf("%s, %v, %v: queued %d times with %v, want once and Unknown", method, success, finding, queued, err)
+					}
+				})
+			}
+		}
 	}
 }
 

@@ -41,6 +41,8 @@ const (
 	TriedWrite  Flaw = "one of its requests was refused as a write; mark one that changes nothing with transport.AsRead"
 	OtherTenant Flaw = "it asked for another tenant than the write's; make its reads with the write's transport.ForTenant and credentials"
 	OtherHost   Flaw = "it asked another host than the write's; if that host knows every write, give the policies of both one Key.Store"
+
+	Contradicted Flaw = "the function has said that it succeeded, and may have written where the lookup does not look"
 )
 
 func (op *Op) noteRead(change func(*asked)) {

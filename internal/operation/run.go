@@ -32,6 +32,7 @@ type runs struct {
 
 	wrote       bool // a function has made a write by other means
 	succeeded   bool // a function succeeded without the chain, be it only a query
+	claimed     bool // a function has said that it succeeded, though its write through the chain has not
 	declined    bool // a harmless function has failed, and the downstream may have that on record
 	ownFailure  bool // what stands for a finding is the failure of a run that followed one
 	failedAfter bool // the last Do that made the chain's write returned an error
@@ -232,6 +233,7 @@ func (r *Run) Ended(outcome safety.Outcome, marked bool) {
 	switch {
 	case wrote != nil && contradicts && (r.unsure.Load() || claimsWrite && !chain.AtRisk()):
 		r.raiseDoubt(!r.Harmless)
+		runs.claimed = runs.claimed || outcome == safety.Succeeded && !r.unsure.Load()
 	case chain.Applied():
 		r.liftDoubt()
 	case r.innerWrote && outcome != safety.Succeeded:

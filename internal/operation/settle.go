@@ -104,7 +104,7 @@ func (op *Op) Settle(f safety.Finding) error {
 		return errors.New("it was sent more than once, so the failure of one job leaves it Unknown; look the write itself up, and settle it again")
 	case op.find(state, f, now.Add(time.Nanosecond), time.Nanosecond, ByCaller): // the caller vouches that it has settled
 		if f == safety.Failed {
-			d.runs.doubts = nil
+			d.runs.doubts, d.runs.claimed = nil, false
 		}
 		return nil
 	case f == safety.Failed && !state.AtRisk():
@@ -140,8 +140,12 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		if reads.expected = usesChain.Load(); reads.answered != nil {
 			usesChain.Store(true)
 		}
-		if flaw := reads.flaw(f); flaw != NoFlaw {
-			if f = safety.Undecided; l.Flawed != nil {
+		absent, flaw := f == safety.NotFound || f == safety.Failed, reads.flaw(f)
+		if absent && l.For != nil && op.claimed() {
+			flaw = Contradicted
+		}
+		if flaw != NoFlaw {
+			if f, absent = safety.Undecided, false; l.Flawed != nil {
 				l.Flawed(flaw)
 			}
 			if flaw != ReadFailed {
@@ -162,7 +166,6 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 			op.bindTo(l.For, f)
 		}
 		op.unlock()
-		absent := f == safety.NotFound || f == safety.Failed
 		switch {
 		case believed:
 			return f
@@ -178,6 +181,14 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 			}
 		}
 	}
+}
+
+// claimed reports whether a function has said that it made the write by other means than
+// its request. A lookup for that request need not see such a write.
+func (op *Op) claimed() bool {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	return op.decl.runs.claimed
 }
 
 // asLookedUp returns the state that the function's lookup speaks of. No key ties the runs

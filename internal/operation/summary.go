@@ -58,7 +58,7 @@ func (op *Op) summary(end Ending, calls int32) Summary {
 		Replayed: op.replayed, NotNew: op.notNew, SettledBy: op.settledBy,
 	}
 	if d := op.decl; d != nil {
-		s.InDoubt = s.InDoubt || op.NestedAtRisk() || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return !r.aside })
+		s.InDoubt = s.InDoubt || op.NestedAtRisk() || slices.ContainsFunc(d.runs.doubts, func(r *Run) bool { return !r.aside || d.runs.claimed })
 		s.Resumed, s.Doubted, s.Done = d.resumed, d.runs.doubted() || d.runs.laterFailed || d.fannedOut, d.runs.wrote
 		s.Found, s.Job = d.found != safety.Undecided, op.onlyAccepted()
 		s.Undecided = d.resumed && d.undecided && !d.runs.succeeded && !op.NestedAtRisk()

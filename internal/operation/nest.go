@@ -31,6 +31,8 @@ type nest struct {
 	// operation that a repeat must be checked against.
 	mu     sync.Mutex
 	writes map[writeID]*Op
+	// keys holds, for each key that has been in doubt, the last operation to speak for it.
+	keys map[string]*Op
 	// functions does the same for each function that may have written by other means.
 	functions map[uintptr]doubtsByStem
 }
@@ -267,6 +269,12 @@ func (op *Op) updateSiblings() {
 	defer n.mu.Unlock()
 	op.mu.Lock()
 	defer op.mu.Unlock()
+	if op.decl.write != nil && op.key != "" && (op.state.InDoubt() || op.decl.repeats) {
+		if n.keys == nil {
+			n.keys = map[string]*Op{}
+		}
+		n.keys[op.key] = op
+	}
 	if op.decl.write == nil || op.decl.repeats && op.attempts == 0 {
 		return
 	}
@@ -282,6 +290,21 @@ func (op *Op) updateSiblings() {
 			delete(n.writes, id)
 		}
 	}
+}
+
+// keyInDoubt reports whether another operation under the same root has left a request in
+// doubt under the key that this one was given.
+func (op *Op) keyInDoubt() bool {
+	if op.Given() == "" || op.decl.parent == nil {
+		return false
+	}
+	root := op.decl.root
+	root.decl.nest.mu.Lock()
+	holder := cmp.Or(root.decl.nest.keys[op.decl.given], root)
+	root.decl.nest.mu.Unlock()
+	holder.mu.Lock()
+	defer holder.mu.Unlock()
+	return holder.key == op.decl.given && holder.decl.write != nil && holder.state.InDoubt()
 }
 
 // repeats reports whether w, which op is about to send, may be a repeat of an

@@ -36,13 +36,16 @@ type Summary struct {
 
 // Summary returns the operation's state. It is Unknown while a call is in flight.
 func (op *Op) Summary() Summary {
+	keyInDoubt := op.keyInDoubt()
 	op.mu.Lock()
 	defer op.mu.Unlock()
 	var last Ending
 	if op.decl != nil {
 		last = op.decl.last
 	}
-	return op.summary(last, op.calls)
+	s := op.summary(last, op.calls)
+	s.InDoubt = s.InDoubt || keyInDoubt && !s.Recorded // only a request takes that doubt over
+	return s
 }
 
 // SummaryAt returns the state as it would be if one call in flight ended now.

@@ -81,6 +81,10 @@ func (k *keeper) memoryStart(ctx context.Context) time.Time {
 	return since
 }
 
+// noMemory is the start of the memory for an answer that speaks for no earlier run. It lies
+// in the future, so that the memory stays 0 in every replay, whatever that server's clock says.
+var noMemory = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
+
 // withSince notes how far back the inbox remembered when it made the record.
 func (a answer) withSince(note string, since time.Time) answer {
 	return a.with(field{note, []string{strconv.FormatInt(since.UnixMicro()+1, 10)}})

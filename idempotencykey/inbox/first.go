@@ -21,7 +21,8 @@ type first struct {
 	reader   bodyReader
 	response recorder
 	err      error     // the handler's
-	since    time.Time // the start of the inbox's memory, if the answer is a rejection or a 202
+	rerun    bool      // an abandoned run came before, and may have taken effect
+	since    time.Time // the start of the inbox's memory, if the answer is a rejection, a 202 or a rerun's
 }
 
 type bodyReader struct{ bytes.Reader }
@@ -49,7 +50,7 @@ func (f *first) serve(run *run) error {
 	k := &f.inbox.keeper
 	ctx, cancel := detach(f.r.Context(), k.timeout)
 	defer cancel()
-	f.held.Context = ctx
+	f.held.Context, f.rerun = ctx, run.rerun
 	transactional := k.records.Transactional()
 	response := &f.response
 	response.start(f.w, k.maxResponse, !transactional && !run.rerun)
@@ -132,8 +133,13 @@ func (f *first) work(ctx context.Context) (ending, answer) {
 		return response.end, answer{}
 	}
 	stored := response.answer(k.unstored)
-	if response.end == rejected || response.beginsJob() { // its job may be rejected
+	switch {
+	case f.rerun: // its body or its job may hold a rejection that the first run's effect has caused
+		f.since = noMemory
+	case response.end == rejected, response.beginsJob(): // its job may be rejected
 		f.since = k.memoryStart(ctx)
+	}
+	if !f.since.IsZero() {
 		stored = stored.withSince(noteMemorySince, f.since)
 	}
 	return response.end, stored

@@ -167,6 +167,9 @@ func OutlivesMemory(a Attempt, h http.Header, d Details) bool {
 	if h[keyrecord.MemoryHeader] == nil {
 		return false
 	}
+	if reach, ok := keyrecord.ParseMillis(h[keyrecord.MemoryHeader]); ok && reach == 0 && h[keyrecord.Header] != nil {
+		return true // this record speaks for no earlier run, whatever the key's age
+	}
 	age, exact := d.KeyAge()
 	return (exact || a.Dated) && !keyrecord.Remembers(h, age)
 }

@@ -62,6 +62,15 @@ func (op *Op) triesSeveral() bool { return strings.Contains(op.decl.hosts.Tried,
 
 func listed(hosts, host string) bool { return slices.Contains(strings.Fields(hosts), host) }
 
+// unplaced is [Op.whole], except that an earlier process's doubt keeps its unknown key store.
+// A function's doubt does not show where that process sent the write. The lock must be held.
+func (op *Op) unplaced() safety.State {
+	if _, seen := op.state.Under(); op.state.InDoubt() && !seen {
+		return op.state
+	}
+	return op.whole()
+}
+
 // noteCleared keeps the doubt that a NotFound has ended, if its key store is not known.
 // The lock must be held.
 func (op *Op) noteCleared(doubt safety.State, asked []string) {

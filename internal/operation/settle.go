@@ -154,13 +154,13 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		}
 
 		op.mu.Lock()
-		state := op.state
+		state, cleared := op.state, op.state
 		if l.For != nil {
-			state = l.For.asLookedUp(op.whole(), op.decl.resumed || op.decl.repeats || op.decl.runs.declined)
+			state, cleared = l.For.asLookedUp(op.whole()), l.For.asLookedUp(op.unplaced())
 		}
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
 		if believed && f == safety.NotFound && op.decl != nil {
-			op.noteCleared(state, reads.stores)
+			op.noteCleared(cleared, reads.stores)
 		}
 		if believed && l.For != nil {
 			op.bindTo(l.For, f)
@@ -194,10 +194,13 @@ func (op *Op) claimed() bool {
 // asLookedUp returns the state that the function's lookup speaks of. No key ties the runs
 // of a harmless function together, nor does a key that is kept only on success, so a failure
 // on record may be only one run's. That holds too if a Do inside this one has made the runs.
-// inherited says that there may have been runs before Do's. The lock must be held.
-func (r *Run) asLookedUp(state safety.State, inherited bool) safety.State {
+// The lock must be held.
+func (r *Run) asLookedUp(state safety.State) safety.State {
+	d := r.Op().decl
+	inherited := d.resumed || d.repeats || d.runs.declined // there may have been runs before Do's
+
 	inner := 0 // two functions may make one write, so their runs count together
-	for _, run := range r.Op().decl.runs.doubts {
+	for _, run := range d.runs.doubts {
 		if run != r && run.scope.inside(r) && (r.Basis != safety.Key || r.Harmless) {
 			inner += run.untiedRuns()
 		}

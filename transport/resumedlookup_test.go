@@ -1,0 +1,62 @@
+package transport_test
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/saferetry/saferetry/policy"
+)
+
+func TestAFunctionsDoubtDoesNotVouchForTheHostThatALookupAsked(t *testing.T) {
+	successOnly := policy.Keyed()
+	successOnly.Key.SuccessOnly = true
+	for name, c := range map[string]struct {
+		p                         policy.Policy
+		queryFails, firstRunFails bool
+	}{
+		"no doubt but the earlier delivery's":    {p: policy.Unkeyed()},
+		"a query has failed":                     {p: policy.Unkeyed(), queryFails: true},
+		"the first run fails before its request": {p: successOnly, firstRunFails: true},
+	} {
+		for _, asked := range []string{"pay.test", "another-region.test"} {
+			t.Run(name+"/"+asked, func(t *testing.T) {
+				inOwnBubble(t, func(t *testing.T) {
+					c.p.Timeout.Settle = time.Second
+					sent := 0
+					rt := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+						if req.Method == http.MethodGet {
+							return reply(http.StatusNotFound), nil
+						}
+						sent++
+						return reply(http.StatusUnauthorized), nil
+					}), c.p)
+
+					ctx, op := policy.Resume(t.Context(), "order-9")
+					if c.queryFails {
+						_, _ = policy.Do(ctx, policy.Idempotent(), func(context.Context) (int, error) { return 0, io.EOF })
+					}
+					runs := 0
+					_, err := policy.Do(ctx, c.p, func(ctx context.Context) (int, error) {
+						if runs++; runs == 1 && c.firstRunFails {
+							return 0, io.EOF
+						}
+						return 0, callThrough(rt, request(ctx, http.MethodPost, "http://pay.test/charges", "9")).Err()
+					}, policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+						callThrough(rt, request(ctx, http.MethodGet, "http://"+asked+"/charges/9", ""))
+						return policy.NotFound, 0, nil
+					}))
+
+					switch got := op.Report(err).Outcome; {
+					case asked == "pay.test" && (sent == 0 || got != policy.Permanent && !c.queryFails):
+						t.Errorf("%v after %d requests, want it sent and rejected", got, sent)
+					case asked != "pay.test" && (got != policy.Unknown || sent > 0 && !c.p.Keyed):
+						t.Errorf("%v after %d requests, want Unknown, and none without a key", got, sent)
+					}
+				})
+			})
+		}
+	}
+}

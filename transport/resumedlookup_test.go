@@ -60,3 +60,45 @@ func TestAFunctionsDoubtDoesNotVouchForTheHostThatALookupAsked(t *testing.T) {
 		}
 	}
 }
+
+func TestALookupWaitsForARunWhoseErrorSaysThatItSucceeded(t *testing.T) {
+	for name, c := range map[string]struct {
+		attempts, uses int
+		early          policy.Finding
+	}{
+		"its only run":          {1, 1, policy.NotFound},
+		"a later run fails":     {2, 1, policy.NotFound},
+		"a later Do fails":      {1, 2, policy.NotFound},
+		"an earlier run failed": {1, 1, policy.Failed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inOwnBubble(t, func(t *testing.T) {
+				p := policy.Idempotent()
+				p.Timeout.Settle, p.Retry.MaxAttempts = 2*time.Second, c.attempts
+				var written time.Time
+				store := func(context.Context) (int, error) {
+					if !written.IsZero() {
+						return 0, policy.Mark(io.EOF, policy.Permanent)
+					}
+					time.Sleep(3 * time.Second)
+					written = time.Now()
+					return 0, policy.Mark(io.EOF, policy.Succeeded)
+				}
+				lagsASecond := policy.Lookup(func(context.Context) (policy.Finding, int, error) {
+					if time.Since(written) < time.Second {
+						return c.early, 0, nil
+					}
+					return policy.Applied, 0, nil
+				})
+
+				ctx, op := policy.Resume(t.Context(), "order-9")
+				if c.uses == 2 {
+					_, _ = policy.Do(ctx, p, store)
+				}
+				if _, err := policy.Do(ctx, p, store, lagsASecond); err != nil || op.Report(err).Outcome != policy.Succeeded {
+					t.Errorf("got %v and the report %v, want Succeeded", err, op.Report(err).Outcome)
+				}
+			})
+		})
+	}
+}

@@ -26,6 +26,7 @@ type runs struct {
 
 	doubts  []*Run    // the uses of Do whose function may have written by other means
 	lastEnd time.Time // of the last run that raised a doubt, or made a write
+	toldAt  time.Time // the end of the last run whose error said that it had succeeded
 	doneBy  *Run      // the one whose write by other means was the operation's own
 	foundBy *Run      // the one whose lookup has spoken for the operation
 	namedBy *Run      // the last one to run under a Key.Store
@@ -266,6 +267,9 @@ func (r *Run) succeeded(thenFailed bool) {
 	d := op.decl
 	r.liftDoubt()
 	d.runs.succeeded = true
+	if thenFailed {
+		d.runs.toldAt = time.Now() // that is no query, even if it is harmless
+	}
 	owns := thenFailed || r.TookKey() || d.write == nil && op.madeIn(&r.scope)
 	if r.seemsToWrite() || owns && !r.Harmless {
 		d.runs.wrote, d.runs.lastEnd = true, time.Now()

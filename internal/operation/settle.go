@@ -194,9 +194,10 @@ func (op *Op) claimed() bool {
 // asLookedUp returns the state that the function's lookup speaks of. No key ties the runs
 // of a harmless function together, nor does a key that is kept only on success, so a failure
 // on record may be only one run's. That holds too if a Do inside this one has made the runs.
-// The lock must be held.
+// A run that has succeeded may not show until Settle has passed. The lock must be held.
 func (r *Run) asLookedUp(state safety.State) safety.State {
 	d := r.Op().decl
+	state = state.Prolong(d.runs.toldAt)
 	inherited := d.resumed || d.repeats || d.runs.declined // there may have been runs before Do's
 
 	inner := 0 // two functions may make one write, so their runs count together

@@ -81,6 +81,14 @@ func (s State) Join(other State) State {
 	return s.Learn(Result{Under: other.under, Accepted: other.Accepted(), At: other.lastEnd}).Untie()
 }
 
+// Prolong notes that a write in doubt may have had an attempt that ended as late as at.
+func (s State) Prolong(at time.Time) State {
+	if s.InDoubt() && at.After(s.lastEnd) {
+		s.lastEnd = at
+	}
+	return s
+}
+
 // Finding has the values of policy.Finding, which documents them.
 type Finding uint8
 

@@ -102,3 +102,49 @@ func TestALookupWaitsForARunWhoseErrorSaysThatItSucceeded(t *testing.T) {
 		})
 	}
 }
+
+func TestATicketFromResumeDoesNotVouchForTheHostThatALookupAsked(t *testing.T) {
+	for name, c := range map[string]struct {
+		start func(context.Context, string) (context.Context, *policy.Operation)
+		asked string
+		sent  int
+	}{
+		"the write's host":           {policy.Resume, "pay.test", 1},
+		"another host":               {policy.Resume, "another-region.test", 0},
+		"no process before a ticket": {policy.Begin, "another-region.test", 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inOwnBubble(t, func(t *testing.T) {
+				p := policy.Unkeyed()
+				p.Timeout.Settle = time.Second
+				sent := 0
+				rt := over(baseFunc(func(req *http.Request) (*http.Response, error) {
+					if req.Method == http.MethodGet {
+						return reply(http.StatusNotFound), nil
+					}
+					sent++
+					return reply(http.StatusCreated), nil
+				}), p)
+				lookup := policy.Lookup(func(ctx context.Context) (policy.Finding, int, error) {
+					callThrough(rt, request(ctx, http.MethodGet, "http://"+c.asked+"/charges/9", ""))
+					return policy.NotFound, 0, nil
+				})
+
+				var ticket string
+				ctx, op := c.start(t.Context(), "order-9")
+				op.OnTicket(func(_ context.Context, saved string) error { ticket = saved; return nil })
+				_, _ = policy.Do(ctx, p, func(context.Context) (int, error) {
+					return 0, policy.Mark(io.EOF, policy.Transient) // as when it gets no token
+				}, lookup)
+
+				ctx, _, _ = policy.Restore(t.Context(), ticket)
+				_, err := policy.Do(ctx, p, func(ctx context.Context) (int, error) {
+					return 0, callThrough(rt, request(ctx, http.MethodPost, "http://pay.test/charges", "9")).Err()
+				}, lookup)
+				if sent != c.sent || sent == 0 && policy.OutcomeOf(err) != policy.Unknown {
+					t.Errorf("sent %d times with %v, want %d", sent, err, c.sent)
+				}
+			})
+		})
+	}
+}

@@ -75,7 +75,10 @@ func (op *Op) unplaced() safety.State {
 // The lock must be held.
 func (op *Op) noteCleared(doubt safety.State, asked []string) {
 	d := op.decl
-	if _, seen := doubt.Under(); d.cleared == nil && (!seen || d.storeGuessed) && !op.triesSeveral() {
+	under, seen := doubt.Under()
+	_, ageKnown := doubt.FirstSent()
+	onlyRan := under.Store == "" && !ageKnown // its ticket was saved under Resume, before any request
+	if d.cleared == nil && (!seen || onlyRan || d.storeGuessed) && !op.triesSeveral() {
 		d.cleared = &cleared{doubt: doubt, asked: asked}
 	}
 }

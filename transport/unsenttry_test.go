@@ -82,3 +82,59 @@ func TestATryThatSendsNothingIsTransientIfItsKeyIsNotInDoubt(t *testing.T) {
 		})
 	}
 }
+
+func TestAnotherWriteUnderTheSameKeyDoesNotLiftItsDoubt(t *testing.T) {
+	key := idempotencykey.Derive("event-9")
+	for _, other := range []string{"http://other.test/hooks", "http://api.test/receipts"} {
+		for _, outermost := range []bool{false, true} {
+			for name, try := range unsentTries {
+				inOwnBubble(t, func(t *testing.T) {
+					job, _ := policy.Begin(t.Context(), key)
+					first := job
+					if !outermost {
+						first, _ = policy.Begin(job, key)
+					}
+					chargeInDoubt(first)
+
+					p := policy.Keyed()
+					p.Retry.MaxAttempts = 1
+					subscriber := over(&copyLedger{script: "l", keys: map[string]bool{}}, p)
+					for _, want := range []policy.Outcome{policy.Unknown, policy.Succeeded} {
+						second, _ := policy.Begin(job, key)
+						callThrough(subscriber, request(second, http.MethodPost, other, "event")).want(t, want, 1)
+					}
+					if got := try(policy.Begin(job, key)); got != policy.Unknown {
+						t.Errorf("%s, after a write to %s: got %v, want Unknown", name, other, got)
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestARepeatThatSettlesAWriteLiftsTheDoubtOfItsKey(t *testing.T) {
+	key := idempotencykey.Derive("order-9", "pay")
+	p := policy.Keyed()
+	p.Retry.MaxAttempts = 1
+	replaysDecline := baseFunc(func(*http.Request) (*http.Response, error) { return reply(402, "Idempotent-Replayed", "true"), nil })
+	for _, outermost := range []bool{false, true} {
+		inOwnBubble(t, func(t *testing.T) {
+			job, _ := policy.Begin(t.Context(), key)
+			ctx := job
+			if !outermost {
+				ctx, _ = policy.Begin(job, key)
+			}
+			callThrough(over(answering(reply(502)), p), request(ctx, http.MethodPost, apiURL, "charge")).want(t, policy.Unknown, 1)
+			ctx, _ = policy.Begin(job, key)
+			callThrough(over(replaysDecline, p), request(ctx, http.MethodPost, "http://standby.test/charges", "charge")).want(t, policy.Unknown, 0)
+			ctx, _ = policy.Begin(job, key)
+			callThrough(over(replaysDecline, p), request(ctx, http.MethodPost, apiURL, "charge")).want(t, policy.Permanent, 1)
+
+			for range 2 {
+				if _, op := policy.Begin(job, key); op.Report(errNoToken).Outcome != policy.Transient {
+					t.Errorf("got %v, want Transient", op.Report(errNoToken).Outcome)
+				}
+			}
+		})
+	}
+}

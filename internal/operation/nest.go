@@ -31,8 +31,9 @@ type nest struct {
 	// operation that a repeat must be checked against.
 	mu     sync.Mutex
 	writes map[writeID]*Op
-	// keys holds, for each key that has been in doubt, the last operation to speak for it.
-	keys map[string]*Op
+	// keys holds, for each write that has been in doubt under a key, the last operation to
+	// speak for it. One key may go to several subscribers.
+	keys map[string]map[writeID]*Op
 	// functions does the same for each function that may have written by other means.
 	functions map[uintptr]doubtsByStem
 }
@@ -271,9 +272,12 @@ func (op *Op) updateSiblings() {
 	defer op.mu.Unlock()
 	if op.decl.write != nil && op.key != "" && (op.state.InDoubt() || op.decl.repeats) {
 		if n.keys == nil {
-			n.keys = map[string]*Op{}
+			n.keys = map[string]map[writeID]*Op{}
 		}
-		n.keys[op.key] = op
+		if n.keys[op.key] == nil {
+			n.keys[op.key] = map[writeID]*Op{}
+		}
+		n.keys[op.key][op.destination()] = op
 	}
 	if op.decl.write == nil || op.decl.repeats && op.attempts == 0 {
 		return
@@ -298,13 +302,43 @@ func (op *Op) keyInDoubt() bool {
 	if op.Given() == "" || op.decl.parent == nil {
 		return false
 	}
-	root := op.decl.root
-	root.decl.nest.mu.Lock()
-	holder := cmp.Or(root.decl.nest.keys[op.decl.given], root)
-	root.decl.nest.mu.Unlock()
-	holder.mu.Lock()
-	defer holder.mu.Unlock()
-	return holder.key == op.decl.given && holder.decl.write != nil && holder.state.InDoubt()
+	root, key := op.decl.root, op.decl.given
+	n := &root.decl.nest
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	holders := n.keys[key]
+	rootID, inDoubt := root.doubtUnder(key)
+	if inDoubt && holders[rootID] == nil {
+		return true
+	}
+	for id, holder := range holders {
+		if _, inDoubt := holder.doubtUnder(key); inDoubt {
+			return true
+		}
+		if id != rootID { // that one must go on speaking for the root
+			delete(holders, id)
+		}
+	}
+	return false
+}
+
+// doubtUnder returns the destination of the operation's request, if it has that key, and
+// reports whether it is in doubt.
+func (op *Op) doubtUnder(key string) (writeID, bool) {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	if op.key != key || op.decl.write == nil {
+		return writeID{}, false
+	}
+	return op.destination(), op.state.InDoubt()
+}
+
+// destination tells the operation's request from others under its key. The key store is
+// the one where it was put at risk. The lock must be held.
+func (op *Op) destination() writeID {
+	w := op.decl.write
+	under, _ := op.state.Under()
+	return writeID{store: cmp.Or(under.Store, w.Store), method: w.Method, path: w.Path}
 }
 
 // repeats reports whether w, which op is about to send, may be a repeat of an

@@ -96,6 +96,9 @@ func (a *attempt) reclassify(chain *exchange, r *result) {
 	if r.Outcome != before.Outcome && a.contradicts(r) {
 		r.Verdict = before
 	}
+	if r.Outcome == policy.Unknown && r.Replayed && !r.Accepted && peek.Omitted(r.resp, nil) {
+		r.Stop, r.KeyTaken = policy.ReasonPermanent, true // no repeat or close would get the body
+	}
 }
 
 // contradicts reports whether an inbox or a proxy has answered a write in the
@@ -157,7 +160,7 @@ func (a *attempt) startOfBody() (start []byte, whole bool) {
 		return nil, true
 	}
 	start, whole = peek.Ahead(resp, a.Extend().Left(a.x.call.clock.Now())).Start()
-	return decoded(resp.Header, start, whole, peek.Limit)
+	return decoded(resp.Header, start, whole && !peek.Omitted(resp, start), peek.Limit)
 }
 
 // decoded undoes the Content-Encoding of the start of a body, as far as it can.

@@ -8,10 +8,7 @@ import (
 	"github.com/saferetry/saferetry/internal/keyrecord"
 )
 
-const (
-	replayedHeader    = "Idempotent-Replayed"
-	bodyOmittedHeader = "Idempotent-Body-Omitted"
-)
+const replayedHeader = "Idempotent-Replayed"
 
 // isMarker reports whether a header or trailer speaks for a key's record. One that a
 // handler sets, or copies from a downstream, speaks for a record that is not ours.

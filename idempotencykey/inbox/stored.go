@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/saferetry/saferetry/internal/keyrecord"
 )
 
 // maxStoredHeaderBytes bounds the names and values of one answer's headers and trailers.
@@ -31,7 +33,7 @@ func (r *recorder) answer(unstored []string) answer {
 	case size > maxStoredHeaderBytes:
 		// A body cannot be read without its headers.
 		a.fields = without(a.fields, func(f field) bool { return !r.carriesRPCStatus(f.name) })
-	case r.size > r.limit, r.cutShort():
+	case r.size > r.limit, r.cutShort(), r.relaysOmission():
 		a.fields = without(a.fields, func(f field) bool { return describesBody(f.name) && !r.carriesRPCStatus(f.name) })
 	default:
 		if held := r.heldFrame(); held != nil {
@@ -43,7 +45,7 @@ func (r *recorder) answer(unstored []string) answer {
 	if r.rpc != nil {
 		a.body = r.rpc.statusFrame()
 	}
-	return a.with(field{bodyOmittedHeader, []string{"true"}})
+	return a.with(field{keyrecord.BodyOmittedHeader, []string{"true"}})
 }
 
 // carriesRPCStatus reports whether an RPC's replay would pass for a plain 200 without a header.
@@ -81,4 +83,9 @@ func (r *recorder) cutShort() bool {
 	}
 	size, err := strconv.ParseInt(declared, 10, 64)
 	return err == nil && r.size < size
+}
+
+// relaysOmission reports whether the handler has passed on another inbox's replay that has no body.
+func (r *recorder) relaysOmission() bool {
+	return r.size == 0 && r.live[keyrecord.BodyOmittedHeader] != nil
 }

@@ -14,6 +14,8 @@ const (
 	// CloseHeader asks the server to close the request's key. Its value is the
 	// key's age: see [FormatAge].
 	CloseHeader = "Idempotent-Close"
+	// BodyOmittedHeader marks a replay whose body the server did not store.
+	BodyOmittedHeader = "Idempotent-Body-Omitted"
 )
 
 // State is what a server has on record for a key.

@@ -6,12 +6,14 @@ import (
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/saferetry/saferetry/internal/keyrecord"
 )
 
 // viewWait bounds the wait for the body that a view shows.
 const viewWait = time.Second
 
-var errCut = errors.New("the body goes on past the 64 KiB, or the second, that a hook may read")
+var errCut = errors.New("the body goes on past the 64 KiB, or the second, that a hook may read, or an inbox has omitted it")
 
 // View returns a copy of resp for a user's hook. Its body shows the start of the
 // real one, which is read only if the hook asks, and which stays whole. The
@@ -41,10 +43,17 @@ func WasCut(body io.Reader) bool {
 	return ok && v.cut
 }
 
+// Omitted reports whether resp is a 2xx that an inbox has replayed without its body, which
+// may have held an error. start is what has been read of it. Under any other status, the
+// inbox has gone by that status, so the body has nothing to add.
+func Omitted(resp *http.Response, start []byte) bool {
+	return len(start) == 0 && resp.StatusCode/100 == 2 && resp.Header[keyrecord.BodyOmittedHeader] != nil
+}
+
 func (v *view) Read(p []byte) (int, error) {
 	if v.start == nil {
 		start, whole := Ahead(v.resp, viewWait).Start()
-		v.start, v.whole = bytes.NewReader(start), whole
+		v.start, v.whole = bytes.NewReader(start), whole && !Omitted(v.resp, start)
 	}
 	n, err := v.start.Read(p)
 	if errors.Is(err, io.EOF) && !v.whole {

@@ -1,0 +1,110 @@
+package transport_test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/saferetry/saferetry/idempotencykey/inbox"
+	"github.com/saferetry/saferetry/policy"
+	"github.com/saferetry/saferetry/transport"
+)
+
+// losingFirst is a downstream whose first answer is lost.
+type losingFirst struct {
+	http.Handler
+	sends int
+}
+
+func (l *losingFirst) RoundTrip(req *http.Request) (*http.Response, error) {
+	defer req.Body.Close()
+	answer := httptest.NewRecorder()
+	l.ServeHTTP(answer, req)
+	if l.sends++; l.sends == 1 {
+		return nil, errors.New("the connection broke")
+	}
+	return answer.Result(), nil
+}
+
+// relayingRepeat is a gateway that sends each request twice, and passes on the second answer.
+func relayingRepeat(upstream http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		var answer *httptest.ResponseRecorder
+		for range 2 {
+			answer, r.Body = httptest.NewRecorder(), io.NopCloser(bytes.NewReader(body))
+			upstream.ServeHTTP(answer, r)
+		}
+		maps.Copy(w.Header(), answer.Header())
+		w.WriteHeader(answer.Code)
+		_, _ = answer.Body.WriteTo(w)
+	})
+}
+
+func TestAReplayWithoutItsBodyDoesNotShowThatTheBodyHeldNoError(t *testing.T) {
+	const (
+		userError = `{"data":{"pay":{"order":null,"userErrors":[{"message":"the order is not open"}]}}}`
+		badParams = `{"jsonrpc":"2.0","id":1,"error":{"code":-32602,"message":"no such order"}}`
+		paid      = `{"data":{"pay":{"order":{"id":"order-9","state":"paid"}}}}`
+	)
+	searching := transport.WithClassifier(func(resp *http.Response, v policy.Outcome) policy.Outcome {
+		if body, err := io.ReadAll(resp.Body); err != nil || bytes.Contains(body, []byte("userErrors")) {
+			return policy.Unknown
+		}
+		return v
+	})
+	for name, c := range map[string]struct {
+		format  policy.ErrorFormat
+		options []transport.Option
+		status  int
+		body    string
+		gateway bool
+		want    policy.Outcome
+	}{
+		"GraphQL":                      {format: "graphql", status: 200, body: userError, want: policy.Unknown},
+		"JSON-RPC":                     {format: "jsonrpc", status: 200, body: badParams, want: policy.Unknown},
+		"a classifier":                 {options: []transport.Option{searching}, status: 200, body: userError, want: policy.Unknown},
+		"through a second inbox":       {format: "graphql", status: 200, body: userError, gateway: true, want: policy.Unknown},
+		"nothing reads the body":       {status: 200, body: paid, want: policy.Succeeded},
+		"the body is stored":           {format: "graphql", status: 200, body: `{"data":{"pay":true}}`, want: policy.Succeeded},
+		"there never was a body":       {format: "graphql", status: 200, want: policy.Succeeded},
+		"the status holds a rejection": {format: "graphql", status: 422, body: userError, want: policy.Permanent},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			guard := func(next http.Handler) http.Handler {
+				box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "shop" }, inbox.WithMaxResponseBytes(32))
+				if err != nil {
+					t.Fatal(err)
+				}
+				return box.Wrap(next)
+			}
+			runs := 0
+			shop := guard(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				runs++
+				w.Header().Set("Content-Type", "application/json")
+				w.WriteHeader(c.status)
+				_, _ = io.WriteString(w, c.body)
+			}))
+			if c.gateway {
+				shop = guard(relayingRepeat(shop))
+			}
+			p := policy.Inbox()
+			p.Answers.Errors = c.format
+			base := &losingFirst{Handler: shop}
+			client := &http.Client{Transport: transport.MustNew(p, append(c.options, transport.WithBase(base))...)}
+			resp, err := client.Post("http://shop.invalid/pay", "application/json", strings.NewReader(`{"query":"mutation { pay }"}`))
+			if err == nil {
+				_ = resp.Body.Close()
+			}
+			if got := transport.ReportOf(resp, err).Outcome; got != c.want || runs != 1 || base.sends != 2 {
+				t.Errorf("%s: %v after %d runs and %d sends, want %v after 1 and 2", name, got, runs, base.sends, c.want)
+			}
+		})
+	}
+}

@@ -96,8 +96,8 @@ func (a *attempt) reclassify(chain *exchange, r *result) {
 	if r.Outcome != before.Outcome && a.contradicts(r) {
 		r.Verdict = before
 	}
-	if r.Outcome == policy.Unknown && r.Replayed && !r.Accepted && peek.Omitted(r.resp, nil) {
-		r.Stop, r.KeyTaken = policy.ReasonPermanent, true // no repeat or close would get the body
+	if r.Outcome == policy.Unknown && r.Replayed && !r.Accepted && (peek.Omitted(r.resp, nil) || peek.ReachedLimit(r.resp)) {
+		r.Stop, r.KeyTaken = policy.ReasonPermanent, true // no repeat or close would show more of the body
 	}
 }
 

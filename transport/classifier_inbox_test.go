@@ -239,3 +239,25 @@ func TestAClassifierDoesNotTakeAnUnknownOutcomeForTheHandlersError(t *testing.T)
 		}
 	})
 }
+
+func TestARecordThatIsTooLongToReadIsNotFetchedAgainAndAgain(t *testing.T) {
+	inOwnBubble(t, func(t *testing.T) {
+		box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "user" })
+		if err != nil {
+			t.Fatal(err)
+		}
+		guarded, sends := box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = io.WriteString(w, `{"id":1,"result":"`+strings.Repeat("x", 100<<10)+`"}`)
+		})), 0
+		base := served(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			sends++
+			guarded.ServeHTTP(w, r)
+		}))
+		p := policy.Inbox()
+		p.Answers.Errors = "jsonrpc"
+		if got := callThrough(over(base, p), request(t.Context(), http.MethodPost, apiURL, "order 9")); got.Outcome != policy.Unknown || sends != 2 {
+			t.Errorf("got %v after %d sends, want Unknown after 2", got.Outcome, sends)
+		}
+	})
+}

@@ -86,6 +86,17 @@ func (b *Body) Start() (start []byte, whole bool) {
 	return b.start[:min(len(b.start), b.limit)], b.err == io.EOF && len(b.start) <= b.limit //nolint:errorlint // a reader returns io.EOF itself
 }
 
+// ReachedLimit reports whether resp has been read ahead as far as is allowed, and goes on.
+func ReachedLimit(resp *http.Response) bool {
+	b, ok := resp.Body.(*Body)
+	if !ok {
+		return false
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.start) > b.limit
+}
+
 // Free gives up the connection, if the body still holds one. A nil body ignores it.
 func (b *Body) Free() {
 	if b == nil {

@@ -90,7 +90,7 @@ func (x *exchange) noteAnsweredRead(r *result) {
 		asker.Misdirect()
 	}
 	if !r.saysNothing() || status/100 == 3 {
-		asker.ReadReached(x.storeName(), hostHeader(x.req))
+		asker.ReadReached(x.asRead(), hostHeader(x.req))
 	}
 	if !r.saysNothing() || status/100 == 3 && about != nil && about.hasJob {
 		asker.ReadAnswered(x.asRead(), x.hosts().Called, x.contract().Key.Store, reached, addressed)

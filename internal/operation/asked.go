@@ -12,7 +12,7 @@ import (
 // asked is what became of the reads of one question.
 type asked struct {
 	failed, answered []Read
-	stores           []string // the key stores and hosts that answered a read, or redirected it
+	reached          []place  // those that answered a read, or redirected it
 	others           []string // the hosts that the lookup chose, other than the write's
 
 	atStore     bool // the write's key store has answered
@@ -26,6 +26,9 @@ type asked struct {
 
 // Read is one read of a lookup's, at one key store.
 type Read struct{ Store, Tenant, URI string }
+
+// place is a key store or a host, as one tenant sees it.
+type place struct{ name, tenant string }
 
 // Flaw says why a lookup's finding proves nothing.
 type Flaw string
@@ -71,8 +74,8 @@ func (op *Op) ReadLost(r Read) {
 }
 
 // ReadReached notes that a host has answered a lookup's read, if only with a redirect.
-func (op *Op) ReadReached(store, host string) {
-	op.noteRead(func(a *asked) { a.stores = with(with(a.stores, store), host) })
+func (op *Op) ReadReached(r Read, host string) {
+	op.noteRead(func(a *asked) { a.reached = with(with(a.reached, place{r.Store, r.Tenant}), place{host, r.Tenant}) })
 }
 
 // ReadAnswered notes the answer to a read that the lookup addressed to the given host.
@@ -132,7 +135,7 @@ func (a asked) flaw(f safety.Finding) Flaw {
 		return NoFlaw
 	case a.refused:
 		return TriedWrite
-	case a.hasFailedRead(), (a.stores != nil || a.expected) && a.answered == nil:
+	case a.hasFailedRead(), (a.reached != nil || a.expected) && a.answered == nil:
 		return ReadFailed
 	case a.otherTenant && !a.atStore:
 		return OtherTenant

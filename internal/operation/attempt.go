@@ -111,8 +111,9 @@ func (op *Op) explain(why safety.Refusal, a safety.Attempt) string {
 			"and a repeat under a policy.Begin of its own could be applied too; give each write its own " +
 			"policy.Resume with a derived key or, if the downstream ignores keys, its own ticket"
 	case op.decl != nil && op.decl.cleared != nil && op.decl.cleared.void:
-		return "an earlier run may have applied the write at a host that the lookup did not ask; " +
-			"if the hosts know each other's writes, give their policies one Key.Store, and otherwise keep a ticket"
+		return "an earlier run may have applied the write at a host, or for a tenant, that the lookup did not ask; " +
+			"make its reads with the write's transport.ForTenant; " +
+			"if several hosts know each other's writes, give their policies one Key.Store, and otherwise keep a ticket"
 	case op.Resumed() && op.key == "" && a.Key == "" && op.decl.restored:
 		return "the write may have been applied, and its ticket is damaged or holds no key; look it up"
 	case op.Resumed() && op.key == "" && a.Key == "":

@@ -10,7 +10,7 @@ import (
 )
 
 // After Resume, nobody knows where the earlier process sent the write. A lookup's NotFound
-// then holds only for as long as the write keeps to the key store that was asked.
+// then holds only for as long as the write keeps to the key store and the tenant that were asked.
 
 // maxTriedBytes keeps a ticket short, however many hosts a loop tries.
 const maxTriedBytes = 1024
@@ -18,9 +18,9 @@ const maxTriedBytes = 1024
 // cleared is an earlier process's doubt that a NotFound has ended, and that may come back.
 type cleared struct {
 	doubt  safety.State
-	asked  []string // the key stores and hosts that answered; nil if no chain saw the lookup
-	sentTo string   // the key store that the write then went to
-	void   bool     // the doubt has come back
+	asked  []place // those that answered; nil if no chain saw the lookup
+	sentTo string  // the key store that the write then went to
+	void   bool    // the doubt has come back
 }
 
 // NoteSend notes where an attempt that has been admitted is going, and on what terms.
@@ -73,7 +73,7 @@ func (op *Op) unplaced() safety.State {
 
 // noteCleared keeps the doubt that a NotFound has ended, if its key store is not known.
 // The lock must be held.
-func (op *Op) noteCleared(doubt safety.State, asked []string) {
+func (op *Op) noteCleared(doubt safety.State, asked []place) {
 	d := op.decl
 	under, seen := doubt.Under()
 	_, ageKnown := doubt.FirstSent()
@@ -91,8 +91,8 @@ func (op *Op) doubtAgain() {
 	op.decl.cleared.void, op.blind = true, true
 }
 
-// LeavesFor notes the key store and the host of an attempt that no redirect has moved.
-func (op *Op) LeavesFor(store, host string) {
+// LeavesFor notes the key store, the host and the tenant of an attempt that no redirect has moved.
+func (op *Op) LeavesFor(store, host, tenant string) {
 	op.mu.Lock()
 	defer op.unlock()
 	d := op.decl
@@ -103,7 +103,7 @@ func (op *Op) LeavesFor(store, host string) {
 	if c == nil {
 		return
 	}
-	unasked := c.asked != nil && !slices.Contains(c.asked, store) && !slices.Contains(c.asked, host)
+	unasked := c.asked != nil && !slices.Contains(c.asked, place{store, tenant}) && !slices.Contains(c.asked, place{host, tenant})
 	if c.sentTo = cmp.Or(c.sentTo, store); unasked || c.sentTo != store {
 		op.doubtAgain()
 	}

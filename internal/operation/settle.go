@@ -160,7 +160,7 @@ func (op *Op) LookUp(ctx context.Context, l Lookup) safety.Finding {
 		}
 		believed := op.find(state, f, asked, l.Settle, ByLookup)
 		if believed && f == safety.NotFound && op.decl != nil {
-			op.noteCleared(cleared, reads.stores)
+			op.noteCleared(cleared, reads.reached)
 		}
 		if believed && l.For != nil {
 			op.bindTo(l.For, f)

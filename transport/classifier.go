@@ -96,7 +96,7 @@ func (a *attempt) reclassify(chain *exchange, r *result) {
 	if r.Outcome != before.Outcome && a.contradicts(r) {
 		r.Verdict = before
 	}
-	if r.Outcome == policy.Unknown && r.Replayed && !r.Accepted && (peek.Omitted(r.resp, nil) || peek.ReachedLimit(r.resp)) {
+	if r.Outcome == policy.Unknown && r.Replayed && !r.Accepted && (peek.Omitted(r.resp) || peek.ReachedLimit(r.resp)) {
 		r.Stop, r.KeyTaken = policy.ReasonPermanent, true // no repeat or close would show more of the body
 	}
 }
@@ -160,7 +160,8 @@ func (a *attempt) startOfBody() (start []byte, whole bool) {
 		return nil, true
 	}
 	start, whole = peek.Ahead(resp, a.Extend().Left(a.x.call.clock.Now())).Start()
-	return decoded(resp.Header, start, whole && !peek.Omitted(resp, start), peek.Limit)
+	start, whole = decoded(resp.Header, start, whole, peek.Limit)
+	return start, whole && !peek.Omitted(resp)
 }
 
 // decoded undoes the Content-Encoding of the start of a body, as far as it can.

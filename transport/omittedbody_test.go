@@ -2,6 +2,7 @@ package transport_test
 
 import (
 	"bytes"
+	"compress/gzip"
 	"errors"
 	"io"
 	"maps"
@@ -99,6 +100,95 @@ func TestAReplayWithoutItsBodyDoesNotShowThatTheBodyHeldNoError(t *testing.T) {
 			base := &losingFirst{Handler: shop}
 			client := &http.Client{Transport: transport.MustNew(p, append(c.options, transport.WithBase(base))...)}
 			resp, err := client.Post("http://shop.invalid/pay", "application/json", strings.NewReader(`{"query":"mutation { pay }"}`))
+			if err == nil {
+				_ = resp.Body.Close()
+			}
+			if got := transport.ReportOf(resp, err).Outcome; got != c.want || runs != 1 || base.sends != 2 {
+				t.Errorf("%s: %v after %d runs and %d sends, want %v after 1 and 2", name, got, runs, base.sends, c.want)
+			}
+		})
+	}
+}
+
+// zipping compresses every answer, even one with no body, as gorilla's CompressHandler does.
+func zipping(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		answer := httptest.NewRecorder()
+		next.ServeHTTP(answer, r)
+		maps.Copy(w.Header(), answer.Header())
+		w.Header().Set("Content-Encoding", "gzip")
+		w.WriteHeader(answer.Code)
+		zipped := gzip.NewWriter(w)
+		_, _ = answer.Body.WriteTo(zipped)
+		_ = zipped.Close()
+	})
+}
+
+func TestAReplayWithoutItsBodyProvesNothingHoweverItIsFramed(t *testing.T) {
+	unzipping := transport.WithClassifier(func(resp *http.Response, v policy.Outcome) policy.Outcome {
+		body, err := gzip.NewReader(resp.Body)
+		if err == nil {
+			_, err = io.ReadAll(body)
+		}
+		if err != nil {
+			return policy.Unknown
+		}
+		return v
+	})
+	skippingEmpty := transport.WithClassifier(func(resp *http.Response, v policy.Outcome) policy.Outcome {
+		if resp.ContentLength == 0 {
+			return v
+		}
+		return policy.Unknown
+	})
+	declaringEmpty := func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Length", "0") // as a server does for a handler that writes nothing
+			next.ServeHTTP(w, r)
+		})
+	}
+	for name, c := range map[string]struct {
+		format  policy.ErrorFormat
+		options []transport.Option
+		front   func(http.Handler) http.Handler
+		gateway bool
+		limit   int64
+		want    policy.Outcome
+	}{
+		"zipped, under a format":         {format: "graphql", front: zipping, limit: 8, want: policy.Unknown},
+		"zipped, under a classifier":     {options: []transport.Option{unzipping}, front: zipping, limit: 8, want: policy.Unknown},
+		"zipped, through a second inbox": {format: "graphql", front: zipping, gateway: true, limit: 8, want: policy.Unknown},
+		"said to be empty":               {options: []transport.Option{skippingEmpty}, front: declaringEmpty, limit: 8, want: policy.Unknown},
+		"zipped, and nothing reads it":   {front: zipping, gateway: true, limit: 8, want: policy.Succeeded},
+		"zipped and stored":              {format: "graphql", options: []transport.Option{unzipping}, front: zipping, gateway: true, limit: 1024, want: policy.Succeeded},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			guard := func(next http.Handler, limit int64) http.Handler {
+				box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "shop" }, inbox.WithMaxResponseBytes(limit))
+				if err != nil {
+					t.Fatal(err)
+				}
+				return box.Wrap(next)
+			}
+			runs := 0
+			shop := c.front(guard(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				runs++
+				w.Header().Set("Content-Type", "application/json")
+				_, _ = io.WriteString(w, `{"data":{"pay":true}}`)
+			}), c.limit))
+			if c.gateway {
+				shop = guard(relayingRepeat(shop), 1024)
+			}
+			p := policy.Inbox()
+			p.Answers.Errors = c.format
+			base := &losingFirst{Handler: shop}
+			client := &http.Client{Transport: transport.MustNew(p, append(c.options, transport.WithBase(base))...)}
+			req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://shop.invalid/pay", strings.NewReader(`{"query":"mutation { pay }"}`))
+			if err != nil {
+				t.Fatal(err)
+			}
+			req.Header.Set("Accept-Encoding", "gzip")
+			resp, err := client.Do(req)
 			if err == nil {
 				_ = resp.Body.Close()
 			}

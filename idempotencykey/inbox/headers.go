@@ -44,6 +44,9 @@ func describesResult(name string) bool {
 	if name == "Content-Type" || name == "Location" {
 		return true // spares the commonest headers the search
 	}
+	if name == keyrecord.BodyOmittedHeader {
+		return true // the handler has relayed another inbox's replay, which lacked its body
+	}
 	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
 	contains := func(part string) bool { return strings.Contains(name, part) }
 	endsWord := func(ending string) bool { return strings.HasSuffix(name, ending) || contains(ending+"-") }

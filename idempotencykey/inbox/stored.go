@@ -33,7 +33,7 @@ func (r *recorder) answer(unstored []string) answer {
 	case size > maxStoredHeaderBytes:
 		// A body cannot be read without its headers.
 		a.fields = without(a.fields, func(f field) bool { return !r.carriesRPCStatus(f.name) })
-	case r.size > r.limit, r.cutShort(), r.relaysOmission():
+	case r.size > r.limit, r.cutShort():
 		a.fields = without(a.fields, func(f field) bool { return describesBody(f.name) && !r.carriesRPCStatus(f.name) })
 	default:
 		if held := r.heldFrame(); held != nil {
@@ -83,9 +83,4 @@ func (r *recorder) cutShort() bool {
 	}
 	size, err := strconv.ParseInt(declared, 10, 64)
 	return err == nil && r.size < size
-}
-
-// relaysOmission reports whether the handler has passed on another inbox's replay that has no body.
-func (r *recorder) relaysOmission() bool {
-	return r.size == 0 && r.live[keyrecord.BodyOmittedHeader] != nil
 }

@@ -27,6 +27,9 @@ func View(resp *http.Response) *http.Response {
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		shown.Body = http.NoBody // it is the connection
 	}
+	if Omitted(resp) {
+		shown.ContentLength = -1 // a hook may skip a body that is said to be empty
+	}
 	return &shown
 }
 
@@ -44,16 +47,16 @@ func WasCut(body io.Reader) bool {
 }
 
 // Omitted reports whether resp is a 2xx that an inbox has replayed without its body, which
-// may have held an error. start is what has been read of it. Under any other status, the
-// inbox has gone by that status, so the body has nothing to add.
-func Omitted(resp *http.Response, start []byte) bool {
-	return len(start) == 0 && resp.StatusCode/100 == 2 && resp.Header[keyrecord.BodyOmittedHeader] != nil
+// may have held an error. It may still have bytes, since an empty body has some in gzip.
+// Under any other status, the inbox has gone by that status, so the body has nothing to add.
+func Omitted(resp *http.Response) bool {
+	return resp.StatusCode/100 == 2 && resp.Header[keyrecord.BodyOmittedHeader] != nil
 }
 
 func (v *view) Read(p []byte) (int, error) {
 	if v.start == nil {
 		start, whole := Ahead(v.resp, viewWait).Start()
-		v.start, v.whole = bytes.NewReader(start), whole && !Omitted(v.resp, start)
+		v.start, v.whole = bytes.NewReader(start), whole && !Omitted(v.resp)
 	}
 	n, err := v.start.Read(p)
 	if errors.Is(err, io.EOF) && !v.whole {

@@ -198,8 +198,28 @@ func outcomeWithoutWrite(s operation.Summary, err error, sent bool) Outcome {
 		return Unknown
 	case outcome == Succeeded && !marked:
 		return Unknown // what succeeded was some other operation
+	case notApplied(outcome) && s.NoWrite && lostContext(err, s.Key):
+		return Unknown // an earlier call that lost it too may have been applied
 	}
 	return outcome
+}
+
+// lostContext reports whether err holds the report of a request with an operation's key.
+// That operation has seen no write, so the request did not have its context.
+func lostContext(err error, key string) bool {
+	if key == "" || errors.Is(err, operation.ErrRequired) { // the chain refuses every such call
+		return false
+	}
+	failed, _ := errors.AsType[*Error](err)
+	for failed != nil {
+		rep := failed.Report
+		failed, _ = errors.AsType[*Error](rep.Cause)
+		// An operation's report has its own key, and names the request of the report inside it.
+		if rep.Key == key && rep.Request != "" && (failed == nil || failed.Report.Request != rep.Request) {
+			return true
+		}
+	}
+	return false
 }
 
 func notApplied(o Outcome) bool { return safety.Outcome(o).NotApplied() }

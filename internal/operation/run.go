@@ -347,7 +347,7 @@ func (r *Run) Summary() Summary {
 		}
 		return s
 	}
-	own := Summary{Key: s.Key, Resumed: s.Resumed, InDoubt: s.InDoubt || repeats || len(host.decl.runs.doubts) > 0}
+	own := Summary{Key: s.Key, Resumed: s.Resumed, NoWrite: s.NoWrite, InDoubt: s.InDoubt || repeats || len(host.decl.runs.doubts) > 0}
 	if r.last == op {
 		own.Ending, own.Attempts, own.Label = s.Ending, s.Attempts, s.Label
 	}

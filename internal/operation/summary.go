@@ -24,6 +24,7 @@ type Summary struct {
 	Done    bool // a function has made a write by other means than the chain
 	Redone  bool // it has done so after its lookup found no trace of the earlier tries
 	Job     bool // its success rests on a 202
+	NoWrite bool // no write has reached the chain on its context, even in a nested operation
 
 	// Undecided says that the caller has looked the write up in vain, so that a nil
 	// error is that of the search, and not of the work.
@@ -67,6 +68,7 @@ func (op *Op) summary(end Ending, calls int32) Summary {
 		s.Undecided = d.resumed && d.undecided && !d.runs.succeeded && !op.NestedAtRisk()
 		s.Redone = d.runs.doneBy != nil && d.runs.doneBy == d.runs.foundBy
 		s.Recorded = d.write != nil || s.Found || op.strayed
+		s.NoWrite = d.write == nil && d.nest.rises.Load() == 0
 		if d.write != nil {
 			s.Label = d.write.Label
 		}

@@ -96,6 +96,8 @@ func (a *attempt) admit(now time.Time, p *safety.Protection) error {
 		if !a.tentative && c.op.Declared() {
 			if x.req.Response == nil {
 				c.op.LeavesFor(p.Store, hostHeader(x.req), x.tenant())
+			} else {
+				c.op.RedirectedTo(p.Store, hostHeader(x.req), x.tenant())
 			}
 			if err := c.op.KeepToStore(operation.ScopeOf(x.req.Context()), x.contract().Key.Store); err != nil {
 				return err

@@ -103,8 +103,22 @@ func (op *Op) LeavesFor(store, host, tenant string) {
 	if c == nil {
 		return
 	}
-	unasked := c.asked != nil && !slices.Contains(c.asked, place{store, tenant}) && !slices.Contains(c.asked, place{host, tenant})
-	if c.sentTo = cmp.Or(c.sentTo, store); unasked || c.sentTo != store {
+	if c.sentTo = cmp.Or(c.sentTo, store); c.overlooks(store, host, tenant) || c.sentTo != store {
 		op.doubtAgain()
 	}
+}
+
+// RedirectedTo is [Op.LeavesFor] for a later hop. The earlier process would have been
+// redirected too, so the lookup must have reached that host as well.
+func (op *Op) RedirectedTo(store, host, tenant string) {
+	op.mu.Lock()
+	defer op.unlock()
+	if c := op.decl.cleared; c != nil && c.overlooks(store, host, tenant) {
+		op.doubtAgain()
+	}
+}
+
+// overlooks reports whether the lookup is known not to have asked there.
+func (c *cleared) overlooks(store, host, tenant string) bool {
+	return c.asked != nil && !slices.Contains(c.asked, place{store, tenant}) && !slices.Contains(c.asked, place{host, tenant})
 }

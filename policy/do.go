@@ -142,7 +142,11 @@ func (r *runner) try(ctx context.Context, fn func() error, last error) (Report, 
 	func() {
 		defer func() {
 			s := r.record.Summary()
-			r.record.Ended(safety.Outcome(OutcomeOf(err)), tellsOfWrite(err, s.Key, s.Label))
+			outcome := OutcomeOf(err)
+			if notApplied(outcome) && s.NoWrite && lostContext(err, s.Key) {
+				outcome, r.reached = Unknown, true // an earlier call that lost it too may have been applied
+			}
+			r.record.Ended(safety.Outcome(outcome), tellsOfWrite(err, s.Key, s.Label))
 		}()
 		err = fn()
 	}()

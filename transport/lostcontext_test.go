@@ -2,7 +2,9 @@ package transport_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
+	"syscall"
 	"testing"
 
 	"github.com/saferetry/saferetry/policy"
@@ -46,6 +48,67 @@ func TestAnSDKThatKeepsTheKeyAndDropsTheContextLeavesTheOperationUnknown(t *test
 				}
 			})
 		}
+	}
+}
+
+// triesTwiceWithoutContext is an SDK's charge whose first answer is lost, and whose retry is refused.
+func triesTwiceWithoutContext() (charge func(context.Context) (int, error), runs *int) {
+	rt, runs := over(&copyLedger{script: "lr", keys: map[string]bool{}}, once(policy.Keyed())), new(int)
+	return func(ctx context.Context) (int, error) {
+		*runs++
+		_ = chargeWithKey(context.Background(), rt, policy.KeyOf(ctx))
+		return 0, chargeWithKey(context.Background(), rt, policy.KeyOf(ctx))
+	}, runs
+}
+
+func TestDoRemembersTheDoubtOfAnSDKThatDropsTheContext(t *testing.T) {
+	for name, story := range map[string]func(*testing.T){
+		"a later try that sends nothing is unknown": func(t *testing.T) {
+			charge, _ := triesTwiceWithoutContext()
+			ctx, _ := policy.Begin(t.Context(), "")
+			ctx, cancel := context.WithCancel(ctx)
+			_, _ = policy.Do(ctx, policy.Keyed(), charge)
+			cancel()
+			if _, err := policy.Do(ctx, policy.Keyed(), charge); policy.OutcomeOf(err) != policy.Unknown {
+				t.Errorf("got %v, want unknown", err)
+			}
+		},
+		"the operation around it is unknown": func(t *testing.T) {
+			charge, _ := triesTwiceWithoutContext()
+			ctx, job := policy.Begin(t.Context(), "")
+			ctx, _ = policy.Begin(ctx, "")
+			_, _ = policy.Do(ctx, policy.Keyed(), charge)
+			if got := job.Report(policy.Mark(errors.New("no token"), policy.Transient)); got.Outcome != policy.Unknown {
+				t.Errorf("got %v, want unknown", got.Outcome)
+			}
+		},
+		"only a key lets it run again": func(t *testing.T) {
+			successOnly := policy.Keyed()
+			successOnly.Key.SuccessOnly = true
+			for p, want := range map[policy.Policy]int{policy.Unkeyed(): 1, successOnly: 1, policy.Keyed(): 2} {
+				charge, runs := triesTwiceWithoutContext()
+				ctx, _ := policy.Begin(t.Context(), "")
+				_, _ = policy.Do(ctx, p, charge)
+				if _, err := policy.Do(ctx, p, charge); *runs != want || (err == nil) != (want == 2) {
+					t.Errorf("ran %d times, want %d: %v", *runs, want, err)
+				}
+			}
+		},
+		"its lookup is asked": func(t *testing.T) {
+			charge, _ := triesTwiceWithoutContext()
+			found := policy.Lookup(func(context.Context) (policy.Finding, int, error) { return policy.Applied, 9, nil })
+			if id, err := policy.Do(t.Context(), policy.Keyed(), charge, found); id != 9 || err != nil {
+				t.Errorf("got %d and %v, want the lookup's value", id, err)
+			}
+		},
+		"the refused connection is hidden": func(t *testing.T) {
+			charge, _ := triesTwiceWithoutContext()
+			if _, err := policy.Do(t.Context(), policy.Keyed(), charge); err == nil || errors.Is(err, syscall.ECONNREFUSED) {
+				t.Errorf("got %v, want an error that does not read as not sent", err)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) { inOwnBubble(t, story) })
 	}
 }
 

@@ -155,13 +155,15 @@ func (r *result) quota() string {
 // of any other type may be a stream, so it is left alone and reads as empty.
 func (a *attempt) startOfBody() (start []byte, whole bool) {
 	resp := a.result.resp
+	if peek.Omitted(resp) {
+		return nil, false // any type or bytes that it has are a middleware's or a proxy's
+	}
 	mediaType, _, _ := strings.Cut(strings.ToLower(resp.Header.Get("Content-Type")), ";")
 	if !isDocument(strings.TrimSpace(mediaType)) {
 		return nil, true
 	}
 	start, whole = peek.Ahead(resp, a.Extend().Left(a.x.call.clock.Now())).Start()
-	start, whole = decoded(resp.Header, start, whole, peek.Limit)
-	return start, whole && !peek.Omitted(resp)
+	return decoded(resp.Header, start, whole, peek.Limit)
 }
 
 // decoded undoes the Content-Encoding of the start of a body, as far as it can.

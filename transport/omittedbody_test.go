@@ -198,3 +198,58 @@ func TestAReplayWithoutItsBodyProvesNothingHoweverItIsFramed(t *testing.T) {
 		})
 	}
 }
+
+func TestAReplayWithoutItsBodyProvesNothingWhateverFillsTheGap(t *testing.T) {
+	const badParams = `{"jsonrpc":"2.0","id":1,"error":{"code":-32602,"message":"no such order"}}`
+	// withDefaults gives an answer a type and a body if it has none.
+	withDefaults := func(next http.Handler, mediaType, body string) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			answer := httptest.NewRecorder()
+			answer.Header().Set("Content-Type", mediaType)
+			next.ServeHTTP(answer, r)
+			if answer.Body.Len() == 0 {
+				answer.Body.WriteString(body)
+			}
+			maps.Copy(w.Header(), answer.Header())
+			w.WriteHeader(answer.Code)
+			_, _ = answer.Body.WriteTo(w)
+		})
+	}
+	for name, c := range map[string]struct {
+		format                   policy.ErrorFormat
+		mediaType, body          string // the handler's
+		defaultType, defaultBody string
+		want                     policy.Outcome
+	}{
+		"a default type":        {"jsonrpc", "application/json", badParams, "text/html", "", policy.Unknown},
+		"an empty object":       {"jsonrpc", "application/json", badParams, "application/json", "{}", policy.Unknown},
+		"a null":                {"jsonrpc", "application/json", badParams, "application/json", "null", policy.Unknown},
+		"nothing reads it":      {"", "application/json", strings.Repeat(" ", 64), "text/html", "", policy.Succeeded},
+		"the answer is stored":  {"jsonrpc", "application/json", `{"result":true}`, "text/html", "", policy.Succeeded},
+		"a stored file is left": {"jsonrpc", "application/pdf", "%PDF", "text/html", "", policy.Succeeded},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			box, err := inbox.New(inbox.NewMemoryStore(), func(*http.Request) string { return "shop" }, inbox.WithMaxResponseBytes(32))
+			if err != nil {
+				t.Fatal(err)
+			}
+			runs := 0
+			shop := box.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				runs++
+				w.Header().Set("Content-Type", c.mediaType)
+				_, _ = io.WriteString(w, c.body)
+			}))
+			p := policy.Inbox()
+			p.Answers.Errors = c.format
+			base := &losingFirst{Handler: withDefaults(shop, c.defaultType, c.defaultBody)}
+			client := &http.Client{Transport: transport.MustNew(p, transport.WithBase(base))}
+			resp, err := client.Post("http://shop.invalid/pay", "application/json", strings.NewReader(`{"method":"pay"}`))
+			if err == nil {
+				_ = resp.Body.Close()
+			}
+			if got := transport.ReportOf(resp, err).Outcome; got != c.want || runs != 1 || base.sends != 2 {
+				t.Errorf("%s: %v after %d runs and %d sends, want %v after 1 and 2", name, got, runs, base.sends, c.want)
+			}
+		})
+	}
+}

@@ -312,11 +312,12 @@ func (r *runner) fail(rep Report, reason Reason) error {
 	if reason == ReasonUnsafe && r.policy.Keyed { // without a key, the reason itself says enough
 		rep.Cause = remark.Add(rep.Cause, rep.Status, r.refusal)
 	}
-	if rep.Outcome == Unknown {
+	switch {
+	case rep.Outcome == Unknown:
 		rep.Cause = remark.Add(rep.Cause, rep.Status, r.heard.Remark())
-	} else if rep.SettledBy == SettledByClose {
+	case rep.SettledBy == SettledByClose:
 		rep.Cause = remark.Add(rep.Cause, rep.Status, closeRemarks[rep.Outcome])
-	} else if r.foundFailed {
+	case r.foundFailed:
 		rep.Cause = remark.Add(rep.Cause, rep.Status, "the lookup has since found that it failed")
 	}
 	return &Error{Report: rep, harmless: query}

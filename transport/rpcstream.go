@@ -80,9 +80,6 @@ func (a *attempt) awaitStatus(r *result, under safety.Protection) {
 		} else if late.health != counted {
 			a.x.tellBreaker(late.health)
 		}
-		if late.NoSuccess {
-			late.Verdict = late.WithoutSuccess()
-		}
 		if op != nil {
 			a.record(&late, &under, time.Now())
 			late.Outcome = policy.Outcome(op.Leave(ending(&late)).Outcome)

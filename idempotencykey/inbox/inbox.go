@@ -92,7 +92,7 @@ func (b *Inbox) Serve(w http.ResponseWriter, r *http.Request, next func(http.Res
 	}
 	answered := false
 	defer func() {
-		if !answered {
+		if !answered && !isFramedRPC(r.Header) {
 			// Middleware in front is left to answer the panic or the error. If it lets the
 			// default status through, this tells our client that the 200 is no success.
 			if sent, err := idempotencykey.FromHeader(r.Header); err == nil {

@@ -121,3 +121,6 @@ func exhaustedByConnect(status int, header http.Header, body []byte) bool {
 	code, _ := rpcstatus.UnaryCode(body)
 	return code == rpcstatus.ResourceExhausted
 }
+
+// isFramedRPC reports whether a request is one whose answer has status 200 even if it fails.
+func isFramedRPC(h http.Header) bool { return rpcOf(http.StatusOK, h) != nil }

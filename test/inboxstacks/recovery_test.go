@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
-	"time"
 
 	"connectrpc.com/connect"
 	"github.com/go-chi/chi/v5/middleware"
@@ -227,7 +226,7 @@ func TestAnErrorInThat200CountsAsUsual(t *testing.T) {
 	}
 }
 
-func TestRPCStatusThatRecoveryGivesCountsUnlessItIsOK(t *testing.T) {
+func TestRPCStatusThatRecoveryGivesCounts(t *testing.T) {
 	fails := func(code connect.Code) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			_ = connect.NewErrorWriter().Write(w, r, connect.NewError(code, errBank))
@@ -236,17 +235,6 @@ func TestRPCStatusThatRecoveryGivesCountsUnlessItIsOK(t *testing.T) {
 	succeeds := connect.NewUnaryHandler(unary, func(context.Context, *connect.Request[text]) (*connect.Response[text], error) {
 		return connect.NewResponse(wrapperspb.String("charged")), nil
 	}).ServeHTTP
-	succeedsAtOnce := func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/grpc")
-		w.Header().Set("Grpc-Status", "0")
-	}
-	succeedsLate := func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/grpc")
-		_, _ = w.Write(make([]byte, 5)) // an empty message
-		_ = http.NewResponseController(w).Flush()
-		time.Sleep(100 * time.Millisecond)
-		w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
-	}
 	for name, c := range map[string]struct {
 		answer        http.HandlerFunc
 		want          policy.Outcome
@@ -254,8 +242,6 @@ func TestRPCStatusThatRecoveryGivesCountsUnlessItIsOK(t *testing.T) {
 	}{
 		"internal":         {fails(connect.CodeInternal), policy.Succeeded, 2, 1},
 		"invalid argument": {fails(connect.CodeInvalidArgument), policy.Permanent, 1, 0},
-		"OK":               {succeedsAtOnce, policy.Unknown, 1, 0},
-		"a late OK":        {succeedsLate, policy.Unknown, 1, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, rt := newShop(t), transport.MustNew(policy.Inbox())

@@ -17,8 +17,7 @@ func RPC(p *policy.Policy, a Attempt, s rpcstatus.Status, several bool, resp *ht
 	status, h := s.Code.HTTPStatus(), make(http.Header, len(resp.Header)+len(s.Metadata))
 	maps.Copy(h, resp.Header)
 	maps.Copy(h, s.Metadata)
-	state := keyrecord.Read(h, resp.StatusCode, a.Key)
-	if state != "" && !isProvisional(state, resp.StatusCode, is(h, p.Answers.ReplayHeader, "true")) {
+	if state := keyrecord.Read(h, resp.StatusCode, a.Key); state != "" {
 		h[keyrecord.Header] = []string{keyrecord.Format(state, status, a.Key)} // it names the status that was sent
 	}
 	v := Response(p, a, status, h, d)

@@ -9,7 +9,7 @@ require (
 	github.com/riverqueue/river/riverdriver/riverdatabasesql v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/riverqueue/river/riverdriver/riversqlite v0.51.2
-	github.com/saferetry/saferetry v0.0.0-20261231153004-ea3ccdc73a16
+	github.com/saferetry/saferetry v0.0.0-20261231183847-872c81a8588d
 )
 
 require (

@@ -3,7 +3,7 @@ module github.com/saferetry/saferetry/idempotencykey/inbox/otelinbox
 go 1.26.0
 
 require (
-	github.com/saferetry/saferetry v0.0.0-20261231153004-ea3ccdc73a16
+	github.com/saferetry/saferetry v0.0.0-20261231183847-872c81a8588d
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk/metric v1.48.0

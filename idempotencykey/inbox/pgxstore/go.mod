@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/saferetry/saferetry v0.0.0-20261231153004-ea3ccdc73a16
+	github.com/saferetry/saferetry v0.0.0-20261231183847-872c81a8588d
 )
 
 require (

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/saferetry/saferetry v0.0.0-20261231153004-ea3ccdc73a16
+	github.com/saferetry/saferetry v0.0.0-20261231183847-872c81a8588d
 	go.uber.org/goleak v1.3.0
 )
 

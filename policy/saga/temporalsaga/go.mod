@@ -3,7 +3,7 @@ module github.com/saferetry/saferetry/policy/saga/temporalsaga
 go 1.26.0
 
 require (
-	github.com/saferetry/saferetry v0.0.0-20261231153004-ea3ccdc73a16
+	github.com/saferetry/saferetry v0.0.0-20261231183847-872c81a8588d
 	go.temporal.io/api v1.64.3
 	go.temporal.io/sdk v1.51.0
 	go.uber.org/goleak v1.3.0

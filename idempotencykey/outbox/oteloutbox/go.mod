@@ -40,7 +40,7 @@ require (
 	github.com/go-logr/logr v1.4.4 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
 	github.com/google/uuid v1.6.0 // indirect
-	github.com/saferetry/saferetry/idempotencykey/outbox v0.0.0-20261231153006-ea8dcd0a3b19
+	github.com/saferetry/saferetry/idempotencykey/outbox v0.0.0-20261231183952-6798c66d8eee
 	go.opentelemetry.io/auto/sdk v1.2.2 // indirect
 	go.opentelemetry.io/otel/log v1.48.0 // indirect
 	go.opentelemetry.io/otel/sdk v1.48.0 // indirect

@@ -1,10 +1,12 @@
 package transport_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -131,7 +133,11 @@ func TestTroubleThatAllEndpointsShareLeavesThemBalanced(t *testing.T) {
 		if !*everyEndpointScene && name != "a tenth fail" {
 			continue
 		}
-		got := fleetScene{5, trouble, time.Second}.play(t, 1)
+		// The balancer draws lots, and an endpoint whose probes all fail by chance rests for most of one play.
+		scene := fleetScene{5, trouble, time.Second}
+		plays := []fleetShares{scene.play(t, 1), scene.play(t, 1), scene.play(t, 1)}
+		slices.SortFunc(plays, func(a, b fleetShares) int { return cmp.Compare(a.whileSick, b.whileSick) })
+		got := plays[1]
 		t.Logf("%s: %+.2f", name, got)
 		if got.succeeded < 99.9 || got.whileSick < 8 || got.whileSick > 35 {
 			t.Errorf("%s: %+.2f, want 99.9 and about 20", name, got)

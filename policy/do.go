@@ -143,8 +143,8 @@ func (r *runner) try(ctx context.Context, fn func() error, last error) (Report, 
 		defer func() {
 			s := r.record.Summary()
 			outcome := OutcomeOf(err)
-			if notApplied(outcome) && s.NoWrite && lostContext(err, s.Key) {
-				outcome, r.reached = Unknown, true // an earlier call that lost it too may have been applied
+			if lostContext(s, err) {
+				outcome, r.reached = Unknown, true
 			}
 			r.record.Ended(safety.Outcome(outcome), tellsOfWrite(err, s.Key, s.Label))
 		}()

@@ -95,8 +95,8 @@ func (o *Operation) OnTicket(save func(ctx context.Context, ticket string) error
 // Settle tells the operation what you have found out about it: [Applied] makes it
 // Succeeded, and [Failed] makes it Permanent. [Undecided] settles nothing.
 //
-// Failed is your word that no request will still take effect. If you have only found
-// nothing, it needs a search that began after the policy's Timeout.Settle had passed.
+// Failed is your word that no request will still take effect. A search that finds nothing
+// shows that only if it began after the policy's Timeout.Settle had passed.
 //
 // It refuses a finding that contradicts what the chain saw. It also refuses
 // [NotFound], because it cannot know whether a request was still on its way when
@@ -137,8 +137,11 @@ func (o *Operation) GiveUp(ctx context.Context) Report {
 
 // Report says what became of the operation, given the error that the work ended
 // with. If a write passed through the chain, the chain's record decides.
-// Otherwise [OutcomeOf] does, except that under [Resume] any error is [Unknown].
-// After [Restore], a write that has been sent stays Unknown until it is settled.
+// Otherwise [OutcomeOf] does, with these exceptions, which last until a [Lookup] or
+// [Operation.Settle] ends the doubt. Under [Resume] any error is [Unknown], and so is nil
+// once Settle has been given [Undecided] or [NotFound] and no work has been seen to succeed.
+// After [Restore], a write that has been sent is Unknown. So is the failure of a request
+// that had the operation's key but not its context.
 func (o *Operation) Report(err error) Report {
 	s := o.op.Summary()
 	if s.Label == "" && s.SettledBy == operation.ByLookup && s.Outcome.NotApplied() && !notApplied(OutcomeOf(err)) {
@@ -198,24 +201,28 @@ func outcomeWithoutWrite(s operation.Summary, err error, sent bool) Outcome {
 		return Unknown
 	case outcome == Succeeded && !marked:
 		return Unknown // what succeeded was some other operation
-	case notApplied(outcome) && s.NoWrite && lostContext(err, s.Key):
-		return Unknown // an earlier call that lost it too may have been applied
+	case lostContext(s, err):
+		return Unknown
 	}
 	return outcome
 }
 
-// lostContext reports whether err holds the report of a request with an operation's key.
-// That operation has seen no write, so the request did not have its context.
-func lostContext(err error, key string) bool {
-	if key == "" || errors.Is(err, operation.ErrRequired) { // the chain refuses every such call
+// lostContext reports whether err says "not applied" of a request that had the operation's
+// key but not its context. The operation cannot see such requests, so an earlier one may
+// have been applied.
+func lostContext(s operation.Summary, err error) bool {
+	if !s.NoWrite || s.Key == "" || !notApplied(OutcomeOf(err)) {
 		return false
+	}
+	if errors.Is(err, operation.ErrRequired) {
+		return false // the chain has refused the earlier ones too
 	}
 	failed, _ := errors.AsType[*Error](err)
 	for failed != nil {
 		rep := failed.Report
 		failed, _ = errors.AsType[*Error](rep.Cause)
 		// An operation's report has its own key, and names the request of the report inside it.
-		if rep.Key == key && rep.Request != "" && (failed == nil || failed.Report.Request != rep.Request) {
+		if rep.Key == s.Key && rep.Request != "" && (failed == nil || failed.Report.Request != rep.Request) {
 			return true
 		}
 	}

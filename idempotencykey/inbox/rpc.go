@@ -123,4 +123,4 @@ func exhaustedByConnect(status int, header http.Header, body []byte) bool {
 }
 
 // isFramedRPC reports whether a request is one whose answer has status 200 even if it fails.
-func isFramedRPC(h http.Header) bool { return rpcOf(http.StatusOK, h) != nil }
+func isFramedRPC(h http.Header) bool { return rpcstatus.Framing(h) != rpcstatus.None }

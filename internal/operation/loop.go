@@ -140,7 +140,8 @@ func (r *Run) inheritDoubt() {
 	}
 	earlier.mu.Lock()
 	m, theirs, runs := earlier.state.Memory(""), earlier.whole(), &earlier.decl.runs
-	// An operation that has only found the write holds the protection that it took over.
+	// If the earlier operation ran nothing and only found the write applied, it still knows
+	// whether the runs before it had a key to protect them.
 	onlyFound := earlier.state.Applied() && !runs.wrote && len(runs.doubts) == 0
 	m.Protection, m.Sent = safety.Protection{Key: noKey}, runs.unprotected() || onlyFound && m.Sent && m.Basis == safety.Nothing
 	if runs.wrote || theirs.Applied() { // a lookup may not show that write yet

@@ -35,7 +35,7 @@ type runs struct {
 	succeeded   bool // a function succeeded without the chain, be it only a query
 	claimed     bool // a function has said that it succeeded, though its write through the chain has not
 	declined    bool // a harmless function has failed, and the downstream may have that on record
-	ownFailure  bool // what stands for a finding is the failure of a run that followed one
+	ownFailure  bool // the operation's finding is not a lookup's, but was set by [Run.failedSinceLookup]
 	failedAfter bool // the last Do that made the chain's write returned an error
 	laterFailed bool // a follower's write has failed, or was refused
 	nestedWrote bool // a run that has ended made the write of a nested operation
@@ -268,7 +268,7 @@ func (r *Run) succeeded(thenFailed bool) {
 	r.liftDoubt()
 	d.runs.succeeded = true
 	if thenFailed {
-		d.runs.toldAt = time.Now() // that is no query, even if it is harmless
+		d.runs.toldAt = time.Now() // only a write is marked Succeeded, even under Idempotent
 	}
 	owns := thenFailed || r.TookKey() || d.write == nil && op.madeIn(&r.scope)
 	if r.seemsToWrite() || owns && !r.Harmless {
@@ -352,24 +352,4 @@ func (r *Run) Summary() Summary {
 		own.Ending, own.Attempts, own.Label = s.Ending, s.Attempts, s.Label
 	}
 	return own
-}
-
-// CallEnded notes that the chain has finished with a call on this operation's
-// context. A nil operation ignores it.
-func (op *Op) CallEnded(outcome safety.Outcome) {
-	for ; op != nil; op = op.decl.parent {
-		op.mu.Lock()
-		op.decl.runs.callsEnded++
-		op.decl.runs.lastOutcome = outcome
-		op.mu.Unlock()
-	}
-}
-
-// LastCall returns how many calls have ended on the run's context, and the outcome
-// of the last.
-func (r *Run) LastCall() (ended uint64, outcome safety.Outcome) {
-	op := r.scope.op
-	op.mu.Lock()
-	defer op.mu.Unlock()
-	return op.decl.runs.callsEnded, op.decl.runs.lastOutcome
 }

@@ -35,7 +35,7 @@ type Attempt struct {
 	NewKey  bool // the key is a random one of ours, and arrives for the first time
 	SaidNew bool // the user has said that the key arrives for the first time
 	InDoubt bool // an earlier attempt may have been applied
-	Dated   bool // the key's age counts for that attempt, even if the key may be older
+	Dated   bool // that attempt is known to have left after the time from which KeyAge counts
 
 	Ticketed bool // a ticket names the key, so another worker may have sent even a new one
 }

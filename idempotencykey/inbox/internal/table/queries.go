@@ -79,7 +79,7 @@ const durably = ` AND CASE current_setting('synchronous_commit')
 func queriesFor(d sqlschema.Dialect, leased bool) queries {
 	unlocked, durable := "true", ""
 	if leased {
-		durable = durably // a shared transaction loses its effect with its record
+		durable = durably // a shared transaction needs none, since a crash undoes its work too
 	}
 	purge := `DELETE FROM saferetry_inbox WHERE rowid IN (
 		SELECT rowid FROM saferetry_inbox WHERE expires_at <= $1 ORDER BY expires_at LIMIT %d)`
